@@ -1,0 +1,108 @@
+"""A worker fleet on Redis that scales down without losing work.
+
+The public API is what this module exports, with `clockout.activity`, `clockout.workflow` and `clockout.testing`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from clockout._errors import (
+    ActivityFailed,
+    ActivityTimedOut,
+    AlreadyRunning,
+    Cancelled,
+    ClockoutError,
+    Failure,
+    HeartbeatTimeout,
+    InvalidInput,
+    NonDeterminism,
+    NotFound,
+    RedisFull,
+    RedisUnavailable,
+    Refused,
+    ResultTimeout,
+    ScheduleToCloseTimeout,
+    ScheduleToStartTimeout,
+    StartToCloseTimeout,
+    Terminated,
+    WorkflowFailed,
+    WorkflowTimedOut,
+)
+
+if TYPE_CHECKING:
+    from clockout import activity, workflow
+    from clockout._app import App
+    from clockout._async_client import AsyncClient, AsyncRunHandle, AsyncTaskHandle
+    from clockout._client import Client
+    from clockout._definitions import Activity, Workflow
+    from clockout._handles import RunHandle, TaskHandle
+    from clockout._options import Retry
+    from clockout._periodic import Periodic
+    from clockout._reports import ExitReport, HookReport, ShutdownReport, WorkerReport
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Activity",
+    "ActivityFailed",
+    "ActivityTimedOut",
+    "AlreadyRunning",
+    "App",
+    "AsyncClient",
+    "AsyncRunHandle",
+    "AsyncTaskHandle",
+    "Cancelled",
+    "Client",
+    "ClockoutError",
+    "ExitReport",
+    "Failure",
+    "HeartbeatTimeout",
+    "HookReport",
+    "InvalidInput",
+    "NonDeterminism",
+    "NotFound",
+    "Periodic",
+    "RedisFull",
+    "RedisUnavailable",
+    "Refused",
+    "ResultTimeout",
+    "Retry",
+    "RunHandle",
+    "ScheduleToCloseTimeout",
+    "ScheduleToStartTimeout",
+    "ShutdownReport",
+    "StartToCloseTimeout",
+    "TaskHandle",
+    "Terminated",
+    "WorkerReport",
+    "Workflow",
+    "WorkflowFailed",
+    "WorkflowTimedOut",
+    "activity",
+    "workflow",
+]
+
+# Imported on first use, so that a command which only reads Redis does not pay for pydantic.
+_LAZY = {
+    "_app": ("App",),
+    "_async_client": ("AsyncClient", "AsyncRunHandle", "AsyncTaskHandle"),
+    "_client": ("Client",),
+    "_definitions": ("Activity", "Workflow"),
+    "_handles": ("RunHandle", "TaskHandle"),
+    "_options": ("Retry",),
+    "_periodic": ("Periodic",),
+    "_reports": ("ExitReport", "HookReport", "ShutdownReport", "WorkerReport"),
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this hook would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in ("activity", "workflow"):
+            return import_module(f"clockout.{name}")
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"clockout.{module}"), name)
+        raise AttributeError(f"module 'clockout' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

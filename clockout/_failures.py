@@ -1,0 +1,58 @@
+"""The stored form of an error: `{"type", "message", "traceback"}`, with `"details"` when there are any."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from clockout import _errors as errors
+from clockout._limits import MAX_MESSAGE, MAX_TRACEBACK
+from clockout._text import redact, shorten
+
+_TIMEOUTS = {
+    kind.__name__: kind
+    for kind in (
+        errors.ScheduleToStartTimeout,
+        errors.StartToCloseTimeout,
+        errors.ScheduleToCloseTimeout,
+        errors.HeartbeatTimeout,
+    )
+}
+
+
+def record(type: str, message: str, trace: str = "", details: Any = None) -> dict[str, Any]:
+    """Build a stored error, bounded in size and free of passwords."""
+    error = {"type": type, "message": shorten(redact(message), MAX_MESSAGE)}
+    error["traceback"] = shorten(redact(trace), MAX_TRACEBACK)
+    return error if details is None else {**error, "details": details}
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """The stored form of an exception. A `Failure` keeps the type and traceback of its first cause."""
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, errors.Failure):
+        return record(error.type, error.message, error.traceback or trace, error.details)
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its __str__ raised)"
+    return record(type(error).__name__, message, trace)
+
+
+def rebuild(status: str, error: Mapping[str, Any] | None, *, run: bool) -> errors.Failure:
+    """The exception for a task or run that ended as `failed`, `timed_out`, `cancelled` or `terminated`."""
+    error = error or {}
+    kind: type[errors.Failure]
+    if status == "cancelled":
+        kind = errors.Cancelled
+    elif status == "terminated":
+        kind = errors.Terminated
+    elif status == "timed_out":
+        kind = errors.WorkflowTimedOut if run else _TIMEOUTS.get(error.get("type", ""), errors.ActivityTimedOut)
+    else:
+        kind = errors.WorkflowFailed if run else errors.ActivityFailed
+    return kind(
+        error.get("message", status.replace("_", " ")),
+        type=error.get("type", ""),
+        traceback=error.get("traceback", ""),
+        details=error.get("details"),
+    )

@@ -1,0 +1,63 @@
+"""What a running activity or periodic task can ask and say.
+
+An activity that is called as an ordinary function can use all of this too: it is never draining or cancelled.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+from clockout._attempt import ActivityInfo, Attempt, current
+from clockout._limits import Duration
+from clockout._limits import seconds as _seconds
+
+__all__ = ["ActivityInfo", "cancelled", "draining", "heartbeat", "info", "sleep"]
+
+
+def info() -> ActivityInfo:
+    """The task's id, its attempt (from 1), its worker, and the details of its last heartbeat."""
+    now = current.get() or Attempt("", "")
+    return ActivityInfo(now.id, now.name, now.number, now.worker, now.task_list, now.run_id, now.details)
+
+
+def heartbeat(details: Any = None) -> None:
+    """Say that the task is alive, and record its progress for a later attempt. Raises `Cancelled` once cancelled."""
+    if attempt := current.get():
+        attempt.heartbeat(details)
+        attempt.raise_if_cancelled()
+
+
+def draining() -> bool:
+    """Whether the worker is stopping. The task may still finish undisturbed."""
+    attempt = current.get()
+    return attempt is not None and attempt.draining()
+
+
+def cancelled() -> bool:
+    """Whether the task should clean up and leave. Once it has been told so, what it returns is discarded."""
+    attempt = current.get()
+    return attempt is not None and attempt.cancelled()
+
+
+def sleep(seconds: Duration) -> Any:
+    """Sleep, but wake on cancellation and raise `Cancelled`. In an `async def` function, await it."""
+    length = _seconds("the time to sleep", seconds, zero=True)
+    attempt = current.get()
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _sleep_async(attempt, length)
+    return attempt.sleep(length) if attempt else time.sleep(length)
+
+
+async def _sleep_async(attempt: Attempt | None, length: float) -> None:
+    if attempt:
+        attempt.raise_if_cancelled()
+    try:
+        await asyncio.sleep(length)
+    except asyncio.CancelledError:
+        if attempt:
+            attempt.raise_if_cancelled()
+        raise

@@ -1,0 +1,1 @@
+"""The `starter` command. Nothing in this package is public API."""

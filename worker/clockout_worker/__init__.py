@@ -1,0 +1,1 @@
+"""The `worker` command. Nothing in this package is public API."""

@@ -1,0 +1,1 @@
+"""The built-in workflows, and the examples that the docs describe."""
