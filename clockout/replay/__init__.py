@@ -1,0 +1,1 @@
+"""Deterministic replay of workflows. Private: workflow code uses `clockout.workflow`."""

@@ -1,0 +1,69 @@
+"""The events of a history, under Amazon SWF's names.
+
+An event is a JSON object with a `type`; the store adds `time`, in milliseconds. A command is the event that will
+record it. Each activity, timer and child of a run has a `seq`, which its later events repeat.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+Event = dict[str, Any]
+
+# Raise this with any change that would replay an existing history differently, and keep the old behaviour for it.
+ENGINE = 1
+
+# The events that end a command, and the status that each stands for.
+ENDINGS = {
+    "ActivityTaskCompleted": "completed",
+    "ActivityTaskFailed": "failed",
+    "ActivityTaskTimedOut": "timed_out",
+    "ActivityTaskCanceled": "cancelled",
+    "ScheduleActivityTaskFailed": "failed",
+    "TimerFired": "completed",
+    "ChildWorkflowExecutionCompleted": "completed",
+    "ChildWorkflowExecutionFailed": "failed",
+    "ChildWorkflowExecutionTimedOut": "timed_out",
+    "ChildWorkflowExecutionCanceled": "cancelled",
+    "ChildWorkflowExecutionTerminated": "terminated",
+    "StartChildWorkflowExecutionFailed": "failed",
+}
+
+# The commands that close a run.
+CLOSINGS = {
+    "WorkflowExecutionCompleted": "completed",
+    "WorkflowExecutionFailed": "failed",
+    "WorkflowExecutionCanceled": "cancelled",
+    "WorkflowExecutionContinuedAsNew": "continued",
+}
+
+
+def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str | None, continued: int = 0) -> Event:
+    return {
+        "type": "WorkflowExecutionStarted",
+        "engine": ENGINE,
+        "name": name,
+        "run_id": id,
+        "key": key,
+        "parent_id": parent,
+        "continued": continued,
+        "input": input,
+    }
+
+
+def derived_key(key: str, step: int | str) -> str:
+    """The key of a child or a continuation: unique, the same on every replay, and no longer than its parent's."""
+    return hashlib.sha256(f"{key} {step}".encode()).hexdigest()[:24]
+
+
+def exported(history: Sequence[Event]) -> list[Event]:
+    """A history as users see it: numbered from 1, with readable times."""
+    return [
+        {"id": number, **event, "time": datetime.fromtimestamp(event["time"] / 1000, UTC).isoformat()}
+        for number, event in enumerate(history, 1)
+    ]
+
+
+def describe(command: Mapping[str, Any]) -> str:
+    return f"{command['type']} {command['name']}" if "name" in command else str(command["type"])
