@@ -1,0 +1,182 @@
+"""What workflow code can do.
+
+A workflow is replayed from its history, so it must make the same calls each time. Take time, chance and ids from here,
+and leave all I/O to activities.
+"""
+
+import asyncio
+import logging
+import random as _random
+import uuid as _uuid
+from collections.abc import Awaitable, Coroutine, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NoReturn, ParamSpec, TypeVar, overload
+
+from clockout import _failures
+from clockout._codec import Codec as _Codec
+from clockout._definitions import Activity, Definition, Workflow
+from clockout._errors import InvalidInput
+from clockout._json import bounded as _bounded
+from clockout._limits import Duration, check_name
+from clockout._limits import seconds as _seconds
+from clockout._text import quoted as _quoted
+from clockout.replay import events as _events
+from clockout.replay.execution import current as _current
+
+__all__ = [
+    "WorkflowInfo",
+    "child",
+    "continue_as_new",
+    "execute",
+    "info",
+    "logger",
+    "now",
+    "patched",
+    "random",
+    "sleep",
+    "uuid",
+    "wait_signal",
+]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class WorkflowInfo:
+    """Facts about the run. `continued` counts its `continue_as_new` calls, each of which resets `history_length`."""
+
+    id: str
+    name: str
+    parent_id: str | None
+    continued: int
+    history_length: int
+
+
+@overload
+def execute(activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+@overload
+def execute(activity: Activity[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+@overload
+def execute(activity: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]: ...
+async def execute(activity: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run an activity on a worker, and return its result.
+
+    Raises `ActivityFailed`, or the subclass for a timeout. Cancelling the wait cancels the task.
+    """
+    run = _current()
+    target = run.resolve("activity", activity) if isinstance(activity, str) else activity
+    if not isinstance(target, Activity):
+        raise InvalidInput(f"workflow.execute takes an activity or its name, not {_quoted(activity)}")
+    command = _command("ActivityTaskScheduled", target, args, kwargs)
+    command["task_id"] = target._given.get("id") or f"{run.start['key']}-{run.next_seq()}"
+    return _result(target, await run.outcome(command, "ActivityTaskCancelRequested"))
+
+
+@overload
+def child(workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+@overload
+def child(workflow: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]: ...
+async def child(workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run another workflow, with a history of its own, and return its result.
+
+    Raises `WorkflowFailed` or `Cancelled`. The `child_policy` option says what becomes of it if this run closes first.
+    """
+    run = _current()
+    target = run.resolve("workflow", workflow) if isinstance(workflow, str) else workflow
+    if not isinstance(target, Workflow):
+        raise InvalidInput(f"workflow.child takes a workflow or its name, not {_quoted(workflow)}")
+    command = _command("StartChildWorkflowExecutionInitiated", target, args, kwargs)
+    command["run_id"] = target._given.get("id") or _events.derived_key(run.start["key"], run.next_seq())
+    return _result(target, await run.outcome(command, "RequestCancelExternalWorkflowExecutionInitiated"))
+
+
+async def sleep(duration: Duration) -> None:
+    """Wait on a durable timer. `asyncio.sleep` does the same in a workflow."""
+    _current()
+    await asyncio.sleep(_seconds("the time to sleep", duration, zero=True))
+
+
+@overload
+async def wait_signal(name: str, timeout: Duration | None = None) -> Any: ...
+@overload
+async def wait_signal(name: str, timeout: Duration | None = None, *, type: type[R]) -> R: ...
+async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any = Any) -> Any:
+    """The payload of the oldest unread signal of this name, rebuilt as `type` if one is given.
+
+    Raises `TimeoutError` if none comes within `timeout`. A timeout of 0 only looks.
+    """
+    mailbox = _current().mailbox
+    check_name("a signal's name", name)
+    limit = None if timeout is None or mailbox.has(name) else _seconds("timeout", timeout, zero=True)
+    try:
+        async with asyncio.timeout(limit):
+            signal = await mailbox.take(name)
+    except TimeoutError:
+        raise TimeoutError(f"no signal {name} came in time") from None
+    return signal["payload"] if type is Any else _Codec(type).load(f"signal {name}", signal["payload"])
+
+
+def now() -> datetime:
+    """The time, by Redis's clock and in UTC, at which the current decision was first made."""
+    return datetime.fromtimestamp(_current().loop.now, UTC)
+
+
+def random() -> _random.Random:
+    """The run's own generator, which gives the same numbers on every replay. It is not for secrets."""
+    return _current().random
+
+
+def uuid() -> _uuid.UUID:
+    """A new random UUID, the same on every replay."""
+    return _uuid.UUID(int=random().getrandbits(128), version=4)
+
+
+def patched(id: str) -> bool:
+    """True for runs that first reach this line with this code, and False for those that passed it under older code."""
+    return _current().patched(check_name("a patch's id", id))
+
+
+def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
+    """End here, and start the workflow again with these arguments and an empty history, under the same id."""
+    run = _current()
+    run.continue_as_new(run.definition._signature.dump_input(args, kwargs))
+
+
+def info() -> WorkflowInfo:
+    run = _current()
+    start = run.start
+    return WorkflowInfo(start["run_id"], start["name"], start["parent_id"], start["continued"], run.position)
+
+
+class _Logger(logging.LoggerAdapter[logging.Logger]):
+    def isEnabledFor(self, level: int) -> bool:
+        try:
+            replaying = _current().is_replaying
+        except InvalidInput:
+            replaying = False
+        return not replaying and super().isEnabledFor(level)
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        try:
+            return msg, {**kwargs, "extra": {"run_id": info().id, **(kwargs.get("extra") or {})}}
+        except InvalidInput:
+            return msg, kwargs
+
+
+logger: logging.LoggerAdapter[logging.Logger] = _Logger(logging.getLogger("clockout.workflow"))
+"""A logger that is silent during replay."""
+
+
+def _command(kind: str, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _events.Event:
+    input = target._signature.dump_input(args, kwargs)
+    _bounded(f"the input of {target.name}", input)
+    return {"type": kind, "name": target.name, "input": input, "options": target._given}
+
+
+def _result(target: Definition, ending: _events.Event) -> Any:
+    status = _events.ENDINGS[ending["type"]]
+    if status != "completed":
+        raise _failures.rebuild(status, ending["error"], run=isinstance(target, Workflow))
+    return target._signature.load_result(ending["result"])
