@@ -1,0 +1,138 @@
+"""The client: enqueue tasks, start runs, retire workers."""
+
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import Any, ParamSpec, Self, TypeVar, overload
+
+from clockout._catalog import Catalog
+from clockout._definitions import Activity, Workflow
+from clockout._errors import InvalidInput
+from clockout._handles import RunHandle, TaskHandle
+from clockout._limits import Duration, check_id
+from clockout._reports import ShutdownReport
+from clockout._shutdown import Request
+from clockout._target import Target
+from clockout._text import quoted
+from clockout.store import runs, states, tasks
+from clockout.store.link import Link, new_id
+from clockout.store.orders import Selection
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Client:
+    """Safe to share between threads and across a fork. It connects on first use.
+
+    Without a URL it reads `CLOCKOUT_URL`, `RQ_REDIS_URL` or `REDIS_URL`, and then tries localhost.
+    """
+
+    def __init__(self, url: str | None = None) -> None:
+        self._link = Link(url)
+        self._catalog = Catalog(self._link)
+
+    @overload
+    def enqueue(self, activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
+    @overload
+    def enqueue(self, activity: Activity[P, R], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
+    @overload
+    def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
+    def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]:
+        """Store one task. If the `id` option names a task that is still stored, that one is returned instead."""
+        target = Target(self._catalog, activity, Activity)
+        spec = tasks.TaskSpec(target.name, target.options)
+        id = spec.id or new_id()
+        tasks.enqueue(self._link, spec, ((id, spec.data(target.input(args, kwargs))),))
+        return TaskHandle(self._link, id, target.definition)
+
+    @overload
+    def enqueue_many(
+        self, activity: Activity[..., Awaitable[R]], inputs: Iterable[Mapping[str, Any]], /
+    ) -> list[TaskHandle[R]]: ...
+    @overload
+    def enqueue_many(
+        self, activity: Activity[..., R], inputs: Iterable[Mapping[str, Any]], /
+    ) -> list[TaskHandle[R]]: ...
+    @overload
+    def enqueue_many(self, activity: str, inputs: Iterable[Mapping[str, Any]], /) -> list[TaskHandle[Any]]: ...
+    def enqueue_many(self, activity: Any, inputs: Iterable[Mapping[str, Any]], /) -> list[TaskHandle[Any]]:
+        """Store a task for each mapping of keyword arguments. All are checked before any is stored.
+
+        With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
+        """
+        target = Target(self._catalog, activity, Activity)
+        spec = tasks.TaskSpec(target.name, target.options)
+        checked = []
+        for number, kwargs in enumerate(inputs, 1):
+            try:
+                if not isinstance(kwargs, Mapping):
+                    raise InvalidInput(f"expected a mapping of keyword arguments, not {quoted(kwargs)}")
+                id = check_id(f"{spec.id}-{number}") if spec.id else new_id()
+                checked.append((id, spec.data(target.input((), kwargs))))
+            except InvalidInput as error:
+                raise InvalidInput(f"input {number}: {error}") from None
+        for group in tasks.in_groups(checked):
+            tasks.enqueue(self._link, spec, group)
+        return [TaskHandle(self._link, id, target.definition) for id, _ in checked]
+
+    @overload
+    def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]: ...
+    @overload
+    def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
+    def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> RunHandle[Any]:
+        """Start a run. Raises `AlreadyRunning` if the `id` option names a run that is still open."""
+        target = Target(self._catalog, workflow, Workflow)
+        id = runs.start(self._link, target.name, target.options, target.input(args, kwargs))
+        return RunHandle(self._link, id, target.definition)
+
+    def task(self, id: str) -> TaskHandle[Any]:
+        """The handle of a stored task. Its result comes as plain JSON data."""
+        self._expect(id, run=False)
+        return TaskHandle(self._link, id, None)
+
+    def run(self, id: str) -> RunHandle[Any]:
+        """The handle of a stored run. Its result comes as plain JSON data."""
+        self._expect(id, run=True)
+        return RunHandle(self._link, id, None)
+
+    def shutdown(
+        self,
+        count: int | None = None,
+        *,
+        to: int | None = None,
+        workers: Iterable[str] | None = None,
+        all: bool = False,
+        task_list: str | None = None,
+        host: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        keep: int | None = None,
+        timeout: Duration | None = None,
+        id: str | None = None,
+        wait: bool = True,
+    ) -> ShutdownReport:
+        """Retire workers, as `starter shutdown` does. Raises `Refused`, and changes nothing, if too few are eligible.
+
+        Without `wait` it returns as soon as the workers are chosen.
+        """
+        request = Request(self._link, Selection.of(count, to, workers, all, task_list, host, labels, keep, timeout), id)
+        for _ in request.follow():
+            if not wait:
+                break
+        return request.report()
+
+    def close(self) -> None:
+        """Close its connections. It opens new ones if it is used again."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client {self._link.shown}>"
+
+    def _expect(self, id: str, *, run: bool) -> None:
+        if states.read(self._link, check_id(id)).is_run != run:
+            kind = "task" if run else "run"
+            raise InvalidInput(f"{id} is a {kind}; use client.{kind}()")

@@ -1,0 +1,59 @@
+"""What workers report when they stop."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Report(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class HookReport(_Report):
+    """How one hook went. A host hook that takes its machine down stays at `started`."""
+
+    name: str
+    status: Literal["ok", "failed", "timed_out", "skipped", "started"]
+    detail: str = ""
+
+
+class ExitReport(_Report):
+    """What an exit hook is told."""
+
+    worker: str
+    host: str
+    reason: Literal["shutdown", "signal", "idle", "burst"]
+    outcome: Literal["drained", "handed_back"]
+    tasks_finished: int
+    tasks_handed_back: int
+    periodic_cancelled: int
+    seconds: float
+
+
+class WorkerReport(_Report):
+    """What became of one chosen worker. The counts are of tasks that it was running when it began to stop."""
+
+    name: str
+    host: str
+    outcome: Literal["drained", "handed_back", "lost", "withdrawn", "draining"]
+    tasks_finished: int = 0
+    tasks_handed_back: int = 0
+    periodic_cancelled: int = 0
+    seconds: float | None = None
+    hooks: list[HookReport] = []
+
+
+class ShutdownReport(_Report):
+    """The answer to `Client.shutdown`. An outcome is `draining` only if the caller did not wait."""
+
+    id: str
+    requested: int
+    workers: list[WorkerReport]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no worker was lost or withdrawn, and no hook failed or timed out."""
+        return not any(
+            worker.outcome in ("lost", "withdrawn") or any(h.status in ("failed", "timed_out") for h in worker.hooks)
+            for worker in self.workers
+        )
