@@ -1,0 +1,70 @@
+"""The graceful-shutdown workflow, and the activity that it sends to each chosen worker."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from clockout import ActivityFailed, App, Cancelled, ExitReport, Refused, WorkflowFailed, workflow
+from clockout._shutdown import report
+from clockout.replay.execution import current
+from clockout.store import orders
+from clockout.store.keys import SHUTDOWN_LIST
+from clockout.store.link import Link
+from clockout.store.orders import Chosen, Selection
+
+app = App()
+
+# Set by the supervisor that runs the activity: stop polling, wait for the tasks, and return the stored report.
+drain: ContextVar[Callable[[float | None], ExitReport]] = ContextVar("drain")
+
+
+@app.activity(start_to_close=None)
+def graceful_shutdown(timeout: float | None) -> ExitReport:
+    """Completes after the worker's tasks have ended, and before its hooks run."""
+    return drain.get()(timeout)
+
+
+@app.workflow(name=orders.WORKFLOW, decider_list=SHUTDOWN_LIST)
+async def shut_down(selection: dict[str, Any], by: str, origin: str) -> dict[str, Any]:
+    """Reserve the workers, send each the activity, and gather what became of them.
+
+    Choosing happens inside a decision and is recorded in the history, so it never waits for a free slot.
+    """
+    run, wanted = current(), Selection(**selection)
+    id, key = run.start["run_id"], run.start["key"]
+
+    def choose(link: Link) -> list[dict[str, Any]] | str:
+        try:
+            return _plain(orders.choose(link, "retire", wanted, key, id))
+        except Refused as refusal:
+            return str(refusal)
+
+    def withdraw(link: Link, worker: Chosen) -> list[dict[str, Any]]:
+        withdrawn = orders.withdraw(link, key, worker) == "withdrawn"
+        return _plain(orders.replace(link, wanted, key, id, worker)) if withdrawn else []
+
+    def collect(link: Link) -> dict[str, Any]:
+        return report(id, *(orders.progress(link, key) or (0, []))).model_dump(mode="json")
+
+    async def retire(worker: Chosen) -> None:
+        order = graceful_shutdown.options(task_list=worker.own_list, schedule_to_start=worker.lease)
+        try:
+            await workflow.execute(order, wanted.timeout)
+        except (ActivityFailed, Cancelled):
+            await retire_all(run.record(f"no answer from {worker.name}", lambda link: withdraw(link, worker)))
+
+    async def retire_all(chosen: list[dict[str, Any]]) -> None:
+        await asyncio.gather(*(retire(Chosen(**worker)) for worker in chosen))
+
+    choice = run.record("choose", choose)
+    if isinstance(choice, str):
+        raise WorkflowFailed(choice, type="Refused")
+    await retire_all(choice)
+    collected: dict[str, Any] = run.record("collect", collect)
+    return collected
+
+
+def _plain(chosen: list[Chosen]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(worker) for worker in chosen]
