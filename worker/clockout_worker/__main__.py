@@ -1,0 +1,3 @@
+from clockout_worker.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""The memory that a child shares with its supervisor.
+
+A child writes what it is doing here rather than sending messages, so a task costs no system call, and the supervisor
+can still read it while the child is stuck and after it has died. Times are from the machine's monotonic clock.
+"""
+
+import bisect
+import enum
+import json
+import math
+import mmap
+from dataclasses import dataclass
+from typing import Any
+
+TASK_OUTCOMES = ("completed", "failed", "timed_out", "retried", "cancelled", "handed_back", "deferred")
+PERIODIC_OUTCOMES = ("periodic_completed", "periodic_failed", "periodic_timed_out", "periodic_cancelled")
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, math.inf)
+
+_ID_BYTES = 256
+_NOTE_BYTES = 8192
+
+
+class Phase(enum.IntEnum):
+    STARTING = 0
+    SERVING = 1
+    WAITING = 2  # Serving, with nothing to do.
+    DRAINED = 3
+
+
+class Command(enum.IntEnum):
+    """How far the supervisor has come. Each includes those before it."""
+
+    SERVE = 0
+    STOP = 1
+    CANCEL = 2
+    EXIT = 3
+
+
+@dataclass(frozen=True)
+class Occupant:
+    id: str
+    started: float
+    times_out_at: float
+    kill_at: float
+    by_heartbeat: bool
+
+
+class Board:
+    """It outlives each occupant of its seat, so the counts are the seat's."""
+
+    _COMMAND, _PHASE, _LAST_ACTIVE, _ORIGIN, _COUNTS = range(5)
+    _INDEX = {name: at for at, name in enumerate(TASK_OUTCOMES + PERIODIC_OUTCOMES, _COUNTS)}  # noqa: RUF012
+    _RUN_TIME = _COUNTS + len(_INDEX)
+    _WAIT_TIME = _RUN_TIME + len(BUCKETS) + 1
+    _SLOTS = _WAIT_TIME + len(BUCKETS) + 1
+
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self._ids_at = 8 * (self._SLOTS + 4 * slots)
+        self._note_at = self._ids_at + _ID_BYTES * slots
+        self._memory = mmap.mmap(-1, self._note_at + _NOTE_BYTES)
+        self._numbers = memoryview(self._memory)[: self._ids_at].cast("d")
+
+    def reset(self) -> None:
+        self.phase, self.note = Phase.STARTING, None
+
+    def reset_slots(self) -> None:
+        for slot in range(self.slots):
+            self.vacate(slot)
+
+    @property
+    def command(self) -> float:
+        return self._numbers[self._COMMAND]
+
+    @command.setter
+    def command(self, value: float) -> None:
+        self._numbers[self._COMMAND] = value
+
+    @property
+    def phase(self) -> float:
+        return self._numbers[self._PHASE]
+
+    @phase.setter
+    def phase(self, value: float) -> None:
+        self._numbers[self._PHASE] = value
+
+    @property
+    def last_active(self) -> float:
+        return self._numbers[self._LAST_ACTIVE]
+
+    @last_active.setter
+    def last_active(self, value: float) -> None:
+        self._numbers[self._LAST_ACTIVE] = value
+
+    def origin(self, now: float) -> float:
+        """When the seat's first occupant asked."""
+        self._numbers[self._ORIGIN] = self._numbers[self._ORIGIN] or now
+        return self._numbers[self._ORIGIN]
+
+    @property
+    def note(self) -> Any:
+        """A little JSON from the child."""
+        try:
+            return json.loads(self._memory[self._note_at :].partition(b"\0")[0])
+        except ValueError:
+            return None
+
+    @note.setter
+    def note(self, value: Any) -> None:
+        self._memory[self._note_at :] = json.dumps(value).encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0")
+
+    def occupy(self, slot: int, id: str, started: float) -> None:
+        """Call `limit` first: the slot counts as taken from the moment that `started` is written."""
+        at = self._ids_at + _ID_BYTES * slot
+        self._memory[at : at + _ID_BYTES] = id.encode(errors="replace")[:_ID_BYTES].ljust(_ID_BYTES, b"\0")
+        self._numbers[self._SLOTS + 4 * slot] = started
+
+    def limit(self, slot: int, times_out_at: float, kill_at: float, by_heartbeat: bool = False) -> None:
+        at, numbers = self._SLOTS + 4 * slot, self._numbers
+        numbers[at + 1], numbers[at + 2], numbers[at + 3] = times_out_at, kill_at, by_heartbeat
+
+    def vacate(self, slot: int) -> None:
+        self._numbers[self._SLOTS + 4 * slot] = 0
+
+    def occupants(self) -> list[Occupant]:
+        found = []
+        numbers = self._numbers[self._SLOTS :].tolist()
+        for slot in range(self.slots):
+            started, times_out_at, kill_at, by_heartbeat = numbers[4 * slot : 4 * slot + 4]
+            if started:
+                at = self._ids_at + _ID_BYTES * slot
+                id = self._memory[at : at + _ID_BYTES].rstrip(b"\0").decode(errors="replace")
+                found.append(Occupant(id, started, times_out_at, kill_at, bool(by_heartbeat)))
+        return found
+
+    def count(self, outcome: str) -> None:
+        self._numbers[self._INDEX[outcome]] += 1
+
+    def counted(self, outcome: str) -> int:
+        return int(self._numbers[self._INDEX[outcome]])
+
+    def observe(self, ran: float, waited: float) -> None:
+        for start, value in ((self._RUN_TIME, ran), (self._WAIT_TIME, waited)):
+            self._numbers[start + bisect.bisect_left(BUCKETS, value)] += 1
+            self._numbers[start + len(BUCKETS)] += value
+
+    def histogram(self, *, waits: bool) -> list[float]:
+        """The count in each bucket, then the sum."""
+        start = self._WAIT_TIME if waits else self._RUN_TIME
+        return list(self._numbers[start : start + len(BUCKETS) + 1])

@@ -1,0 +1,190 @@
+"""The `worker` command's flags."""
+
+import gc
+import logging
+import os
+import re
+import secrets
+import socket
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from clockout import App, InvalidInput, __version__, _commands
+from clockout._commands import DURATION, URL_HELP, DurationType, parse_labels
+from clockout._limits import check_list, check_name, max_payload
+from clockout._text import quoted
+from clockout.store import url
+from clockout.store.keys import SHUTDOWN_LIST
+from clockout.store.membership import Identity
+from clockout_worker import loading, logs, rq_flags
+from clockout_worker.settings import Settings
+from clockout_worker.supervisor import Supervisor
+
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
+_CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ECS_CONTAINER_METADATA_URI_V4")
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:I?B|I)?", text.upper())
+    size = int(float(found[1]) * 1024 ** " KMG".index(found[2] or " ")) if found else 0
+    if size < 2**20:
+        raise click.BadParameter(f"{quoted(text)} is not a size of 1MB or more, such as 512MB or 2GB")
+    return size
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _colon, port = text.rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise click.BadParameter(f"{quoted(text)} is not [HOST:]PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _count(most: int) -> dict[str, Any]:
+    return {"type": click.IntRange(1, most), "metavar": "N"}
+
+
+def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
+    return {"type": DurationType(least=least), "default": default and f"{default}s", "show_default": bool(default)}
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.argument("task_lists", nargs=-1, metavar="[TASK_LIST]...")
+@click.option("-a", "--app", metavar="MODULE[:ATTR]", help="The application, importable from the current folder.")
+@click.option("-u", "--url", metavar="URL", help=URL_HELP)
+@click.option("-n", "--name", help="Its name in the fleet.  [default: the hostname and a random suffix]")
+@click.option("--host", help="The machine that it shares with other workers.  [default: the hostname]")
+@click.option("--label", multiple=True, metavar="K=V", help="For `starter shutdown --label`. Repeatable.")
+@click.option("--processes", **_count(1024), default=1, help="Child processes that run tasks.  [default: 1]")
+@click.option("--concurrency", **_count(4096), default=1, help="Tasks at once in each child.  [default: 1]")
+@click.option(
+    "--decider-list", multiple=True, metavar="LIST", help="Serve this decider list, not the app's. Repeatable."
+)
+@click.option("--no-decider", is_flag=True, help="Run no workflows.")
+@click.option("--decider-only", is_flag=True, help="Run workflows, timers and schedules, and no tasks.")
+@click.option("--shutdown-timeout", type=DURATION, help="Cancel tasks this long into a stop.  [default: never]")
+@click.option("--term-timeout", type=DURATION, help="The same, counted from a TERM. The earlier deadline wins.")
+@click.option("--cancel-timeout", **_duration(5), help="Time for a cancelled task to clean up before it is killed.")
+@click.option("--exit-hook", multiple=True, metavar="CMD", help="A shell command for every orderly exit. Repeatable.")
+@click.option(
+    "--host-hook", multiple=True, metavar="CMD", help="A shell command for when its host's last worker retires."
+)
+@click.option("--hook-timeout", **_duration(30, least=0.01), help="The limit for each hook.")
+@click.option("--lease", **_duration(15, least=0.5), help="Silence after which it counts as dead.")
+@click.option("--reconnect-timeout", **_duration(60), help="How long a stopping worker waits for Redis.")
+@click.option("-b", "--burst", is_flag=True, help="Exit when the lists are empty.")
+@click.option("--max-idle-time", **_duration(least=0.01), help="Retire after this long without work.")
+@click.option("--park", is_flag=True, help="After retirement, stay alive and not ready until TERM.")
+@click.option("--max-tasks-per-child", **_count(10**12), help="Replace a child after this many tasks.")
+@click.option(
+    "--max-memory-per-child", metavar="SIZE", callback=_size, help="Replace a child that has grown past this."
+)
+@click.option("--http", metavar="[HOST:]PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
+@click.option(
+    "-ds",
+    "--dequeue-strategy",
+    type=click.Choice(["default", "round_robin", "random"]),
+    default="default",
+    help="How task lists take turns. By default, earlier lists win.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Drop the log line for each task that completes.")
+@click.option("-v", "--verbose", is_flag=True, help="Log more.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="[default: text]")
+@rq_flags.options
+@click.version_option(__version__, message="clockout %(version)s")
+def command(**flags: Any) -> int:
+    """Run tasks and workflows until stopped by `starter shutdown`, TERM or Ctrl+C.
+
+    With no TASK_LIST it serves every list that the app's activities use. A duration D is 90, 90s, 1.5m or 1h30m.
+    """
+    level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
+    handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
+    settings = _settings(flags)
+    handler.worker = settings.who.name
+    supervisor = Supervisor(settings)
+    if settings.http:
+        from clockout_worker import http
+
+        http.serve(supervisor, *settings.http)
+    if flags["pid"]:
+        try:
+            Path(flags["pid"]).expanduser().write_text(str(os.getpid()))
+        except OSError as error:
+            raise InvalidInput(f"cannot write --pid {flags['pid']}: {error.strerror}") from None
+    gc.freeze()  # A child's collections then leave the pages that it shares with the supervisor untouched.
+    return supervisor.run()
+
+
+def _settings(flags: dict[str, Any]) -> Settings:
+    max_payload()
+    sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
+    if not (flags["app"] or flags["rq_jobs"] or flags["decider_only"]):
+        raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
+    loading.set_up_django()
+    config = rq_flags.read_config(flags["config"])
+    app = loading.load_app(flags["app"]) if flags["app"] else App()
+    if (flags["host_hook"] or app._hooks["on_host_exit"]) and not flags["host"] and _in_container():
+        raise InvalidInput(
+            "a host hook needs --host in a container, where the hostname names the container and not the machine"
+        )
+    as_given = (
+        *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
+        *("burst", "park", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
+    )
+    return Settings(
+        app=app,
+        app_name=(flags["app"] or "").removesuffix(":app").removesuffix(".py"),
+        url=url.resolve(flags["url"] or rq_flags.url_of(config)),
+        who=_identity(flags, config, app),
+        runs_periodic=bool(app._periodic) and not flags["decider_only"],
+        exit_hooks=flags["exit_hook"],
+        host_hooks=flags["host_hook"],
+        rq=rq_flags.settings(flags),
+        **{name: flags[name] for name in as_given},
+    )
+
+
+def _identity(flags: dict[str, Any], config: dict[str, Any], app: App) -> Identity:
+    decider_only = flags["decider_only"]
+    if flags["no_decider"] and (decider_only or flags["decider_list"]):
+        raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
+    if decider_only and flags["task_lists"]:
+        raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
+    if SHUTDOWN_LIST in flags["decider_list"]:
+        raise click.UsageError(f"every worker serves the decider list {SHUTDOWN_LIST} already; leave it out.")
+    task_lists = flags["task_lists"] or config.get("QUEUES")
+    task_lists = task_lists or [it._given.get("task_list", "default") for it in app._activities.values()] or ["default"]
+    decider_lists = flags["decider_list"] or [
+        it._given.get("decider_list", "default") for it in app._workflows.values()
+    ]
+    name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
+    if ":" in check_name("the worker's name", name):
+        raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")
+    return Identity(
+        name=name,
+        lease=flags["lease"],
+        host=check_name("the host", flags["host"] or socket.gethostname()),
+        pid=os.getpid(),
+        task_lists=[] if decider_only else [check_list("a task list", it) for it in dict.fromkeys(task_lists)],
+        decider_lists=[]
+        if flags["no_decider"]
+        else [check_list("a decider list", it) for it in dict.fromkeys(decider_lists)],
+        labels=parse_labels(flags["label"]),
+        processes=0 if decider_only else flags["processes"],
+        concurrency=flags["concurrency"],
+        rq_jobs=flags["rq_jobs"],
+    )
+
+
+def _in_container() -> bool:
+    return any(map(os.path.exists, _CONTAINER_MARKS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
+
+
+def main() -> NoReturn:
+    _commands.run(command, "worker")
