@@ -1,0 +1,3 @@
+from clockout_starter.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""The `starter` command. Each group of commands is imported only when one of them is used."""
+
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from clockout import __version__, _commands
+from clockout._text import suggest
+
+_MODULES = {
+    "submitting": ("enqueue", "start"),
+    "looking": ("result", "history", "runs", "tasks"),
+    "steering": ("retry", "signal", "cancel", "terminate"),
+    "fleet": ("workers", "lists"),
+    "retiring": ("shutdown", "quiet", "resume"),
+    "schedules": ("schedules",),
+    "doctor": ("doctor",),
+    "server": ("server",),
+    "demo": ("demo",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _HOMES:
+            found: click.Command = getattr(import_module(f"clockout_starter.{_HOMES[cmd_name]}"), cmd_name)
+            return found
+        if not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f"there is no command {cmd_name!r}.{suggest(cmd_name, _HOMES)}")
+        return None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="clockout %(version)s")
+def command() -> None:
+    """Give a Clockout fleet work, watch it, and retire workers.
+
+    Every command takes --url and --json after its name. Exit status: 0 done, 1 refused or failed, 2 bad input,
+    3 Redis unreachable.
+    """
+
+
+def main() -> NoReturn:
+    _commands.run(command, "starter")
