@@ -161,6 +161,12 @@ class App:
         """Run a function last of all, only on retirement, and only in the last worker on its host."""
         return self._hook("on_host_exit", function)
 
+    def _find(self, kind: str, name: str) -> Definition:
+        """The activity or workflow of this name; without its code, if this app does not have it."""
+        if kind == "activity":
+            return self._activities.get(name) or Activity.named(name)
+        return self._workflows.get(name) or Workflow.named(name)
+
     def _hook(self, moment: str, function: Callable[..., Any] | None) -> Callable[..., Any]:
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             if not callable(function):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, Self, TypedDict
 
 from clockout._errors import Failure, InvalidInput
-from clockout._limits import Duration, check_id, check_list, seconds
+from clockout._limits import MAX_DURATION, Duration, check_id, check_list, seconds
 from clockout._text import quoted, suggest
 
 ChildPolicy = Literal["terminate", "request_cancel", "abandon"]
@@ -21,7 +21,8 @@ class Retry:
     """How often, and how soon, a failed or timed-out activity is run again.
 
     `attempts` counts the first run. The wait starts at `delay` and is multiplied by `backoff` each time, up to
-    `max_delay`; jitter then takes up to a quarter off. Errors in `never` (classes or their names) end the task at once.
+    `max_delay` (by default 5 minutes, or 10 times `delay` if that is more). Jitter then takes up to a quarter off.
+    Errors in `never` (classes or their names) end the task at once.
     """
 
     attempts: int
@@ -36,7 +37,7 @@ class Retry:
         *,
         delay: Duration = 1,
         backoff: float = 2,
-        max_delay: Duration = 300,
+        max_delay: Duration | None = None,
         never: Iterable[type[BaseException] | str] = (),
     ) -> None:
         if isinstance(attempts, bool) or not isinstance(attempts, int) or attempts < 1:
@@ -46,11 +47,13 @@ class Retry:
         kinds = [never] if isinstance(never, str | type) else list(never)
         if not all(isinstance(kind, str | type) for kind in kinds):
             raise InvalidInput(f"Retry's never takes exception classes or their names, not {quoted(kinds)}")
+        first = seconds("Retry's delay", delay, zero=True)
+        longest = min(max(300, 10 * first), MAX_DURATION) if max_delay is None else max_delay
         vars(self).update(
             attempts=attempts,
-            delay=seconds("Retry's delay", delay, zero=True),
+            delay=first,
             backoff=backoff,
-            max_delay=seconds("Retry's max_delay", max_delay, zero=True),
+            max_delay=seconds("Retry's max_delay", longest, zero=True),
             never=tuple(kind if isinstance(kind, str) else kind.__name__ for kind in kinds),
         )
 

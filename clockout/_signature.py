@@ -53,6 +53,11 @@ class Signature:
     def load_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         return self._convert(Codec.load, args, kwargs)
 
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The same call, with as much as possible given by position."""
+        bound = self._signature.bind(*args, **kwargs)
+        return bound.args, bound.kwargs
+
     def dump_result(self, value: Any) -> Any:
         return self._result.dump(f"the result of {self._name}", value)
 

@@ -66,9 +66,9 @@ async def execute(activity: Any, /, *args: Any, **kwargs: Any) -> Any:
     Raises `ActivityFailed`, or the subclass for a timeout. Cancelling the wait cancels the task.
     """
     run = _current()
-    target = run.resolve("activity", activity) if isinstance(activity, str) else activity
-    if not isinstance(target, Activity):
+    if not isinstance(activity, Activity | str):
         raise InvalidInput(f"workflow.execute takes an activity or its name, not {_quoted(activity)}")
+    target = run.resolve("activity", activity)
     command = _command("ActivityTaskScheduled", target, args, kwargs)
     command["task_id"] = target._given.get("id") or f"{run.start['key']}-{run.next_seq()}"
     return _result(target, await run.outcome(command, "ActivityTaskCancelRequested"))
@@ -84,9 +84,9 @@ async def child(workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
     Raises `WorkflowFailed` or `Cancelled`. The `child_policy` option says what becomes of it if this run closes first.
     """
     run = _current()
-    target = run.resolve("workflow", workflow) if isinstance(workflow, str) else workflow
-    if not isinstance(target, Workflow):
+    if not isinstance(workflow, Workflow | str):
         raise InvalidInput(f"workflow.child takes a workflow or its name, not {_quoted(workflow)}")
+    target = run.resolve("workflow", workflow)
     command = _command("StartChildWorkflowExecutionInitiated", target, args, kwargs)
     command["run_id"] = target._given.get("id") or _events.derived_key(run.start["key"], run.next_seq())
     return _result(target, await run.outcome(command, "RequestCancelExternalWorkflowExecutionInitiated"))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from clockout import _failures as failures
 from clockout._app import App
-from clockout._definitions import Activity, Definition, Workflow
+from clockout._definitions import Definition
 from clockout._errors import NonDeterminism, RedisUnavailable
 from clockout._limits import MAX_HISTORY, WARN_HISTORY
 from clockout.replay.events import CLOSINGS, ENGINE, Event
@@ -38,7 +38,7 @@ class Decider:
         self._cache: OrderedDict[str, Execution] = OrderedDict()
         self._cached_events = 0
         self._watchdog = watchdog
-        self._published: dict[tuple[str, str], Definition] = {}
+        self._published: dict[tuple[str, str], dict[str, Any]] = {}
 
     def serve(self, bell: str = "", stopping: Callable[[], bool] = bool) -> None:
         """Decide until the lists are empty, the worker may not claim, or `stopping()`."""
@@ -83,15 +83,14 @@ class Decider:
             else:
                 self._drop(execution)
 
-    def _resolve(self, kind: registry.Kind, name: str) -> Definition:
-        known = (self._app._activities if kind == "activity" else self._app._workflows).get(name)
-        if known is not None:
-            return known
-        if (kind, name) not in self._published:  # Options are not compared on replay, so they may change.
-            named: Definition = Activity.named(name) if kind == "activity" else Workflow.named(name)
-            about = registry.describe(self._link, kind, name) or {}
-            self._published[kind, name] = named._with(about.get("options", {}))
-        return self._published[kind, name]
+    def _resolve(self, kind: registry.Kind, target: Definition | str) -> Definition:
+        if isinstance(target, str):
+            target = self._app._find(kind, target)
+        if target._function:
+            return target
+        if (key := (kind, target.name)) not in self._published:  # Options are not compared on replay, so may change.
+            self._published[key] = (registry.describe(self._link, *key) or {}).get("options", {})
+        return target._with(self._published[key] | target._given)
 
     def _take(self, key: str) -> Execution | None:
         execution = self._cache.pop(key, None)

@@ -23,7 +23,8 @@ from clockout.store.registry import Kind
 
 log = logging.getLogger("clockout.workflow")
 
-Resolver = Callable[[Kind, str], Definition]
+# Turns the name of an activity or workflow into its definition, and lets a definition through.
+Resolver = Callable[[Kind, Definition | str], Definition]
 
 
 class Halt(BaseException):

@@ -48,7 +48,7 @@ class Link:
         self._pid = os.getpid()
         self._greeted = False
         self._gives_up: Callable[[], bool] = bool
-        self._plain_scripts: dict[str, str] = {}
+        self._is_fake = False
 
     def with_patience(self, patience: float, *, unless: Callable[[], bool] = bool) -> Self:
         """The same connections with another patience, which ends early once `unless()` is true."""
@@ -150,26 +150,18 @@ class Link:
         version = facts[b"version"].decode() if facts.get(b"server") == b"redis" else "7"
         if int(version.split(".")[0]) < 7:
             raise Refused(f"Redis at {self.shown} is version {version}; Clockout needs Redis 7.0 or later, or Valkey.")
+        self._is_fake = facts.get(b"server") == b"fakeredis"
         stored = int(self._send([("GET", K.format)], 0)[0] or FORMAT)
         if stored > FORMAT:
             raise Refused(f"{self.shown} holds Clockout format {stored}, and this release reads {FORMAT}. Upgrade it.")
         self._greeted = True
 
     def _script(self, name: str, arguments: Sequence[Argument]) -> Any:
-        sha = self._plain_scripts.get(name) or scripts.digest(name)
+        script = scripts.load(name, self._is_fake)
         try:
-            return self._send((("EVALSHA", sha, 0, *arguments),), 0)[0]
+            return self._send((("EVALSHA", script.digest, 0, *arguments),), 0)[0]
         except redis.exceptions.NoScriptError:
-            pass
-        text = scripts.source(name)
-        try:
-            return self._send([("EVAL", text, 0, *arguments)], 0)[0]
-        except redis.ResponseError as error:
-            if "near '#'" not in str(error):
-                raise
-        # fakeredis does not know the `#!lua` line, whose flags matter only to a server that can fill up.
-        sha = self._plain_scripts[name] = self._send([("SCRIPT", "LOAD", text.partition("\n")[2])], 0)[0]
-        return self._send([("EVALSHA", sha, 0, *arguments)], 0)[0]
+            return self._send((("EVAL", script.text, 0, *arguments),), 0)[0]
 
     def _send(self, commands: Sequence[Command], blocks: float) -> list[Any]:
         packed = [b"".join(map(_pack, commands))]

@@ -24,7 +24,7 @@ class _DueJobs(ScheduledJobRegistry):
     """Our own delayed tasks are shown in the same registry, but our timers fire them."""
 
     def __init__(self, queue: Queue) -> None:
-        super().__init__(queue=queue)
+        super().__init__(queue=queue)  # type: ignore[no-untyped-call]
 
     def get_jobs_to_schedule(self, timestamp: int | None = None, chunk_size: int = 1000) -> list[str]:
         due = super().get_jobs_to_schedule(self.connection.time()[0], chunk_size)

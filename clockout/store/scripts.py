@@ -11,9 +11,12 @@ import json
 import re
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 from clockout._limits import MAX_HISTORY
 from clockout.store import keys
+
+REPEAT_WINDOW = 30  # The seconds within which a client may send a call again: its patience, and a timeout or two.
 
 _FOLDER = Path(__file__).parent / "lua"
 _INCLUDE = re.compile(r"^-- include: (.*)$", re.MULTILINE)
@@ -26,6 +29,7 @@ def rq_exc_string(text: str) -> bytes:
 
 _CONSTANTS = {
     "format": keys.FORMAT,
+    "repeat_window": REPEAT_WINDOW,
     "own_list": keys.OWN_LIST,
     "max_history": MAX_HISTORY,
     "late_start": rq_exc_string("ScheduleToStartTimeout: no worker took the task in time").decode(),
@@ -33,10 +37,20 @@ _CONSTANTS = {
 }
 
 
+class Script(NamedTuple):
+    text: str
+    digest: str
+
+
 @functools.cache
-def source(name: str) -> str:
-    if name.endswith("!"):
-        return "#!lua flags=allow-oom\n" + source(name[:-1]).partition("\n")[2]
+def load(name: str, for_fakeredis: bool = False) -> Script:
+    flags, _, body = _assemble(name.removesuffix("!")).partition("\n")
+    flags = "#!lua flags=allow-oom" if name.endswith("!") else flags
+    text = body if for_fakeredis else f"{flags}\n{body}"  # It does not know that line, and never fills up.
+    return Script(text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest())
+
+
+def _assemble(name: str) -> str:
     keys.check_prefix()
     included: set[str] = set()
 
@@ -49,8 +63,3 @@ def source(name: str) -> str:
 
     values = {"K": vars(keys.K), "C": _CONSTANTS}
     return re.sub(r"\b([KC])\.([a-z_]+)", lambda found: json.dumps(values[found[1]][found[2]]), read(name))
-
-
-@functools.cache
-def digest(name: str) -> str:
-    return hashlib.sha1(source(name).encode(), usedforsecurity=False).hexdigest()

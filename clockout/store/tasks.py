@@ -11,6 +11,7 @@ from clockout._limits import MAX_HISTORY, check_name, millis
 from clockout._options import TaskOptions
 from clockout.store.keys import K
 from clockout.store.link import Argument, Link, new_id
+from clockout.store.scripts import REPEAT_WINDOW
 
 Task = tuple[str, bytes]  # An id and its data.
 
@@ -26,6 +27,7 @@ class TaskSpec:
         options = TaskOptions.load(given)
         self.name = name
         self.id = options.id
+        self.is_brief = min(options.keep_result, options.keep_failure) < REPEAT_WINDOW
         self.words: tuple[Argument, ...] = (
             options.task_list,
             name,
@@ -68,7 +70,7 @@ def enqueue(link: Link, spec: TaskSpec, group: Iterable[Task], batch: str = "", 
     words: list[Argument] = []
     for task in group:
         words += task
-    reply = link.script("enqueue", *spec.words, batch, mark, *words)
+    reply = link.script("enqueue", *spec.words, batch, mark, new_id() if spec.is_brief else "", *words)
     if isinstance(reply, bytes):
         raise Refused(f"the id {reply.decode()} belongs to an open run; tasks and runs share their ids")
     return int(reply)

@@ -75,9 +75,9 @@ class _Text:
             raise InvalidInput(f"line {self.line} is over the payload limit of {max_payload():,} bytes")
         start = self._text.rfind("\n", max(self._at - _CHUNK, 0), self._at) + 1 or max(self._at - _CHUNK, 0)
         self._text, self._at = self._text[start:], self._at - start
-        chunk = self._source.read(_CHUNK)
+        chunk, held = self._source.read(_CHUNK), len(self._text)
         self._feed(chunk)
-        return bool(chunk)
+        return bool(chunk) or len(self._text) > held
 
     def _feed(self, chunk: bytes) -> None:
         try:

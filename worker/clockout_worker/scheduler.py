@@ -42,10 +42,11 @@ class Scheduler:
         described = json.dumps([self._app_name, [vars(plan) for plan in self._plans]], sort_keys=True)
         self._deploy = hashlib.sha256(described.encode()).hexdigest()[:16]
         self._stopped = threading.Event()
+        self._fresh = True
 
     def start(self) -> None:
         if self._app_name:
-            wait = self._look(fresh=True)
+            wait = self._try()
             spawn("scheduler", lambda: self._keep(wait))
 
     def stop(self) -> None:
@@ -53,18 +54,22 @@ class Scheduler:
 
     def _keep(self, wait: float) -> None:
         while not self._stopped.wait(wait):
-            try:
-                wait = self._look(fresh=False)
-            except ClockoutError as error:
-                log.debug("schedules must wait: %s", error)
-                wait = 1
+            wait = self._try()
 
-    def _look(self, *, fresh: bool) -> float:
+    def _try(self) -> float:
+        try:
+            return self._look()
+        except ClockoutError as error:
+            log.debug("schedules must wait: %s", error)
+            return 1
+
+    def _look(self) -> float:
         """Fire what is due, and return the seconds until something will be."""
         now = int(overview.clock(self._link) * 1000)
         following = [schedule.next_after(now) for schedule in self._schedules]
         plans = list(zip(self._plans, following, strict=True))
-        later, ticks = schedules.install(self._link, self._app_name, self._deploy, plans, fresh=fresh)
+        later, ticks = schedules.install(self._link, self._app_name, self._deploy, plans, fresh=self._fresh)
+        self._fresh = False
         soonest = math.inf
         for (plan, after), tick in zip(plans, ticks, strict=True):
             if 0 < tick <= now:  # However many ticks were missed, it fires once, and the next lies ahead.

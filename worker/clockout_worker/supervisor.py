@@ -105,12 +105,6 @@ class Supervisor:
         findings = server.inspect(link)
         commands = Commands(link, who.name)
         self._lease.join()
-        serves = [*who.task_lists, *(f"{name} (decisions)" for name in who.decider_lists)]
-        slots = counted(who.processes * who.concurrency, "slot")
-        log.info("ready on %s with %s, serving %s", link.shown, slots, ", ".join(serves) or "only the upkeep")
-        for finding in findings:
-            if finding.level != "ok":
-                log.warning("%s. %s", finding.found, finding.advice)
 
         self._orders = Orders(link, who, lambda timeout: self._post(self._stop, "shutdown", timeout))
         self._lease.on_bell(self._orders.bells, self._orders.rang)
@@ -121,6 +115,13 @@ class Supervisor:
         self._scheduler.start()
         spawn("rq-commands", lambda: obey_rq(commands, link, who, lambda: self._post(self._stop, "signal")))
         self._stage = "serving"
+
+        serves = [*who.task_lists, *(f"{name} (decisions)" for name in who.decider_lists)]
+        slots = counted(who.processes * who.concurrency, "slot")
+        log.info("ready on %s with %s, serving %s", link.shown, slots, ", ".join(serves) or "only the upkeep")
+        for finding in findings:
+            if finding.level != "ok":
+                log.warning("%s. %s", finding.found, finding.advice)
 
     def _stop(self, reason: Reason, timeout: float | None = None) -> None:
         """Stop polling and ticking. An order's timeout replaces the worker's own."""

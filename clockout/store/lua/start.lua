@@ -1,4 +1,6 @@
 #!lua
 -- Start a run. In: a run spec (7). Out: see `start_run`.
 -- include: runs
-return start_run(ARGV, 1)
+if tonumber(ARGV[7]) >= C.repeat_window then return start_run(ARGV, 1) end
+-- This run could close and expire before the call is repeated.
+return answered(ARGV[2]) or answer(ARGV[2], start_run(ARGV, 1))

@@ -30,7 +30,7 @@ local function answered(nonce)
 end
 
 local function answer(nonce, reply)
-  call('SET', K.once .. nonce, reply, 'EX', 120)
+  call('SET', K.once .. nonce, reply, 'EX', C.repeat_window)
   return reply
 end
 

@@ -1,0 +1,31 @@
+"""Histories that were recorded on Python 3.11 with engine 1. Every later release and Python must replay them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from clockout import testing
+from clockout.replay.execution import Execution
+from clockout.replay.simulation import resolver
+from clockout_workflows import examples, shutdown
+from tests.support import shapes
+
+FILES = sorted((Path(__file__).parent / "histories").glob("*.json"))
+APPS = (examples.app, shutdown.app, shapes.app)
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_stored_history_replays_to_its_recorded_result(file):
+    history = json.loads(file.read_text())
+    (app,) = [app for app in APPS if history[0]["name"] in app._workflows]
+    testing.replay(app, file)
+    execution = Execution(app._workflows[history[0]["name"]], resolver(app, {}))
+    execution.replay(history)
+    execution.drop()
+    assert execution.closing.get("result") == history[-1].get("result")
+
+
+def test_there_are_histories_of_every_app():
+    names = {json.loads(file.read_text())[0]["name"] for file in FILES}
+    assert names == {name for app in APPS for name in app._workflows}

@@ -1,0 +1,94 @@
+import io
+import json
+
+import pytest
+
+from clockout import InvalidInput, RedisUnavailable
+from clockout._catalog import Catalog
+from clockout._definitions import Activity
+from clockout._target import Target
+from clockout.store import tasks
+from clockout_starter.batch import enqueue_file
+from clockout_starter.task_file import records
+
+VALUES = [{"text": "é\u2028😀", "number": 10**20}, {"text": "x" * 200_000}, {"text": "007"}]
+LINES = [json.dumps(value, ensure_ascii=False) for value in VALUES]
+CLEAN = "\n".join(LINES) + "\n"
+
+
+def read(content):
+    return list(records(io.BytesIO(content)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.rstrip().encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        ("\n  \n" + CLEAN.replace("\n", " \n\n")).encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        b"".join(f"{line}\n".encode("utf-8-sig") for line in LINES),
+        json.dumps(VALUES).encode(),
+        json.dumps(VALUES, indent=2).encode("utf-16"),
+    ],
+    ids=range(10),
+)
+def test_however_a_file_is_saved_it_gives_the_same_inputs(content):
+    assert [value for _, value in read(content)] == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"a": 1}\n\n{"a": 2,}\n', "line 3: not JSON"),
+        (b'{"a": 1\n{"a": 2}\n', "line 1: not JSON: it ends before its object is closed"),
+        (b'{"a": 1}\n{"a": "caf\xe9"}\n', "line 2 is not UTF-8"),
+        (b'{"a": 1, "a": 2}', "line 1: field 'a' appears twice"),
+        (b'[{"a": 1},\n{"a": 2}', "line 2: the file ends before its array is closed"),
+        (b"[1]\n[2]\n", "line 2: more follows the array"),
+        (b'{"a":' * 100_000, "line 1: nested more than 64"),
+        (b'{"a": "' + b"x" * 7_000_000, "line 1 is over the payload limit"),
+    ],
+    ids=range(8),
+)
+def test_a_fault_is_named_with_its_line(content, message):
+    with pytest.raises(InvalidInput, match=message):
+        read(content)
+
+
+def test_every_line_is_checked_before_any_is_enqueued(fleet, server):
+    fleet.worker().term().exits()
+    bad = b'{"a": 1}\n' * 1000 + b'\n{"a": "x"}\n'
+    assert (
+        "line 1002: add: argument a: 'x' is not"
+        in fleet.starter("enqueue", "add", "--file", "-", input=bad, status=2).stderr
+    )
+    assert server.raw.llen("rq:queue:default") == 0
+    fleet.worker()
+    done = fleet.json("enqueue", "add", "b=10", "--file", "-", "--wait", input=b'{"a": 1}\n{"a": 2, "b": 0}')
+    assert (done["count"], done["result"]) == (2, [11, 2])
+
+
+def test_a_repeat_after_an_interruption_adds_no_duplicates_even_once_tasks_have_expired(fleet, server, monkeypatch):
+    path = fleet.folder / "inputs.jsonl"
+    path.write_text("".join(f'{{"a": {number}}}\n' for number in range(1000)))
+    target = Target(Catalog(fleet.link), Activity.named("add").options(task_list="default"), Activity)
+    real = tasks.enqueue
+
+    def loses_its_reply(*arguments):
+        real(*arguments)
+        raise RedisUnavailable("cut")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tasks, "enqueue", loses_its_reply)
+        with pytest.raises(RedisUnavailable):
+            enqueue_file(fleet.link, target, str(path), {}, "b")
+    server.raw.delete(*(f"rq:job:b-{number}" for number in range(1, 100)))
+    assert [enqueue_file(fleet.link, target, str(path), {}, "b") for _ in range(2)] == [(1000, 750), (1000, 0)]
+    assert server.raw.lrange("rq:queue:default", 0, -1) == [f"b-{number}".encode() for number in range(1, 1001)]
+    path.write_text('{"a": 5}')
+    with pytest.raises(InvalidInput, match="does not begin with"):
+        enqueue_file(fleet.link, target, str(path), {}, "b")

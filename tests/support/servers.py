@@ -1,0 +1,72 @@
+"""Real Redis servers on loopback, and waiting on conditions."""
+
+import contextlib
+import shutil
+import socket
+import subprocess
+import time
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+def wait_until(condition, timeout=30, what=None):
+    """Returns the condition's first true value."""
+    until = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > until:
+            code = getattr(condition, "__code__", None)
+            raise AssertionError(
+                f"timed out waiting for {what or (code and f'{code.co_filename}:{code.co_firstlineno}')}"
+            )
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Redis:
+    def __init__(self, folder, *options, config=None):
+        self.folder = folder
+        self.options = [*map(str, options)]
+        self.config = config
+        folder.mkdir(parents=True, exist_ok=True)
+        for _ in range(5):  # Another test may take the port between our look and the server's.
+            self.port = free_port()
+            if self._start():
+                return
+        raise AssertionError((folder / "redis.log").read_text())
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        wait_until(self._start)
+
+    def _start(self):
+        log = self.folder / "redis.log"
+        command = [PROGRAM, *([self.config] if self.config else []), "--port", str(self.port), "--bind", "127.0.0.1"]
+        command += ["--dir", str(self.folder), *([] if self.config else ["--save", ""]), *self.options]
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        ready = ("Ready to accept", "+monitor")
+        wait_until(lambda: self.process.poll() is not None or any(word in log.read_text() for word in ready))
+        self.raw = redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 1), protocol=2)
+        return self.process.poll() is None
+
+    def key_names(self):
+        return sorted(key.decode() for key in self.raw.scan_iter(count=1000))
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        with contextlib.suppress(redis.RedisError):
+            self.raw.close()
