@@ -66,7 +66,10 @@ class Link:
 
     def snapshot(self, *commands: Command) -> list[Any]:
         """Several reads of one instant."""
-        replies: list[Any] = self.batch([("MULTI",), *commands, ("EXEC",)])[-1]
+        words: list[Argument] = []
+        for command in commands:
+            words += (len(command), *command)
+        replies: list[Any] = self.script("snapshot", *words)
         return replies
 
     def script(self, name: str, *arguments: Argument) -> Any:

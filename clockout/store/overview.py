@@ -137,7 +137,7 @@ def task_lists(link: Link, fleet: Sequence[WorkerView]) -> list[ListView]:
             ("ZCOUNT", K.failed + name, int(now), "+inf"),
         ]
     replies = link.batch(queries)
-    heads = {state.id: state.since for state in states.read_tasks(link, _ids(replies[2::6]))}
+    heads = {state.id: state.since for state in _read_listed(link, replies[2::6])}
     views = []
     for at, name in enumerate(names):
         queued, isolated, head, running, scheduled, failed = replies[6 * at : 6 * at + 6]
@@ -178,14 +178,16 @@ def tasks(link: Link, lists: Sequence[str], *, failed: bool, limit: int) -> list
     else:
         places = [("ZRANGE", K.started), ("LRANGE", K.isolated), ("LRANGE", K.queue), ("ZRANGE", K.scheduled)]
         queries = [(verb, place + name, 0, last) for verb, place in places for name in lists]
-    ids = _ids([entry.partition(b":")[0] for reply in link.batch(queries) for entry in reply])
-    found = [state for state in states.read_tasks(link, ids) if state.is_open != failed]
+    entries = [entry.partition(b":")[0] for reply in link.batch(queries) for entry in reply]
+    found = [state for state in _read_listed(link, entries) if state.is_open != failed]
     return (sorted(found, key=lambda state: -(state.ended or 0)) if failed else found)[:limit]
 
 
-def _ids(entries: Sequence[bytes | None]) -> list[str]:
-    """The distinct ids among a list's entries, which may hold rubbish."""
-    return [entry.decode() for entry in dict.fromkeys(entries) if entry and _JOB_ID.fullmatch(entry)]
+def _read_listed(link: Link, entries: Sequence[bytes | None]) -> list[states.State]:
+    """The tasks among a list's entries, which may hold repeats and rubbish."""
+    ids = [entry.decode() for entry in dict.fromkeys(entries) if entry and _JOB_ID.fullmatch(entry)]
+    kinds = link.batch([("TYPE", K.job + id) for id in ids])
+    return states.read_tasks(link, [id for id, kind in zip(ids, kinds, strict=True) if kind == b"hash"])
 
 
 def _split(joined: str) -> list[str]:

@@ -83,4 +83,14 @@ def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
         [(place.hostname or "", place.port or 26379) for place in places], sentinel_kwargs=watchers | settings
     )
     pool: redis.ConnectionPool = sentinel.master_for(unquote(service), **(primary | settings)).connection_pool
+    pool.connection_class = type("Connection", (_AsksSentinel, pool.connection_class), {})
     return pool
+
+
+class _AsksSentinel:
+    """redis-py asks Sentinel for the primary only in `connect`, which sending on a closed connection would bypass."""
+
+    def send_packed_command(self: Any, *arguments: Any, **options: Any) -> None:
+        if not self._sock:
+            self.connect()
+        super().send_packed_command(*arguments, **options)  # type: ignore[misc]

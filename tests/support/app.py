@@ -169,6 +169,16 @@ def unfit_result(kind: str):
 
 
 @app.activity
+def beat(details: Any) -> None:
+    activity.heartbeat(details)
+
+
+@app.activity
+def clock() -> float:
+    return time.time()
+
+
+@app.activity
 def process_id(grow: int = 0) -> int:
     _ballast.append(b"x" * grow)
     return os.getpid()

@@ -51,6 +51,9 @@ class Lease:
     def start(self, owner: Owner) -> None:
         self._thread = spawn("lease", lambda: self._keep(owner))
 
+    def is_kept(self) -> bool:
+        return self._thread.is_alive()
+
     def beat_now(self) -> None:
         self._waker.set()
 
@@ -70,7 +73,7 @@ class Lease:
                 self._waker.clear()
                 began = self.last_turn = time.monotonic()
                 alarm = min(alarm if alarm > began else math.inf, self._beat(owner, began))
-                time.sleep(max(began + _LEAST_GAP - time.monotonic(), 0))
+                bell.readable((), began + _LEAST_GAP - time.monotonic())  # However fast bells ring.
                 until = min(began + (self._interval if self.offline_since is None else 0.25), alarm)
                 while (rung := listener.wait(self._waker.fd, until - time.monotonic())) in self._handlers:
                     handler = self._handlers[rung]

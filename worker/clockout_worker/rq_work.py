@@ -62,6 +62,7 @@ class RqWork(ClaimedWork):
             raise self._timeout_error()
         if self._alone:
             os.environ["RQ_JOB_ID"] = self.id
+        _ = self._job.func_name  # As under RQ, a job that cannot be read fails before its class's `perform` begins.
         return self._job.perform()
 
     def _timeout_error(self) -> JobTimeoutException:
@@ -109,6 +110,7 @@ class RqWork(ClaimedWork):
             return self.given_up()
         if self._stopped:
             self.note("cancelled", logging.WARNING, "was stopped")
+            job.worker_name = job.last_heartbeat = job.ended_at = None  # As RQ leaves a job that it has stopped.
             held = self._jobs.fail(claim, job, "Job stopped by user, work-horse terminated.", stopped=True)
         elif self.error is not None:
             text = shorten(redact(format_exc_info(_exc_info(without_our_frames(self.error)))), MAX_TRACEBACK)

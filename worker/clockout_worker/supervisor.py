@@ -216,6 +216,8 @@ class Supervisor:
             return
         if self.seats.cannot_start():
             self._fail("on_process_start failed 3 times in a row; see the log above")
+        elif not self._lease.is_kept():
+            self._fail("the thread that renews the lease has died; see the log above")
         elif self.settings.burst and self._is_waiting():
             self._lease.beat_now()
         elif self.settings.max_idle_time is not None:

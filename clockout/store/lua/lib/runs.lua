@@ -4,6 +4,8 @@
 local RUN_EVENTS = {completed = 'Completed', failed = 'Failed', timed_out = 'TimedOut', cancelled = 'Canceled',
   terminated = 'Terminated'}
 
+local AUDIT_EVERY = 60000
+
 local function open_history(id, list, attributes, timeout)
   append(id, 'WorkflowExecutionStarted', attributes)
   queue_decision(id, list)
@@ -59,8 +61,7 @@ local function wind_up(id, key, force)
       close_run(target, 'terminated', error_json('Terminated', 'its parent run closed'))
     end
   end
-  clear_timer('timeout ' .. id)
-  clear_timer('decide ' .. id)
+  call('ZREM', K.timers, 'timeout ' .. id, 'decide ' .. id, 'audit ' .. id)
   call('ZREM', K.stuck, id)
 end
 

@@ -10,8 +10,38 @@ local function time_out(task, kind, message, text)
   conclude(task, 'timed_out', error_json(kind, message, call('HGET', K.job .. task.id, 'co_details')), text)
 end
 
+-- RQ's tools can delete or cancel a run's task without a word to the run, which would then wait for ever.
+local function audit(id)
+  local run = K.run .. id
+  local key, cursor = unpack(call('HMGET', run, 'key', 'audit'))
+  local page = call('HSCAN', K.open .. id, cursor or 0, 'COUNT', 50)
+  local flat, waiting = page[2], false
+  for i = 1, #flat, 2 do
+    local task = string.sub(flat[i + 1], 1, 5) == 'task ' and load_task(string.sub(flat[i + 1], 6))
+    if task and task.key ~= key then
+      call('HDEL', K.open .. id, flat[i])
+      notify(id, key, 'ActivityTaskFailed',
+        '"seq":' .. flat[i] .. ',"error":' .. error_json('TaskDeleted', 'somebody deleted the task'), true)
+    elseif task and task.status == 'canceled' and not task.claim then
+      call('ZREM', K.canceled .. task.list, task.id)
+      conclude_cancelled(task)
+    elseif task then
+      waiting = true
+    end
+  end
+  if page[1] ~= '0' then
+    call('HSET', run, 'audit', page[1])
+    set_timer('audit ' .. id, 2000)
+  elseif waiting or cursor then
+    call('HDEL', run, 'audit')
+    set_timer('audit ' .. id, AUDIT_EVERY)
+  end
+end
+
 local function fire(kind, id, detail)
-  if kind == 'timer' then
+  if kind == 'audit' then
+    audit(id)
+  elseif kind == 'timer' then
     if call('HDEL', K.open .. id, detail) == 1 then
       notify(id, call('HGET', K.run .. id, 'key'), 'TimerFired', '"seq":' .. detail, true)
     end

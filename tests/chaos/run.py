@@ -1,0 +1,212 @@
+"""A seeded, bounded run of tasks and workflows under faults: `python -m tests.chaos.run`."""
+
+import argparse
+import contextlib
+import io
+import json
+import logging
+import math
+import os
+import random
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from clockout import Client, Refused
+from tests.chaos import app, checker
+from tests.support import servers
+from tests.support.fleet import Fleet, children_of, is_alive
+from tests.support.proxy import Proxy
+from tests.support.servers import wait_until
+
+LEASE = 4
+WORKERS = 5
+PAUSE = 0.9
+# Dealt like cards, so that even a short run has every kind.
+DECK = ["kill", "kill child", "term", "freeze", "shutdown", "cut", "kill redis"]
+DECK_REST = ["kill", "kill child", "term", "shutdown", "cut"] * 3 + ["freeze"] * 2
+
+
+class Chaos:
+    def __init__(self, folder, stack, seed, env):
+        self.chance, self.env = random.Random(seed), env
+        options = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", 0)
+        self.server = servers.Redis(folder / "redis", *options)
+        stack.callback(self.server.kill)
+        self.proxy = stack.enter_context(contextlib.closing(Proxy(self.server.port)))
+        self.fleet = Fleet(folder, self.server.url)
+        stack.callback(self.close_fleet)
+        self.pool = stack.enter_context(ThreadPoolExecutor(64))
+        self.faults, self.dealt, self.requests = defaultdict(list), Counter(), []
+        self.spent, self.pids, self.thaws = set(), set(), []
+
+    def close_fleet(self):
+        with contextlib.redirect_stdout(io.StringIO()):
+            self.fleet.close()
+
+    def client(self):
+        client = Client(self.server.url)
+        client._link.patience = 25  # Redis reads its whole append-only file at each restart.
+        client._link.with_patience(math.inf).call("PING")
+        return client
+
+    def serving(self):
+        return [
+            it for it in self.fleet.processes if it.running and it.name not in self.spent and "stopping" not in it.log
+        ]
+
+    def top_up(self):
+        for _ in range(WORKERS - len(self.serving())):
+            number = len(self.fleet.processes)
+            shape = [("--processes", 2), ("--concurrency", 8), ("--concurrency", 4, "--url", self.proxy.url)][
+                number % 3
+            ]
+            stopping = ("--term-timeout", 0.05, "--cancel-timeout", 1)
+            self.fleet.launch("-q", "--lease", LEASE, *stopping, *shape, app="tests.chaos.app", env=self.env)
+
+    def strike(self, kind):
+        ready = wait_until(lambda: self.top_up() or [it for it in self.serving() if "ready on" in it.log], 90)
+        victim, now = self.chance.choice(ready), time.monotonic()
+        fault = {"kind": kind, "from": now, "until": now}
+        self.pids.update(children := children_of(victim.pid))
+        self.dealt[kind] += 1
+        if kind == "cut":
+            return self.proxy.cut()
+        if kind == "kill redis":
+            self.server.kill()
+            return self.server.start()
+        if kind == "shutdown":
+            return self.requests.append(self.pool.submit(self.request, self.chance.choice([1, 1, 2])))
+        self.faults[victim.name].append(fault)
+        if kind == "kill child":
+            fault["pid"] = self.chance.choice(children or [0])
+            with contextlib.suppress(ProcessLookupError):
+                return fault["pid"] and os.kill(fault["pid"], signal.SIGKILL)
+            return None
+        self.spent.add(victim.name)
+        victim.signal(
+            {"kill": signal.SIGKILL, "term": signal.SIGTERM, "freeze": signal.SIGSTOP}[kind], tree=kind == "freeze"
+        )
+        if kind == "freeze":
+            self.thaws.append(threading.Timer(LEASE + 2, self.thaw, [victim, fault]))
+            self.thaws[-1].start()
+        return None
+
+    def thaw(self, victim, fault):
+        victim.signal(signal.SIGCONT, tree=True)
+        fault["until"] = time.monotonic()
+        self.spent.discard(victim.name)
+
+    def request(self, count):
+        try:
+            report = self.client().shutdown(count=count, timeout=0.05)
+        except Refused:
+            return None
+        for worker in report.workers:
+            self.faults[worker.name].append({"kind": "shutdown", "from": 0, "until": 0})
+        return count, report
+
+    def produce(self, client, tasks, runs, seed):
+        chance = random.Random(seed)
+        if tasks:
+            inputs = [{"key": key, "seconds": chance.uniform(0.05, 0.4) * (chance.random() < 0.03)} for key in tasks]
+            client.enqueue_many(app.work.options(id=tasks[0].rpartition("-")[0]), inputs)
+        for run in runs:
+            client.start(app.flow.options(id=run), run)
+
+    def play(self, task_count, run_count, fault_count):
+        deck = []
+        while len(deck) < fault_count:
+            deck += [*self.chance.sample(DECK, len(DECK)), *self.chance.sample(DECK_REST, len(DECK_REST))]
+        tasks, runs, client = [], [], self.client()
+        with ThreadPoolExecutor(1) as producer:
+            produced = []
+            for turn, kind in enumerate(deck[:fault_count], 1):
+                new_tasks = [f"t{turn}-{n + 1}" for n in range(task_count * turn // fault_count - len(tasks))]
+                new_runs = [f"r{turn}x{n}" for n in range(run_count * turn // fault_count - len(runs))]
+                tasks, runs = tasks + new_tasks, runs + new_runs
+                produced.append(producer.submit(self.produce, client, new_tasks, new_runs, turn))
+                time.sleep(self.chance.uniform(0.05, 0.2))  # So that the fault lands while that work is under way.
+                self.strike(kind)
+                time.sleep(PAUSE - 0.1)
+            for each in produced:
+                each.result()
+        return tasks, runs
+
+    def wind_down(self):
+        """Let the work end and its retention pass. Returns the requests, and the workers that outlived them."""
+        for thaw in self.thaws:
+            thaw.join()
+        requests = [done for request in self.requests if (done := self.top_up() or request.result(120))]
+        retired = {worker.name for _, report in requests for worker in report.workers if worker.outcome != "withdrawn"}
+        raw = self.server.raw
+
+        def is_quiet():
+            self.top_up()
+            serving = {it.name for it in self.fleet.processes if it.running}
+            busy = raw.exists("rq:queue:default", "rq:wip:default", "rq:finished:default", "rq:clockout:runs:running")
+            return not (busy or serving & retired or raw.zcard("rq:clockout:leases") != len(serving))
+
+        with contextlib.suppress(AssertionError):  # Whatever is unfinished then, the checker reports.
+            wait_until(lambda: is_quiet() and not any(" in rq:" in it for it in checker.leftovers(self.server)), 240)
+        running = [it for it in self.fleet.processes if it.running]
+        for worker in running:
+            self.pids.update(children_of(worker.pid))
+            worker.term()
+        for worker in running:
+            worker.exits()
+        return requests, {worker.name for worker in running}
+
+
+def run(folder, *, seed, tasks, runs, faults, stale_check=True):
+    began = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        chaos = Chaos(folder, stack, seed, {} if stale_check else {"CHAOS_WITHOUT_STALE_CHECK": "1"})
+        task_ids, run_ids = chaos.play(tasks, runs, faults)
+        requests, survivors = chaos.wind_down()
+        entries = chaos.fleet.entries()
+        wrong, repeats = checker.check_work(
+            task_ids, run_ids, entries, checker.settlements(chaos.server.folder), chaos.faults
+        )
+        wrong += checker.check_requests(requests, entries, survivors)
+        wrong += [f"left over: {key}" for key in checker.leftovers(chaos.server)]
+        wrong += [f"process {pid} is left over" for pid in chaos.pids if is_alive(pid)]
+        logs = "".join(process.log for process in chaos.fleet.processes)
+        wrong += ["a worker logged a traceback"] * ("Traceback" in logs)
+    return {
+        "seed": seed,
+        "tasks": len(task_ids),
+        "runs": len(run_ids),
+        "faults": dict(chaos.dealt),
+        "workers started": len(chaos.fleet.processes),
+        "requests met": len(requests),
+        "requests refused": len(chaos.requests) - len(requests),
+        "repeated attempts": repeats,
+        "stale results rejected": logs.count("was rejected"),
+        "seconds": round(time.monotonic() - began),
+        "violations": len(wrong),
+        "first violations": wrong[:10],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("seed", 1), ("tasks", 100_000), ("runs", 2000), ("faults", 210)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument(
+        "--without-stale-check", dest="stale_check", action="store_false", help="to see the checker fail"
+    )
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory(prefix="clockout-chaos-") as folder:
+        summary = run(Path(folder), **vars(parser.parse_args()))
+    print(json.dumps(summary, indent=2))
+    sys.exit(bool(summary["violations"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,281 @@
+import collections
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from rq import Callback, Queue
+from rq.job import Dependency
+
+from clockout import Client, RedisFull, Refused
+from clockout.store import scripts
+from tests.rq_jobs import jobs
+from tests.rq_jobs.scenarios import ended, observed
+from tests.support import app
+from tests.support.servers import free_port, wait_until
+
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+def test_an_order_given_while_a_worker_is_disconnected_is_honoured_on_reconnect(fleet, client, proxy):
+    worker = fleet.worker("--url", proxy.url)
+    proxy.cut(refuse=True)
+    starter = fleet.background("shutdown", "--count", 1).says("retiring w1")
+    worker.says("still trying")
+    proxy.cut(refuse=False)
+    assert "drained" in starter.exits().log
+    worker.exits()
+
+
+def test_silent_connections_are_replaced_within_the_lease(fleet, client, proxy):
+    worker = fleet.worker("--url", proxy.url, "--lease", 4, "--processes", 2)
+    held = client.enqueue(app.hold, "a")
+    client.start(app.total, [1]).result(20)
+    fleet.worker("--decider-only", "--decider-list=other")  # It would recover the task.
+    proxy.silence()
+    fleet.open("a")
+    assert (held.result(30), client.start(app.total, [1]).result(30)) == ("w1", 2)
+    assert (fleet.events("begin"), "joined again" in worker.log) == (["begin a"], False)
+
+
+def test_a_slow_connection_only_slows(fleet, client, proxy):
+    proxy.delay = 0.05
+    fleet.worker("--url", proxy.url, "--concurrency", 4)
+    assert Client(proxy.url).start(app.total, [1, 2, 3]).result(60) == 9
+    assert client.shutdown(count=1).ok
+
+
+def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy):
+    names = [path.stem for path in (Path(scripts.__file__).parent / "lua").glob("*.lua")]
+    digests = {scripts.load(name + urgent).digest.encode(): name for name in names for urgent in ("", "!")}
+    sent = collections.Counter()
+
+    def loses(request):
+        name = next((name for digest, name in digests.items() if digest in request[:100]), None)
+        name = name or ("RQ's commit" if b"MULTI" in request and b"co_claim" in request else None)
+        sent[key := (name, request if name != "RQ's commit" else None)] += 1
+        # Every script loses its first reply, and the repeat gets through. A heartbeat is the same every time.
+        return name if (sent[key] % 2 if name == "RQ's commit" else sent[key] == 1) else None
+
+    for digest_name in [name + urgent for name in names for urgent in ("", "!")]:
+        server.raw.script_load(scripts.load(digest_name).text)
+    proxy.loses = loses
+    source = "from tests.support.app import app, mark\napp.schedule(mark, cron='@yearly', args=['tick'])"
+    worker = fleet.worker(
+        "--url", proxy.url, "--rq-jobs", "--host", "h", "--host-hook", "echo x >> off", app=fleet.write("mine", source)
+    )
+    client = Client(proxy.url)
+
+    assert [
+        it.result(30) for it in client.enqueue_many(app.mark.options(keep_result=20), [{"key": "a"}, {"key": "b"}])
+    ] == ["a", "b"]
+    assert client.enqueue(app.flaky, "c", 2).result(30)[0] == 3
+    assert client.start(app.total, [1, 2]).result(30) == 5
+    run = client.start(app.collect, 1, rounds=2)
+    for payload in "xy":
+        run.signal("item", payload)
+    assert run.result(30) == ["x", "y"]
+    for task in (client.enqueue(app.fails_until, "fixed"), client.enqueue(app.die, "exit")):
+        wait_until(lambda task=task: task.status() == "failed")
+    (task := client.enqueue(app.mark.options(delay=600), "d")).cancel()
+    task.retry()
+    queue = Queue(connection=server.raw)
+    parent = queue.create_job(jobs.fail, on_failure=Callback(jobs.on_failure))
+    parent.save()
+    dependent = queue.enqueue(jobs.add, 1, depends_on=Dependency([parent], allow_failure=True))
+    ended(queue.enqueue_job(parent), dependent)
+    for arguments in (
+        ["quiet", "--count", 1],
+        ["resume", "--count", 1],
+        ["schedules", "pause", "mark"],
+        ["schedules", "trigger", "mark"],
+    ):
+        fleet.starter(*arguments, "--url", proxy.url)
+    fleet.sees("ran tick")
+    report = client.shutdown(count=1)
+    worker.exits()
+
+    assert ([it.outcome for it in report.workers], (fleet.folder / "off").read_text()) == (["drained"], "x\n")
+    assert collections.Counter(fleet.events()) == {
+        "ran a": 1,
+        "ran b": 1,
+        "try c": 3,
+        "begin exit": 3,
+        "ran d": 1,
+        "ran tick": 1,
+    }
+    assert (observed(queue), len(parent.results()), len(dependent.results())) == (
+        ["fail", "failure ValueError", "add 1"],
+        1,
+        1,
+    )
+    assert set(names) - set(proxy.lost) == {"withdraw"}, "which the state machine repeats"
+    assert "RQ's commit" in proxy.lost
+
+
+@pytest.mark.redis(*DURABLE)
+def test_when_redis_restarts_in_mid_drain_the_result_is_stored_before_the_hooks(fleet, client, server):
+    worker = fleet.worker("--lease", 1, "--exit-hook", "touch hooked; until [ -e gate-hook ]; do sleep 0.01; done")
+    handle = client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    worker.term().says("stopping")
+    server.kill()
+    fleet.open("a")
+    fleet.sees("end a")
+    worker.says("still trying")
+    assert not (fleet.folder / "hooked").exists()
+    server.start()
+    wait_until((fleet.folder / "hooked").exists)
+    assert handle.result(0) == "w1"
+    fleet.open("hook")
+    worker.exits()
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_when_redis_stays_down_the_exit_is_bounded_and_runs_no_host_hook(fleet, client, server, busy):
+    worker = fleet.worker(
+        "--reconnect-timeout", 0.5, "--host", "h", "--exit-hook", "touch exited", "--host-hook", "touch off"
+    )
+    if busy:
+        client.enqueue(app.hold, "a")
+        fleet.sees("begin a")
+        client.shutdown(count=1, wait=False)
+        worker.says("stopping (shutdown)")
+    server.kill()
+    fleet.open("a")
+    (worker if busy else worker.term()).exits(3)
+    assert [(fleet.folder / name).exists() for name in ("exited", "off")] == [True, False]
+
+
+def test_after_an_outage_nobody_is_declared_dead(fleet, client, server):
+    slow = fleet.worker("--lease", 3)
+    handle = client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    quick = fleet.worker("--lease", 3)
+    lease_ends = server.raw.zrange("rq:clockout:leases", -1, -1, withscores=True)[0][1] / 1000
+    server.process.send_signal(signal.SIGSTOP)
+    slow.signal(signal.SIGSTOP, tree=True)
+    wait_until(lambda: time.time() > lease_ends + 1)
+    server.process.send_signal(signal.SIGCONT)
+    quick.says("Redis is back")
+    slow.signal(signal.SIGCONT, tree=True)
+    fleet.open("a")
+    assert (handle.result(20), fleet.events("begin")) == ("w1", ["begin a"])
+
+
+def test_a_redis_that_lost_its_data_gets_its_workers_back(fleet, client, server):
+    worker = fleet.worker()
+    server.kill()
+    server.start()
+    worker.says("joined again")
+    assert client.enqueue("add", 1).result(20) == 1
+
+
+def test_a_full_redis_refuses_new_work_and_workers_settle_once_there_is_room(fleet, client, server):
+    worker = fleet.worker("--lease", 2)
+    handle = client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    idle = fleet.worker("--lease", 2)
+    server.raw.config_set("maxmemory", 1)
+    with pytest.raises(RedisFull, match="out of memory"):
+        client.enqueue(app.add, 1)
+    fleet.open("a")
+    worker.says("out of memory")
+    assert [it.name for it in client.shutdown(count=1).workers] == ["w2"], "a shutdown still works"
+    idle.exits()
+    assert (handle.status(), fleet.states()) == ("running", {"w1": "busy"})
+    server.raw.config_set("maxmemory", 0)
+    assert (handle.result(20), fleet.events("begin")) == ("w1", ["begin a"])
+
+
+def test_workers_and_clients_follow_a_sentinel_failover(start_redis, make_fleet, tmp_path):
+    primary = start_redis("--repl-diskless-sync-delay", 0)
+    replica = start_redis("--replicaof", "127.0.0.1", primary.port)
+    wait_until(lambda: replica.raw.info("replication")["master_link_status"] == "up")
+    config = tmp_path / "sentinel.conf"
+    config.write_text(f"sentinel monitor main 127.0.0.1 {primary.port} 1\n")
+    sentinel = start_redis("--sentinel", config=str(config))
+    fleet = make_fleet(f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/main/2")
+    worker = fleet.worker("--processes", 2)
+    held = fleet.client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    wait_until(
+        lambda: (
+            replica.raw.info("replication")["slave_repl_offset"]
+            >= primary.raw.info("replication")["master_repl_offset"]
+        )
+    )
+    wait_until(lambda: [it for it in sentinel.raw.sentinel_slaves("main") if it["master-link-status"] == "ok"])
+    sentinel.raw.execute_command("SENTINEL", "FAILOVER", "main")
+    wait_until(lambda: sentinel.raw.sentinel_master("main")["port"] == replica.port)
+    primary.raw.replicaof("127.0.0.1", replica.port)  # As Sentinel would in a few seconds, but keeping the connections.
+    fleet.open("a")
+    assert (fleet.client.start(app.total, [1]).result(40), held.result(40)) == (2, "w1")
+    assert fleet.client.shutdown(count=1).ok
+    worker.exits()
+    assert fleet.events("begin") == ["begin a"]
+
+
+def whole_story(fleet):
+    worker = fleet.worker("--rq-jobs")
+    assert fleet.client.start(app.total, [1, 2]).result(20) == 5
+    assert fleet.client.enqueue(app.flaky, "a", 1).result(20)[0] == 2
+    for command in ("workers", "lists", "runs", "tasks", "schedules", "doctor"):
+        assert "hunter2" not in fleet.starter(command).stdout
+    fleet.starter("shutdown", "--count", 1)
+    assert not any(word in worker.exits().log for word in ("hunter2", "refused", "ERROR", "not allowed"))
+
+
+def test_over_tls(start_redis, make_fleet, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    make = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:prime256v1",
+        "-nodes",
+        "-subj",
+        "/CN=localhost",
+    ]
+    subprocess.run(
+        [*make, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate],
+        check=True,
+        capture_output=True,
+    )
+    start_redis("--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no")
+    whole_story(make_fleet(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={certificate}"))
+
+
+def test_over_a_unix_socket(start_redis, make_fleet, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "r"
+    start_redis("--unixsocket", path)
+    whole_story(make_fleet(f"unix://{path}?db=3"))
+
+
+def test_with_the_documented_acl(server, make_fleet):
+    manual = (Path(__file__).parents[2] / "docs/redis.md").read_text()
+    (rule,) = [line for line in manual.splitlines() if line.startswith("ACL SETUSER")]
+    server.raw.execute_command(*rule.replace("PASSWORD", "hunter2").split())
+    fleet = make_fleet(f"redis://clockout:hunter2@127.0.0.1:{server.port}/0")
+    for forbidden in (("KEYS", "*"), ("CONFIG", "GET", "save")):
+        with pytest.raises(Refused):
+            fleet.link.call(*forbidden)
+    whole_story(fleet)
+    assert {entry["object"] for entry in server.raw.acl_log()} <= {"keys", "config|get", "client|setinfo"}
+
+
+@pytest.mark.redis("--cluster-enabled", "yes", "--cluster-port", 0)
+def test_a_cluster_is_refused(fleet):
+    assert "is a Redis Cluster" in fleet.starter("workers", status=1).stderr
+
+
+def test_a_later_format_is_refused(fleet, server):
+    server.raw.set("rq:clockout:format", 2)
+    assert "format 2" in fleet.launch().exits(1).log

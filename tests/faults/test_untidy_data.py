@@ -1,0 +1,77 @@
+import glob
+
+import pytest
+from rq.job import Job
+
+from clockout import ActivityFailed, NotFound
+from tests.support import app
+from tests.support.servers import wait_until
+
+
+def test_deleted_jobs_and_rubbish_are_logged_and_no_key_comes_back(fleet, client, server):
+    worker = fleet.worker()
+    running, queued = client.enqueue(app.polite, "a"), client.enqueue(app.mark, "b")
+    garbled = client.enqueue(app.mark, "c")
+    fleet.sees("begin a")
+    server.raw.delete(f"rq:job:{queued.id}")
+    server.raw.hset(f"rq:job:{garbled.id}", "data", b"\xff\x00")
+    server.raw.set("rq:job:a-string", "x")
+    server.raw.rpush("rq:queue:default", b"\xff\x1b[2J", "", "a-string", *(f"gone-{n}" for n in range(1000)))
+    for command in ("lists", "tasks", "doctor"):
+        fleet.starter(command)
+    Job.fetch(running.id, server.raw).delete()
+    assert client.enqueue(app.add, 1).result(20) == 1
+    assert fleet.events() == ["begin a", "cleanup a"]
+    with pytest.raises(ActivityFailed, match="cannot be read"):
+        garbled.result(0)
+    with pytest.raises(NotFound):
+        running.result(0)
+    assert [key for key in server.key_names() if running.id in key or queued.id in key or "wip" in key] == []
+    assert "\x1b" not in worker.says(f"{running.id} was deleted").says(f"dropped '{queued.id}'").log
+
+
+def test_a_run_hears_that_its_activity_was_deleted(fleet, client, server):
+    fleet.worker("other")
+    run = client.start(app.catching, "add", {"a": 1}, {"id": "doomed"})
+    wait_until(lambda: server.raw.exists("rq:job:doomed"))
+    Job.fetch("doomed", server.raw).delete()
+    server.raw.zadd("rq:clockout:timers", {f"audit {run.id}": 0}, xx=True)  # Rather than wait for it.
+    assert run.result(20)[:2] == ["ActivityFailed", "TaskDeleted"]
+
+
+def test_thousands_of_large_failures_stay_bounded(fleet, client, server):
+    fleet.launch("--logging_level", "critical")
+    before = server.raw.info("memory")["used_memory"]
+    handles = client.enqueue_many(
+        app.fail.options(keep_failure=900), [{"message": "0123456789", "repeat": 20_000}] * 2000
+    )
+    with pytest.raises(ActivityFailed, match="characters cut"):
+        handles[-1].result(90)
+    assert server.raw.info("memory")["used_memory"] - before < 2000 * 16_000
+    assert all(0 < server.raw.ttl(f"rq:{kind}:{handles[0].id}") <= 900 for kind in ("job", "results"))
+
+
+def test_heartbeat_details_have_a_limit(fleet, client):
+    fleet.worker()
+    with pytest.raises(
+        ActivityFailed, match="the heartbeat's details is 70,002 bytes of JSON, over the limit of 65,536"
+    ):
+        client.enqueue(app.beat, "x" * 70_000).result(20)
+
+
+@pytest.mark.parametrize("offset", ["+10m", "-10m"])
+def test_a_worker_whose_clock_is_off_kills_nobody_and_fires_nothing_early(fleet, client, offset):
+    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    if not libraries:
+        pytest.skip("needs libfaketime")
+    fleet.worker("--lease", 3, "--no-decider")
+    held = client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    skewed = {"LD_PRELOAD": libraries[0], "FAKETIME": offset, "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    fleet.worker("--lease", 3, env=skewed)
+    later, sleeping = client.enqueue(app.mark.options(delay=300), "early"), client.start(app.nap, 300)
+    assert 590 < abs(client.enqueue(app.clock).result(20) - app.clock()) < 610
+    assert 3.2 <= client.start(app.nap, 3.2).result(30) < 300
+    assert (later.status(), sleeping.status(), fleet.states()) == ("queued", "running", {"w1": "busy", "w2": "idle"})
+    fleet.open("a")
+    assert (held.result(20), fleet.events()) == ("w1", ["begin a", "end a"])

@@ -1,0 +1,184 @@
+"""Any sequence of the store's calls, with any of them repeated, keeps the guarantees."""
+
+import contextlib
+from collections import Counter
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from clockout import Refused
+from clockout._failures import record
+from clockout.store import claims, membership, orders, states, tasks
+from clockout.store.keys import K
+from clockout.store.link import Link
+from clockout.store.membership import Identity
+from clockout.store.orders import Selection
+
+NAMES = ("a", "b", "c")
+workers = st.sampled_from(NAMES)
+OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back")
+
+
+class Repeating(Link):
+    """Sends each script twice while `repeats` is set, as after a lost reply, and remembers the workers' calls."""
+
+    repeats = False
+
+    def script(self, name, *arguments):
+        if name in ("exchange", "release"):
+            self.sent.append((name, *arguments))
+        if self.repeats:
+            super().script(name, *arguments)
+        return super().script(name, *arguments)
+
+
+class Store(RuleBasedStateMachine):
+    def __init__(self, server):
+        super().__init__()
+        self.raw = server.raw
+        self.raw.flushall()
+        self.link = Repeating(server.url)
+        self.link.sent = []
+        self.who = {  # Leases of different lengths, so that ties between workers always break the same way.
+            name: Identity(name, 600 * n, name, task_lists=["default"], processes=1) for n, name in enumerate(NAMES, 1)
+        }
+        for who in self.who.values():
+            membership.join(self.link, who)
+        self.live, self.ordered = set(NAMES), {}
+        self.held = []  # Every claim not yet settled by its holder, stale ones too.
+        self.owner, self.cancelled, self.final = {}, set(), {}
+        self.ids = []
+
+    def teardown(self):
+        self.link.close()
+
+    def seat(self, name):
+        return claims.Seat(self.link, self.who[name].incarnation, "0", "alone")
+
+    @rule(repeats=st.booleans())
+    def lose_replies(self, repeats):
+        self.link.repeats = repeats
+
+    @precondition(lambda self: self.link.sent)
+    @rule(data=st.data())
+    def an_old_call_arrives_late(self, data):
+        call = data.draw(st.integers(0, len(self.link.sent) - 1))
+        if int(self.raw.hget(K.worker + self.link.sent[call][1], "call:0") or 0):  # Not across a loss of its record.
+            Link.script(self.link, *self.link.sent[call])
+
+    @rule(delay=st.sampled_from([None, None, 600]), count=st.integers(1, 3))
+    def enqueue(self, delay, count):
+        new = [f"t{len(self.ids) + n}" for n in range(count)]
+        tasks.enqueue(self.link, tasks.TaskSpec("x", {"delay": delay}), [(id, b"[]") for id in new])
+        self.ids += new
+
+    @rule(name=workers, want=st.integers(1, 2))
+    def claim(self, name, want):
+        claimed = self.seat(name).exchange((), want, ["default"])
+        assert len(claimed) <= (want if name in self.live and name not in self.ordered else 0)
+        for claim in claimed:
+            assert claim.id not in self.owner
+            assert claim.id not in self.final
+            self.owner[claim.id] = (name, claim.token)
+            self.held.append((name, claim))
+
+    @precondition(lambda self: self.held)
+    @rule(data=st.data(), outcome=st.sampled_from(OUTCOMES))
+    def settle(self, data, outcome):
+        name, claim = self.held.pop(data.draw(st.integers(0, len(self.held) - 1)))
+        settlement = {
+            "completed": claim.completed(f'"{claim.token}"'.encode(), 0),
+            "failed": claim.failed(record("E", "m")),
+            "retried": claim.retried(record("E", "m"), 0, 0),
+            "delayed": claim.retried(record("E", "m"), 600, 0),
+            "handed_back": claim.handed_back(),
+        }
+        self.seat(name).exchange([settlement[outcome]], 0, ())
+        if self.owner.get(claim.id) == (name, claim.token):
+            if outcome == "completed" or (outcome == "failed" and claim.id not in self.cancelled):
+                self.final[claim.id] = (outcome, claim.token if outcome == "completed" else None)
+            self.give_up(claim.id)
+
+    def give_up(self, id):
+        del self.owner[id]
+        if id in self.cancelled:
+            self.final.setdefault(id, ("cancelled", None))
+
+    def give_up_all(self, name):
+        for id in [id for id, (owner, _) in self.owner.items() if owner == name]:
+            self.give_up(id)
+
+    @rule(name=workers)
+    def a_child_dies(self, name):
+        claims.release(self.link, self.who[name].incarnation, "0", crashed=True, note="", verdicts={})
+        self.give_up_all(name)
+
+    @rule(name=workers)
+    def expire_a_lease(self, name):
+        self.raw.zadd(K.leases, {self.who[name].incarnation: 1}, xx=True)
+        self.raw.hset(K.fleet, mapping={"outage": 0, "pulse": 2**50})
+        membership.upkeep(self.link, 600)
+        self.live.discard(name)
+        self.give_up_all(name)
+        self.link.sent.clear()
+
+    @rule(name=workers)
+    def rejoin(self, name):
+        membership.join(self.link, self.who[name])
+        self.live.add(name)
+
+    @rule()
+    def time_passes(self):
+        for timer in self.raw.zrange(K.timers, 0, -1):
+            if timer.startswith(b"due"):
+                self.raw.zadd(K.timers, {timer: 1})
+        membership.upkeep(self.link, 600)
+
+    @precondition(lambda self: self.ids)
+    @rule(data=st.data())
+    def cancel(self, data):
+        id = data.draw(st.sampled_from(self.ids))
+        with contextlib.suppress(Refused):
+            tasks.cancel(self.link, id)
+            assert id not in self.final
+            self.cancelled.add(id)
+            if id not in self.owner:
+                self.final[id] = ("cancelled", None)
+
+    @rule(count=st.integers(1, 2))
+    def order_a_shutdown(self, count):
+        eligible = self.live - self.ordered.keys()
+        id, key = orders.request(self.link, None, {"args": [], "kwargs": {}})
+        try:
+            chosen = orders.choose(self.link, "retire", Selection(count=count), key, id)
+        except Refused:
+            assert len(eligible) < count
+        else:
+            assert len({worker.name for worker in chosen} & eligible) == count == len(chosen)
+            self.ordered |= {worker.name: (key, worker) for worker in chosen}
+
+    @precondition(lambda self: self.ordered)
+    @rule(data=st.data())
+    def withdraw_an_order(self, data):
+        name = data.draw(st.sampled_from(sorted(self.ordered)))
+        if orders.withdraw(self.link, *self.ordered[name]) == "withdrawn":
+            assert name in self.live
+            del self.ordered[name]
+
+    @invariant()
+    def every_task_is_in_one_place_and_settled_once(self):
+        listed = Counter(id.decode() for id in self.raw.lrange(K.queue + "default", 0, -1))
+        listed.update(it[4:].decode() for it in self.raw.zrange(K.timers, 0, -1) if it.startswith(b"due"))
+        owned = {f"{id}:{token}".encode() for id, (_, token) in self.owner.items()}
+        assert set(self.raw.zrange(K.started + "default", 0, -1)) == owned
+        assert {claim for name in self.live for claim in self.raw.hkeys(K.claims + self.who[name].incarnation)} == owned
+        for id in self.ids:
+            state = states.read(self.link, id)
+            waiting = ("running" if id in self.owner else "queued", None)
+            assert (state.status, state.result) == self.final.get(id, waiting)
+            assert (listed[id], self.raw.xlen(K.results + id)) == (state.status == "queued", id in self.final)
+
+
+def test_the_store_keeps_its_guarantees(server):
+    run_state_machine_as_test(lambda: Store(server), settings=settings(max_examples=60, stateful_step_count=40))
