@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 import redis
@@ -21,6 +22,7 @@ from clockout.store.link import Link
 log = logging.getLogger("clockout.worker")
 
 _JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
+_TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
 _OUR_FIELDS = ("co_claim", "co_execution", "co_cancel", "co_verdict", "co_deaths", "co_losses", "co_alone")
 
 
@@ -87,8 +89,14 @@ class RqJobs:
         self._queues: dict[str, Queue] = {}
 
     def load(self, claim: Claim) -> Job:
-        job = self._job_class(claim.id, connection=self._for_jobs, serializer=self._settler.serializer)
-        job.restore(claim.job_hash)
+        """As `Job.fetch` would, but sparing its two slowest steps: checking the serializer, and `strptime`."""
+        job = self._job_class(claim.id, connection=self._for_jobs)
+        job.serializer, stored = self._settler.serializer, claim.job_hash
+        times = [(name, stored.pop(field, None)) for name, field in _TIMES]
+        job.restore(stored)
+        for name, text in times:
+            if text:
+                setattr(job, name, datetime.fromisoformat(text.decode()))
         return job
 
     def succeed(self, claim: Claim, job: Job) -> bool:

@@ -20,6 +20,7 @@ REPEAT_WINDOW = 30  # The seconds within which a client may send a call again: i
 
 _FOLDER = Path(__file__).parent / "lua"
 _INCLUDE = re.compile(r"^-- include: (.*)$", re.MULTILINE)
+_FUNCTION = re.compile(r"^local function (\w+)\(.*?^end$", re.MULTILINE | re.DOTALL)
 
 
 def rq_exc_string(text: str) -> bytes:
@@ -28,7 +29,7 @@ def rq_exc_string(text: str) -> bytes:
 
 
 _CONSTANTS = {
-    "format": keys.FORMAT,
+    "format": str(keys.FORMAT),
     "repeat_window": REPEAT_WINDOW,
     "own_list": keys.OWN_LIST,
     "max_history": MAX_HISTORY,
@@ -62,4 +63,13 @@ def _assemble(name: str) -> str:
         return _INCLUDE.sub(lambda found: "".join(read(f"lib/{part}") for part in found[1].split(", ")), text)
 
     values = {"K": vars(keys.K), "C": _CONSTANTS}
-    return re.sub(r"\b([KC])\.([a-z_]+)", lambda found: json.dumps(values[found[1]][found[2]]), read(name))
+    text = _without_unused_functions(re.sub(r"(?m)^ *--.*\n", "", read(name)))
+    return re.sub(r"\b([KC])\.([a-z_]+)", lambda found: json.dumps(values[found[1]][found[2]]), text)
+
+
+def _without_unused_functions(text: str) -> str:
+    """Redis builds a closure for each function on every call. One can only be used below its definition."""
+    for function in reversed(list(_FUNCTION.finditer(text))):
+        if not re.search(rf"\b{function[1]}\b", text[function.end() :]):
+            text = text[: function.start()] + text[function.end() :]
+    return text

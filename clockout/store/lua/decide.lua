@@ -34,7 +34,7 @@ local function perform(id, key, kind, seq, at, count)
   if kind == 'ActivityTaskScheduled' then
     if create_task(task_spec(ARGV, at + 2), ARGV[at], ARGV[at + 1], 'co_run', id, 'co_key', key, 'co_seq', seq) then
       call('HSET', open, seq, 'task ' .. ARGV[at])
-      call('ZADD', K.timers, 'NX', now + AUDIT_EVERY, 'audit ' .. id)
+      call('ZADD', K.timers, 'NX', whole(now + AUDIT_EVERY), 'audit ' .. id)
     else
       notify(id, key, 'ScheduleActivityTaskFailed',
         '"seq":' .. seq .. ',"error":' .. error_json('IdInUse', 'the id ' .. ARGV[at] .. ' is in use'), true)

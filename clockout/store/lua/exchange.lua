@@ -54,7 +54,7 @@ local function settle(id, held, list, outcome, payload, text, details, took)
   if not task.ours and outcome == 'completed' and call('EXISTS', job .. ':dependents') == 1 then
     return report(id, 'dependents')
   end
-  drop_claim(id, held, list, task.execution == held)
+  drop_claim(id, held, list, task.execution == held and (name or true))
   task.list = list
   if details ~= '' then call('HSET', job, 'co_details', details) end
   worked = worked + took
@@ -63,9 +63,9 @@ local function settle(id, held, list, outcome, payload, text, details, took)
     conclude(task, outcome, payload, text, 'worker_name', name)
   elseif outcome == 'completed' and not task.ours then
     succeeded = succeeded + 1
-    call('HDEL', job, 'co_deaths', 'co_losses', 'co_cancel')
+    call('HDEL', job, 'co_deaths', 'co_cancel')
     conclude(task, outcome, payload, text, 'worker_name', name, 'execution_id', held,
-      'execution_started_at', now / 1000 - took, 'execution_ended_at', now / 1000)
+      'execution_started_at', rq_seconds(now - math.floor(took * 1000)), 'execution_ended_at', rq_seconds(now))
   elseif task.cancel or outcome == 'handed_back' then
     hand_back(task)
   elseif outcome == 'deferred' then
@@ -98,14 +98,13 @@ local function claim(id, list)
     return ring(K.worker_bell .. incarnation)
   end
   call('HSET', job, 'status', 'started', 'co_claim', token, 'worker_name', name, 'started_at', rq_now(),
-    'last_heartbeat', rq_now())
+    'last_heartbeat', rq_now(), 'co_execution', f[1] and '' or token)
   call('HSET', K.claims .. incarnation, id .. ':' .. token, list)
   -- RQ's tools fail a job whose score here has passed. Recovery is ours.
   call('ZADD', K.started .. list, '+inf', id .. ':' .. token)
   if f[15] then clear_timer('start ' .. id) end
   if not f[1] then
     call('PERSIST', job)
-    call('HSET', job, 'co_execution', token)
     add_execution(id, token, name)
   elseif f[6] and not f[8] then
     notify(f[6], f[12], 'ActivityTaskStarted',
@@ -122,7 +121,7 @@ local budget = want + 200  -- Bounds the work on a list that is full of dead ids
 if open and want > 0 then
   for _, list in ipairs(split(ARGV[6])) do
     while #claimed < want and budget > 0 do
-      local ids = call('LPOP', (role == 'solo' and K.isolated or K.queue) .. list, want - #claimed)
+      local ids = call('LPOP', (role == 'solo' and K.isolated or K.queue) .. list, whole(want - #claimed))
       if not ids or #ids == 0 then
         if watches then ring(K.empty_bell .. list) end
         break
@@ -147,9 +146,9 @@ if name then
   local rq_worker = K.rq_worker .. name
   if want > 0 then call('HSET', K.worker .. incarnation, 'call:' .. seat, number) end
   if role ~= 'orders' and tonumber(lease_end) > now then
-    if succeeded > 0 then call('HINCRBY', rq_worker, 'successful_job_count', succeeded) end
+    if succeeded > 0 then call('HINCRBY', rq_worker, 'successful_job_count', whole(succeeded)) end
     if failed > 0 then call('HINCRBY', rq_worker, 'failed_job_count', failed) end
-    if worked > 0 then call('HINCRBYFLOAT', rq_worker, 'total_working_time', worked) end
+    if worked > 0 then call('HINCRBYFLOAT', rq_worker, 'total_working_time', whole(worked * 1e6) .. 'e-6') end
     if #claimed == 0 or #claimed ~= (#ARGV - 7) / 8 then
       call('HSET', rq_worker, 'state', call('EXISTS', K.claims .. incarnation) == 1 and 'busy' or 'idle')
     end

@@ -4,11 +4,16 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local WEEK = 7 * 86400
 
+-- Redis and Lua write a number out as a float, which costs more than most commands. Hot paths use this, or a string.
+local function whole(number)
+  return string.format('%d', number)
+end
+
 local rung = {}
 local function ring(bell)
   if not rung[bell] and call('EXISTS', bell) == 0 then
-    call('RPUSH', bell, 1)
-    call('EXPIRE', bell, 60)
+    call('RPUSH', bell, '1')
+    call('EXPIRE', bell, '60')
   end
   rung[bell] = true
 end
@@ -16,7 +21,7 @@ end
 -- A timer is named `<kind> <id> [<seq>]`. One that is further off than a heartbeat will be seen by a heartbeat.
 local function set_timer(name, wait)
   wait = tonumber(wait)
-  call('ZADD', K.timers, now + wait + 1, name)
+  call('ZADD', K.timers, whole(now + wait + 1), name)
   if wait < 1500 then ring(K.timer_bell) end
 end
 

@@ -2,11 +2,12 @@
 -- include: tasks
 local MOST_DEATHS = 3
 
+-- `execution` is the worker's name if the claim has RQ's execution records, true if it may have, and false if not.
 local function drop_claim(id, token, list, execution)
   local claim = id .. ':' .. token
   call('HDEL', K.claims .. incarnation_of(token), claim)
   call('ZREM', K.started .. list, claim)
-  if execution then remove_execution(id, token) end
+  if execution then remove_execution(id, token, execution ~= true and execution) end
 end
 
 local function hand_back(task)

@@ -5,7 +5,7 @@
 -- `attributes` is the inside of a JSON object. It is spliced in as text, since cjson would damage a payload.
 local function append(run, kind, attributes)
   return call('RPUSH', K.history .. run,
-    '{"type":"' .. kind .. '","time":' .. now .. (attributes == '' and '' or ',') .. attributes .. '}')
+    '{"type":"' .. kind .. '","time":' .. whole(now) .. (attributes == '' and '' or ',') .. attributes .. '}')
 end
 
 local function queue_decision(run, list, front)

@@ -20,21 +20,25 @@ local function rq_now()
   return stamp
 end
 
+local function rq_seconds(millis)
+  return string.format('%d.%03d', millis / 1000, millis % 1000)
+end
+
 -- Add an entry to a result stream, and keep the stream for `ttl` seconds (for ever if negative).
 -- Redis sets 4 KB aside for a new stream, and gives it back when the stream is dumped and restored.
 local function add_result(id, ttl, ...)
   local key = K.results .. id
-  call('XADD', key, 'MAXLEN', '~', 10, '*', ...)
+  call('XADD', key, 'MAXLEN', '~', '10', '*', ...)
   local dump = redis.pcall('DUMP', key)
   if type(dump) == 'string' and #dump < 2048
-    and redis.pcall('RESTORE', key, math.max(ttl, 0) * 1000, dump, 'REPLACE').ok then return end
+    and redis.pcall('RESTORE', key, whole(math.max(ttl, 0) * 1000), dump, 'REPLACE').ok then return end
   if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, ttl) end
 end
 
 -- Put a settled job in a registry, and start its retention.
 local function retain(registry, id, ttl)
-  call('ZADD', registry, ttl < 0 and '+inf' or clock[1] + ttl, id)
-  if ttl >= 0 then call('EXPIRE', K.job .. id, ttl) end
+  call('ZADD', registry, ttl < 0 and '+inf' or whole(clock[1] + ttl), id)
+  if ttl >= 0 then call('EXPIRE', K.job .. id, whole(ttl)) end
 end
 
 -- Drop some of a registry's expired entries. True if there may be more.
@@ -46,16 +50,16 @@ end
 
 -- The records behind `job.get_executions()` and `worker.get_current_job()`. A claim's token is its execution's id.
 local function add_execution(id, token, worker)
-  local claim = id .. ':' .. token
+  local claim, time = id .. ':' .. token, rq_seconds(now)
   call('HSET', K.execution .. claim, 'id', token, 'job_id', id, 'worker_name', worker,
-    'created_at', now / 1000, 'last_heartbeat', now / 1000)
+    'created_at', time, 'last_heartbeat', time)
   call('ZADD', K.executions .. id, '+inf', token)
   call('SADD', K.rq_worker .. worker .. ':executions', claim)
 end
 
-local function remove_execution(id, token)
+local function remove_execution(id, token, worker)
   local claim = id .. ':' .. token
-  local worker = call('HGET', K.execution .. claim, 'worker_name')
+  worker = worker or call('HGET', K.execution .. claim, 'worker_name')
   if worker then
     call('DEL', K.execution .. claim)
     call('ZREM', K.executions .. id, token)

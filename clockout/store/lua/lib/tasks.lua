@@ -100,9 +100,9 @@ local function conclude(task, outcome, payload, text, ...)
     end
     call('HSET', job, 'status', 'finished', 'ended_at', rq_now(), 'co_claim', '')
     if payload == '' then
-      add_result(id, ttl, 'type', 1, ...)
+      add_result(id, ttl, 'type', '1', ...)
     else
-      add_result(id, ttl, 'type', 1, 'return_value', payload, ...)
+      add_result(id, ttl, 'type', '1', 'return_value', payload, ...)
     end
     retain(K.finished .. task.list, id, ttl)
   else
