@@ -1,0 +1,127 @@
+"""What the benchmarks share: a private Redis, systems under test, and summaries."""
+
+import array
+import contextlib
+import json
+import os
+import platform
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tests.support import servers
+
+ROOT = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def private_redis() -> Iterator[servers.Redis]:
+    with tempfile.TemporaryDirectory(prefix="clockout-bench-") as folder:
+        server = servers.Redis(Path(folder), "--maxclients", 5000)
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+def machine(server: servers.Redis) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    version = server.raw.info()["redis_version"]
+    return f"{os.cpu_count()} cores ({model}), Python {platform.python_version()}, Redis {version}"
+
+
+class System:
+    """A system's driver, on a database of its own."""
+
+    def __init__(self, module: str, server: servers.Redis, database: int, python: str = sys.executable) -> None:
+        self.url = f"redis://127.0.0.1:{server.port}/{database}"
+        self._python = python
+        self._stamps = server.folder / f"stamps-{database}"
+        self._log = server.folder / f"log-{database}"
+        self._env = {**os.environ, "BENCH_URL": self.url, "BENCH_STAMPS": str(self._stamps), "PYTHONPATH": str(ROOT)}
+        self._env |= {"dramatiq_queue_prefetch": "1000", "C_FORCE_ROOT": "1"}
+        self._driver = self._start(["-m", "benchmarks.driver", module], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def _start(self, arguments: Sequence[str], **pipes: Any) -> "subprocess.Popen[str]":
+        with self._log.open("a") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **pipes}
+            return subprocess.Popen(
+                [self._python, *arguments], env=self._env, text=True, start_new_session=True, **streams
+            )
+
+    def _ask(self, name: str, times: int, *args: Any, **kwargs: Any) -> Any:
+        print(json.dumps([name, times, args, kwargs]), file=self._driver.stdin, flush=True)
+        answer = self._driver.stdout.readline()
+        assert answer, self._log.read_text()[-3000:]
+        return json.loads(answer)
+
+    def time(self, name: str, *args: Any, times: int = 1, **kwargs: Any) -> list[float]:
+        return self._ask(name, times, *args, **kwargs)[0]
+
+    @contextlib.contextmanager
+    def working(self, slots: int = 1, **options: Any) -> Iterator[None]:
+        arguments = self._ask("worker", 1, slots, **options)[1]
+        with contextlib.ExitStack() as stack:
+            if arguments:
+                stack.callback(_stop, self._start(arguments))
+            yield
+
+    def done(self) -> int:
+        return self._stamps.stat().st_size // 8
+
+    def drain(self, count: int, slots: int = 1, **options: Any) -> float:
+        """Tasks a second over `count` of those queued, from their own timestamps, leaving out the first tenth."""
+        os.truncate(self._stamps, 0)
+        with self.working(slots, **options):
+            until = time.monotonic() + 300
+            while self.done() < count:
+                assert time.monotonic() < until, self._log.read_text()[-3000:]
+                time.sleep(0.1)
+        stamps = sorted(array.array("d", self._stamps.read_bytes()))[count // 10 : count]
+        return (len(stamps) - 1) / (stamps[-1] - stamps[0])
+
+    def close(self) -> None:
+        _stop(self._driver)
+
+
+def _stop(process: "subprocess.Popen[str]") -> None:
+    """RQ's pool and its work horses make process groups of their own, so each gets the chance to end them."""
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(2)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[min(int(share * len(values)), len(values) - 1)]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, then the range."""
+    middle = number(statistics.median(values))
+    return middle if len(values) == 1 else f"{middle} ({number(min(values))}-{number(max(values))})"
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def publish(section: str, text: str) -> None:
+    """Replace a marked section of docs/benchmarks.md."""
+    page = ROOT / "docs/benchmarks.md"
+    begin, end = f"<!-- {section} -->\n", f"<!-- end {section} -->"
+    before, _, rest = page.read_text().partition(begin)
+    page.write_text(f"{before}{begin}{text}\n{end}{rest.partition(end)[2]}")

@@ -1,0 +1,41 @@
+from benchmarks.systems import URL, stamp
+from clockout import App, Client, workflow
+
+app = App()
+client = Client(URL)
+
+
+@app.activity
+def noop() -> int:
+    return stamp()
+
+
+@app.activity
+async def noop_async() -> int:
+    return stamp()
+
+
+@app.workflow
+async def three() -> int:
+    return sum([await workflow.execute(noop) for _ in range(3)])
+
+
+def worker(slots: int) -> list[str]:
+    return ["-m", "clockout_worker", "--app", __name__, "--url", URL, "--quiet", "--concurrency", str(slots)]
+
+
+def enqueue() -> None:
+    client.enqueue(noop)
+
+
+def enqueue_many(count: int, *, is_async: bool = False) -> None:
+    client.enqueue_many(noop_async if is_async else noop, [{}] * count)
+
+
+def round_trip() -> None:
+    client.enqueue(noop).result()
+
+
+def workflows(count: int) -> None:
+    for run in [client.start(three) for _ in range(count)]:
+        run.result()
