@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint wheel chaos bench redis
+
+demo: $(VENV)/.demo
+	@$(BIN)/starter demo
+
+test: $(VENV)/.dev redis
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel: $(VENV)/.dev redis
+	.ci/check-wheel $(BIN)/python
+
+chaos: $(VENV)/.dev redis
+	$(BIN)/python -m tests.chaos.run $(CHAOS)
+
+bench: $(VENV)/.dev .venv-peers/.ready redis
+	$(BIN)/python -m benchmarks.peers --python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.own
+
+redis:
+	@.ci/install-redis
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo $(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) --editable '.[$(subst .,,$(@F))]'
+	@touch $@
+
+.venv-peers/.ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) 'redis[hiredis]' --requirement $<
+	@touch $@

@@ -1,0 +1,41 @@
+# docker compose up --detach --scale worker=4
+# docker compose run --rm starter enqueue resize photo=a.png seconds=30
+# docker compose run --rm starter shutdown --count 2
+x-clockout: &clockout
+  build: .
+  environment:
+    CLOCKOUT_URL: redis://redis:6379/0
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    # No port is published: only the services in this file reach it.
+    image: redis:8
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      timeout: 2s
+      retries: 30
+    restart: unless-stopped
+
+  worker:
+    <<: *clockout
+    command: [worker, --app=clockout_workflows.demo, --term-timeout=60]
+    # A retired worker exits with 0 and stays down.
+    restart: on-failure
+    # The term timeout, the cancel timeout, the wait for Redis, and a hook or two.
+    stop_grace_period: 190s
+
+  starter:
+    <<: *clockout
+    entrypoint: [starter]
+    command: [workers]
+    profiles: [tools]
+
+volumes:
+  redis:
