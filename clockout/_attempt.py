@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any
 
 from clockout._errors import Cancelled
@@ -85,10 +86,11 @@ class Attempt:
         self.raise_if_cancelled()
 
     def call(self, function: Callable[[], Any]) -> Any:
-        """Run a plain function as this attempt."""
+        """Run a plain function as this attempt. It may turn out to wrap an async one, as a lambda or decorator can."""
         token = current.set(self)
         try:
-            return function()
+            result = function()
+            return asyncio.run(self.call_async(lambda: result)) if isinstance(result, CoroutineType) else result
         finally:
             current.reset(token)
 

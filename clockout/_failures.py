@@ -1,13 +1,16 @@
 """The stored form of an error: `{"type", "message", "traceback"}`, with `"details"` when there are any."""
 
+import os
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clockout import _errors as errors
 from clockout._limits import MAX_MESSAGE, MAX_TRACEBACK
 from clockout._text import redact, shorten
 
+_OURS = os.path.dirname(__file__) + os.sep
+_NOT_THE_USERS = ("clockout_worker", "asyncio", "importlib", "click", "bin")
 _TIMEOUTS = {
     kind.__name__: kind
     for kind in (
@@ -36,6 +39,17 @@ def describe(error: BaseException) -> dict[str, Any]:
     except Exception:
         message = "(its __str__ raised)"
     return record(type(error).__name__, message, trace)
+
+
+def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
+    """The last of these lines that is the user's own, as `file:line`."""
+    lines = [
+        f"{frame.filename}:{frame.lineno}"
+        for frame in frames
+        if not frame.filename.startswith(("<", _OURS))
+        and os.path.basename(os.path.dirname(frame.filename)) not in _NOT_THE_USERS
+    ]
+    return lines[-1] if lines else ""
 
 
 def rebuild(status: str, error: Mapping[str, Any] | None, *, run: bool) -> errors.Failure:

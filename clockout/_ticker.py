@@ -28,7 +28,10 @@ class PeriodicTask:
             raise InvalidInput(f"a periodic task must be a function, not {quoted(function)}")
         self.function = function
         self.name = check_name("a periodic task's name", name or getattr(function, "__name__", "periodic"))
-        self.is_async = inspect.iscoroutinefunction(function)
+        code = getattr(function, "_function", function)  # It may be an activity too.
+        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+            raise InvalidInput(f"periodic task {self.name} is a generator, so calling it would run none of it")
+        self.is_async = inspect.iscoroutinefunction(code)
         self.interval = seconds(f"the interval of {self.name}", interval)
         self.immediately = immediately
         self.timeout = optional_seconds(f"the timeout of {self.name}", timeout)

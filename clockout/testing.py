@@ -14,6 +14,7 @@ from clockout._definitions import Activity, Workflow
 from clockout._errors import InvalidInput, NonDeterminism
 from clockout._failures import rebuild
 from clockout._limits import Duration, check_name, seconds
+from clockout._text import quoted, suggest
 from clockout.replay import events
 from clockout.replay.execution import Execution
 from clockout.replay.simulation import SimulatedRun, Simulation, resolver
@@ -68,6 +69,7 @@ class Environment:
 
     def __init__(self, app: App | None = None, *, now: datetime | None = None) -> None:
         self._simulation = Simulation(app or App(), int((now or datetime.now(UTC)).timestamp() * 1000))
+        self._activities = app._activities if app else {}
         weakref.finalize(self, self._simulation.drop)
 
     def mock(
@@ -75,10 +77,17 @@ class Environment:
     ) -> None:
         """Call `function` in place of the activity, and let each attempt use up `takes` of the skipped time."""
         name = activity if isinstance(activity, str) else activity.name
+        if isinstance(activity, str) and self._activities and name not in self._activities:
+            raise InvalidInput(
+                f"the app has no activity named {name!r}.{suggest(name, self._activities)} "
+                "To mock one of another app, pass Activity.named(...)."
+            )
         self._simulation.mocks[name] = (function, seconds("takes", takes, zero=True))
 
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Start a run, and take it as far as it goes without time passing."""
+        if not isinstance(workflow, Workflow):
+            raise InvalidInput(f"start takes a workflow, not {quoted(workflow)}")
         return Run(self, self._simulation.start(workflow, workflow._signature.dump_input(args, kwargs)))
 
     def run(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -99,9 +108,13 @@ def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] 
     Raises `NonDeterminism` if they differ, or the exception that would leave the run stuck. No activity is run.
     """
     if isinstance(history, str | os.PathLike):
-        history = json.loads(Path(history).read_bytes())
+        try:
+            history = json.loads(Path(history).read_bytes())
+        except ValueError:
+            raise InvalidInput(f"{history} is not JSON; write it with `starter history ID --json`") from None
     recorded = json.loads(json.dumps(history))
-    if not (isinstance(recorded, list) and recorded and recorded[0].get("type") == "WorkflowExecutionStarted"):
+    first = recorded[0] if isinstance(recorded, list) and recorded else None
+    if not (isinstance(first, dict) and first.get("type") == "WorkflowExecutionStarted"):
         raise InvalidInput("a history is a list of events that begins with WorkflowExecutionStarted")
     name, app = recorded[0]["name"], code if isinstance(code, App) else App()
     definition = app._workflows.get(name) if isinstance(code, App) else code

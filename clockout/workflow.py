@@ -10,10 +10,11 @@ import random as _random
 import uuid as _uuid
 from collections.abc import Awaitable, Coroutine, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from clockout import _failures
+from clockout._codec import ANY as _ANY
 from clockout._codec import Codec as _Codec
 from clockout._definitions import Activity, Definition, Workflow
 from clockout._errors import InvalidInput
@@ -93,9 +94,9 @@ async def child(workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 async def sleep(duration: Duration) -> None:
-    """Wait on a durable timer. `asyncio.sleep` does the same in a workflow."""
+    """Wait on a durable timer, as `asyncio.sleep` does in a workflow. A time that has passed is no wait."""
     _current()
-    await asyncio.sleep(_seconds("the time to sleep", duration, zero=True))
+    await asyncio.sleep(_from_now("the time to sleep", duration))
 
 
 @overload
@@ -105,17 +106,23 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: type[
 async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any = Any) -> Any:
     """The payload of the oldest unread signal of this name, rebuilt as `type` if one is given.
 
-    Raises `TimeoutError` if none comes within `timeout`. A timeout of 0 only looks.
+    One that does not fit that type is logged and passed over. Raises `TimeoutError` if none comes within `timeout`.
+    A timeout of 0 only looks.
     """
     mailbox = _current().mailbox
     check_name("a signal's name", name)
-    limit = None if timeout is None or mailbox.has(name) else _seconds("timeout", timeout, zero=True)
-    try:
-        async with asyncio.timeout(limit):
-            signal = await mailbox.take(name)
-    except TimeoutError:
-        raise TimeoutError(f"no signal {name} came in time") from None
-    return signal["payload"] if type is Any else _Codec(type).load(f"signal {name}", signal["payload"])
+    codec = _Codec(type) if type is not Any else _ANY
+    deadline = None if timeout is None else _current().loop.now + _from_now("timeout", timeout)
+    while True:
+        try:
+            async with asyncio.timeout_at(None if mailbox.has(name) else deadline):
+                signal = await mailbox.take(name)
+        except TimeoutError:
+            raise TimeoutError(f"no signal {name} came in time") from None
+        try:
+            return codec.load(f"signal {name}", signal["payload"])
+        except InvalidInput as error:  # The sender's mistake must not leave the run stuck.
+            logger.warning("passed over a signal that does not fit: %s", error)
 
 
 def now() -> datetime:
@@ -167,6 +174,11 @@ class _Logger(logging.LoggerAdapter[logging.Logger]):
 
 logger: logging.LoggerAdapter[logging.Logger] = _Logger(logging.getLogger("clockout.workflow"))
 """A logger that is silent during replay."""
+
+
+def _from_now(what: str, duration: Duration) -> float:
+    length = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    return 0 if isinstance(length, int | float) and length < 0 else _seconds(what, length, zero=True)
 
 
 def _command(kind: str, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _events.Event:

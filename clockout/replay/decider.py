@@ -11,6 +11,7 @@ from clockout import _failures as failures
 from clockout._app import App
 from clockout._definitions import Definition
 from clockout._errors import NonDeterminism, RedisUnavailable
+from clockout._failures import users_line
 from clockout._limits import MAX_HISTORY, WARN_HISTORY
 from clockout.replay.events import CLOSINGS, ENGINE, Event
 from clockout.replay.execution import Execution, Halt
@@ -141,11 +142,7 @@ def _stuck(decision: Decision, error: BaseException) -> Answer:
     trace: Any = error
     if isinstance(error, NonDeterminism) and str(error).startswith(("event ", "the code ")):
         trace = None
-    elif frames := [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]:
-        note += f" (at {frames[-1].filename}:{frames[-1].lineno}, deciding after event {decision.length})"
+    elif line := users_line(traceback.extract_tb(error.__traceback__)):
+        note += f" (at {line}, deciding after event {decision.length})"
     log.error("run %s is %s", decision.run_id, note, exc_info=trace, extra={"run_id": decision.run_id})
     return decision.stuck(failures.record("", note)["message"])
-
-
-def is_users(filename: str) -> bool:
-    return not any(f"/{package}/" in filename for package in ("clockout/replay", "clockout_worker", "asyncio"))

@@ -4,8 +4,10 @@ import asyncio
 import contextvars
 import copy
 import logging
+import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -31,6 +33,10 @@ class Halt(BaseException):
     """Unwinds workflow code whose decision is over, past any `except Exception`."""
 
 
+class _Continue(BaseException):
+    pass
+
+
 class Execution:
     """After `decide` raises, or if its commands are not committed, this object is spoilt and must be dropped."""
 
@@ -49,6 +55,8 @@ class Execution:
         self.fault: BaseException | None = None
         self._main: asyncio.Task[Any] | None = None
         self._cancel_requested = False
+        self._next_input: Mapping[str, Any] | None = None
+        self._ending = False
         self._seq = 0
         self._open: dict[int, Callable[[Event], None]] = {}
         self._patches: dict[str, bool] = {}
@@ -81,6 +89,9 @@ class Execution:
                 self._run(news[self.position - first : event["seen"] - first], event["now"])
                 self._recorded.check_all_taken("ended instead" if self.closing else "did not issue it")
                 self._recorded = None
+
+    def waiting_at(self) -> list[traceback.FrameSummary]:
+        return [frame for task in self.loop.tasks for frame in _frames(task.get_coro())]
 
     def drop(self) -> None:
         self.loop.drop()
@@ -123,38 +134,52 @@ class Execution:
             self._main.cancel()
 
     async def _lead(self) -> None:
+        try:
+            closing = await self._call()
+            self._ending = True
+            await self.loop.finish_other_tasks()
+        except BaseException as error:
+            self.fault = self.fault or (None if self.loop.is_dropped else error)
+        else:
+            self.closing = self._continuation(self._next_input) if self._next_input else closing
+
+    async def _call(self) -> Event:
+        """Returns the command that closes the run. A bug is raised instead."""
         signature = self.definition._signature
         try:
             try:
                 args, kwargs = signature.load_input(**self.start["input"])
             except InvalidInput as error:
                 raise Failure(str(error), type="InvalidInput") from None
-            result = signature.dump_result(await self.definition(*args, **kwargs))
-            bounded(f"the result of {self.definition.name}", result)
-            self._close({"type": "WorkflowExecutionCompleted", "result": result})
+            value = await self.definition(*args, **kwargs)
         except BaseException as error:
-            if self._is_over() or self.loop.is_dropped:
-                return
+            if self.loop.is_dropped:
+                raise
+            if self._next_input and _leaves(error, (_Continue, asyncio.CancelledError)):
+                return {}
+            self._next_input = None
             if isinstance(error, asyncio.CancelledError) and self._cancel_requested:
                 cancelled = failures.record("Cancelled", "the run was cancelled")
-                self._close({"type": "WorkflowExecutionCanceled", "error": cancelled})
-            elif cause := _deliberate(error):
-                self._close({"type": "WorkflowExecutionFailed", "error": failures.describe(cause)})
-            else:
-                self.fault = error
-
-    def _close(self, command: Event) -> None:
-        self.closing = self.closing or command
+                return {"type": "WorkflowExecutionCanceled", "error": cancelled}
+            if causes := _leaves(error, (Failure, TimeoutError)):
+                return {"type": "WorkflowExecutionFailed", "error": failures.describe(causes[0])}
+            raise
+        result = None if self._next_input else signature.dump_result(value)
+        bounded(f"the result of {self.definition.name}", result)
+        return {"type": "WorkflowExecutionCompleted", "result": result}
 
     def continue_as_new(self, input: Mapping[str, Any]) -> NoReturn:
-        start = self.start
-        bounded(f"the input of {start['name']}", input)
-        key = events.derived_key(start["key"], "next")
-        following = events.started(
-            start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1
-        )
-        self._close({"type": "WorkflowExecutionContinuedAsNew", "next": following, "signals": self.mailbox.unread()})
-        raise Halt
+        """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
+        bounded(f"the input of {self.definition.name}", input)
+        self._next_input = input
+        if self._main and asyncio.current_task() is not self._main and not self._ending:
+            self._main.cancel()
+        raise _Continue
+
+    def _continuation(self, input: Mapping[str, Any]) -> Event:
+        start, key = self.start, events.derived_key(self.start["key"], "next")
+        first = events.started(start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1)
+        return {"type": "WorkflowExecutionContinuedAsNew", "next": first, "signals": self.mailbox.unread()}
 
     def issue(self, command: Event) -> Event:
         """Add a command to the decision, or on replay find it in the history. Returns it as recorded."""
@@ -195,11 +220,15 @@ class Execution:
         try:
             event: Event = await ended
         except asyncio.CancelledError:
-            cancel()
+            # A child that is merely outlived by its parent is left to its child policy.
+            if not (self._ending and "run_id" in command):
+                cancel()
             raise
         return event
 
-    def start_timer(self, length: float, fire: Callable[[], None]) -> Callable[[], None]:
+    def start_timer(self, length: float, fire: Callable[[], None]) -> Callable[[], object]:
+        if length == math.inf:
+            return bool
         command = {"type": "TimerStarted", "seconds": seconds("a timer's length", length)}
         return self.begin(command, lambda _: fire(), "TimerCanceled")
 
@@ -220,16 +249,22 @@ class Execution:
 
     def report(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if not (self.is_replaying or self._is_over() or isinstance(error, Halt)):
+        if not (self.is_replaying or self._is_over() or isinstance(error, Halt | _Continue)):
             log.error("run %s: %s", self.start.get("run_id"), context["message"], exc_info=error)
 
 
-def _deliberate(error: BaseException) -> BaseException | None:
-    """The outcome that an exception stands for, unless it is, or includes, a bug."""
+def _leaves(error: BaseException, kinds: tuple[type[BaseException], ...]) -> list[BaseException]:
+    """The exception, or the members of its group, if they are all of these kinds."""
     if isinstance(error, BaseExceptionGroup):
-        causes = [_deliberate(member) for member in error.exceptions]
-        return causes[0] if all(causes) else None
-    return error if isinstance(error, Failure | TimeoutError) else None
+        members = [_leaves(member, kinds) for member in error.exceptions]
+        return [leaf for leaves in members for leaf in leaves] if all(members) else []
+    return [error] if isinstance(error, kinds) else []
+
+
+def _frames(coroutine: Any) -> Iterator[traceback.FrameSummary]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, "", lookup_line=False)
+        coroutine = coroutine.cr_await
 
 
 def current() -> Execution:

@@ -26,7 +26,7 @@ _FORBIDDEN_NAMES = (
 
 
 class Owner(Protocol):
-    def start_timer(self, seconds: float, fire: Callable[[], None]) -> Callable[[], None]:
+    def start_timer(self, seconds: float, fire: Callable[[], None]) -> Callable[[], object]:
         """Returns the function that cancels it."""
 
     def report(self, context: dict[str, Any]) -> None:
@@ -38,6 +38,8 @@ class _Task(asyncio.Task[Any]):
 
     def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
         self._number = number
+        # Its creator's number. Not the task itself, or a chain of tasks would never be freed.
+        self.parent = getattr(asyncio.current_task(options["loop"]), "_number", None)
         super().__init__(coroutine, **options)
         self._log_destroy_pending = False
 
@@ -47,7 +49,7 @@ class _Task(asyncio.Task[Any]):
 
 class _Timer(asyncio.TimerHandle):
     __slots__ = ("stop",)
-    stop: Callable[[], None] | None
+    stop: Callable[[], object] | None
 
 
 # To a type checker a loop must do I/O, which this one refuses to.
@@ -60,7 +62,7 @@ class Loop(_Base):  # type: ignore[misc]
         self.now = 0.0
         self.is_dropped = False
         self._ready: deque[asyncio.Handle] = deque()
-        self._tasks: dict[asyncio.Future[Any], Coroutine[Any, Any, Any]] = {}
+        self.tasks: dict[_Task, Coroutine[Any, Any, Any]] = {}
         self._generators: list[AsyncGenerator[Any, Any]] = []
         self._numbers = itertools.count()
         self._thread = 0
@@ -88,16 +90,30 @@ class Loop(_Base):  # type: ignore[misc]
             if not handle.cancelled():
                 handle._run()
 
+    async def finish_other_tasks(self) -> None:
+        """Cancel what the calling task leaves behind and let it clean up, as `asyncio.run` does.
+
+        Tasks that one of those has started may be its clean-up, so they are cancelled only once it has ended.
+        """
+        while others := [task for task in self.tasks if not task.done() and task is not asyncio.current_task()]:
+            numbers = set(map(hash, others))
+            roots = [task for task in others if task.parent not in numbers]
+            for task in roots:
+                if not task.cancelling():
+                    task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(roots)
+
     def drop(self) -> None:
         """Unwind every coroutine now. Left to the garbage collector, a `finally` could run inside another run."""
         self.is_dropped = True
         with self.entered():
-            for coroutine in list(self._tasks.values()):
+            for coroutine in list(self.tasks.values()):
                 _unwind(coroutine)
             for generator in self._generators:
                 with contextlib.suppress(BaseException):
                     generator.aclose().send(None)
-        self._tasks.clear()
+        self.tasks.clear()
         self._generators.clear()
         self._ready.clear()
 
@@ -143,12 +159,12 @@ class Loop(_Base):  # type: ignore[misc]
             coro.close()
             raise GeneratorExit
         task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
-        self._tasks[task] = coro
+        self.tasks[task] = coro
         task.add_done_callback(self._forget)
         return task
 
-    def _forget(self, task: asyncio.Future[Any]) -> None:
-        self._tasks.pop(task, None)
+    def _forget(self, task: Any) -> None:
+        self.tasks.pop(task, None)
 
     def time(self) -> float:
         return self.now

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import heapq
-import inspect
 import itertools
 import json
 from collections import deque
@@ -313,8 +312,7 @@ class _Task:
         def call() -> Any:
             # A mock need not repeat the names of the parameters, so it gets them in order.
             bound = signature.in_order(args, kwargs)
-            result = self._function(*bound[0], **bound[1])
-            return asyncio.run(result) if inspect.iscoroutine(result) else result
+            return self._function(*bound[0], **bound[1])
 
         try:
             with contextlib.ExitStack() as stack:
@@ -322,12 +320,15 @@ class _Task:
                     value = self._attempt.call(call)
                 else:  # In an async test, whose loop must not be taken for the activity's.
                     value = stack.enter_context(ThreadPoolExecutor(1)).submit(self._attempt.call, call).result()
-        except AssertionError:
-            raise  # From a mock: it should fail the test, not the activity.
         except Exception as error:
-            self._fail(error)
-        else:
-            self._end("Completed", result=signature.dump_result(value))
+            if isinstance(error, AssertionError) and self._function is not self._activity._function:
+                raise  # From a mock: it should fail the test, not the activity.
+            return self._fail(error)
+        try:
+            result = signature.dump_result(value)
+        except InvalidInput as error:
+            return self._end("Failed", error=failures.describe(error))
+        return self._end("Completed", result=result)
 
     def _fail(self, error: Exception) -> None:
         wait = retry_wait(self._options.retry_policy, self._attempt.number, error)

@@ -37,15 +37,24 @@ class ScheduleView:
     skipped: int
 
 
+@dataclass(frozen=True)
+class Deploy:
+    """One version of an app: its module, the names of its activities and workflows, and a digest of its schedules."""
+
+    module: str
+    types: Sequence[str]
+    digest: str
+
+
 def install(
-    link: Link, app: str, deploy: str, plans: Sequence[tuple[Plan, int]], *, fresh: bool
-) -> tuple[int, list[int]]:
-    """Takes each plan with its first tick. Returns Redis's time, and each one's next tick (0 if it is not in force)."""
-    words: list[Argument] = []
+    link: Link, deploy: Deploy, plans: Sequence[tuple[Plan, int]], *, fresh: bool
+) -> tuple[int, list[str], list[int]]:
+    """Takes each plan with its first tick. Returns Redis's time, what was removed, and each next tick (or 0)."""
+    words: list[Argument] = [deploy.module, deploy.digest, int(fresh), "\n".join(["", *deploy.types, ""])]
     for plan, first in plans:
         words += (plan.name, plan.timing, plan.rule, first, dumps(plan.action))
-    now, *ticks = link.script("install_schedules", app, deploy, int(fresh), *words)
-    return now, ticks
+    now, removed, *ticks = link.script("install_schedules", *words)
+    return now, [name.decode() for name in removed], ticks
 
 
 def fire(link: Link, plan: Plan, deploy: str, tick: int | str, following: int) -> tuple[str, str]:

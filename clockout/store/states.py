@@ -97,6 +97,15 @@ def run_state(id: str, run: dict[str, str]) -> State:
     )
 
 
+def explained(link: Link, state: State) -> State:
+    """Add to an open run what holds one of its tasks up, if something does."""
+    if state.is_run and state.is_open and not state.note:
+        entries = link.call("HSCAN", K.open + state.id, 0, "COUNT", 50)[1][1::2]
+        tasks = read_tasks(link, [entry[5:].decode() for entry in entries[:50] if entry.startswith(b"task ")])
+        state.note = next((f"{task.name} is {task.note}" for task in tasks if task.note.startswith("waiting")), "")
+    return state
+
+
 def wait(link: Link, id: str, timeout: float | None) -> State:
     """Block until the task or run has ended."""
     steps = waiting(id, timeout)

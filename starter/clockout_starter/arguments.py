@@ -1,7 +1,9 @@
 """A call's arguments on the command line: `KEY=VALUE` and `--input`."""
 
+import base64
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -55,6 +57,8 @@ def parse(published: Published, pairs: Sequence[str], input: str | None) -> tupl
 def _typed(published: Published, key: str, text: str) -> Any:
     """The first reading that the schema allows. Text comes first, so that it stays text wherever text will do."""
     readings = list(_readings(text))
+    if published.schema.get("properties", {}).get(key, {}).get("format") in ("binary", "base64url"):
+        return base64.urlsafe_b64encode(os.fsencode(text)).decode()  # Bytes travel as base64.
     if not published.schema:  # The worker makes a number of text when it must, but never text of a number.
         return next((value for value in readings if isinstance(value, dict | list)), text)
     if published.accepts(key, None) and published.accepts(key, [{}]) and published.accepts(key, 0.5):  # Unannotated.

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from clockout._commands import Exit, say
+from clockout._limits import check_list
 from clockout._text import inert, span
 from clockout.replay.events import exported
 from clockout.store import orders, overview, states
@@ -16,7 +17,6 @@ from clockout_starter.output import (
     command,
     compact,
     id_argument,
-    local,
     show_state,
     state_document,
     summary,
@@ -34,8 +34,8 @@ _limit = click.option(
 @waiting.options
 def result(session: Session, id: str, wait: bool, timeout: float | None) -> Exit:
     """Print the result of a task or run, or how it stands."""
-    state = states.read(session.link, id)
-    return show_state(session, waiting.wait_for(session.link, id, timeout) if wait and state.is_open else state)
+    state = states.explained(session.link, states.read(session.link, id))
+    return waiting.show_outcome(session, id, timeout) if wait and state.is_open else show_state(session, state)
 
 
 @command
@@ -47,7 +47,7 @@ def history(session: Session, id: str, events: bool) -> None:
     With --json it prints the history that clockout.testing.replay takes.
     """
     found = stored_runs.history(session.link, id)
-    state, now = states.read(session.link, id), overview.clock(session.link)
+    state, now = states.explained(session.link, states.read(session.link, id)), overview.clock(session.link)
     session.emit(exported(found), lambda: timeline.draw(state, found, now, terminal_columns(), all_events=events))
 
 
@@ -74,7 +74,7 @@ def runs(session: Session, status: str | None, name: str | None, limit: int, bef
             state.id,
             state.name,
             "stuck" if state.stuck else state.status,
-            local(state.since),
+            span(now - (state.since or now)),
             span((state.ended or now) - (state.since or now)),
             "; ".join(filter(None, [_request(requests.get(state.id)), summary(state).removeprefix("stuck: ")])),
         )
@@ -85,7 +85,7 @@ def runs(session: Session, status: str | None, name: str | None, limit: int, bef
             {**state_document(state), "type": state.name, "cursor": cursor, "request": requests.get(state.id)}
             for cursor, state in page
         ],
-        lambda: table(("ID", "WORKFLOW", "STATUS", "STARTED", "TOOK", "NOTE"), rows) if rows else [],
+        lambda: table(("ID", "WORKFLOW", "STATUS", "AGO", "TOOK", "NOTE"), rows, terminal_columns()) if rows else [],
     )
     if len(found) > limit:
         say(f"there are more: add --before {page[-1][0]}")
@@ -110,7 +110,7 @@ def _request(asked: dict[str, Any] | None) -> str:
 @_limit
 def tasks(session: Session, failed: bool, task_list: str | None, limit: int) -> None:
     """List the tasks that are running or waiting."""
-    lists = [task_list] if task_list else overview.list_names(session.link)
+    lists = [check_list("the task list", task_list)] if task_list else overview.list_names(session.link)
     found = overview.tasks(session.link, lists, failed=failed, limit=limit + 1)
     page, now = found[:limit], overview.clock(session.link)
     rows = [
@@ -125,7 +125,9 @@ def tasks(session: Session, failed: bool, task_list: str | None, limit: int) -> 
         for state in page
     ]
     headings = ("ID", "ACTIVITY", "LIST", "STATUS", "AGO" if failed else "FOR", "NOTE")
-    session.emit([state_document(state) for state in page], lambda: table(headings, rows) if rows else [])
+    session.emit(
+        [state_document(state) for state in page], lambda: table(headings, rows, terminal_columns()) if rows else []
+    )
     if len(found) > limit:
         say(f"showing the first {limit}; --limit shows more")
     elif not page:

@@ -76,16 +76,17 @@ def terminal_columns() -> int | None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], columns: int | None = None) -> list[str]:
-    """Aligned lines, with numbers to the right. In `columns`, the last column is cut first, then the widest."""
+    """Aligned lines, with numbers to the right. In `columns`, the last is cut first, then the widest but for ids."""
     given = list(rows)
     numeric = [bool(given) and all(isinstance(row[at], int) for row in given) for at in range(len(headings))]
     cells = [list(headings), *([f"{it:,}" if isinstance(it, int) else inert(str(it)) for it in row] for row in given)]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     if columns is not None:
         room = columns - 2 * (len(widths) - 1)
-        widths[-1] = min(widths[-1], max(room - sum(widths[:-1]), 20))
-        while sum(widths) > room and max(widths) > 4:
-            widths[widths.index(max(widths))] -= 1
+        widths[-1] = min(widths[-1], max(room - sum(widths[:-1]), 12))
+        cuttable = [at for at, heading in enumerate(headings) if heading != "ID"]
+        while sum(widths) > room and widths[widest := max(cuttable, key=widths.__getitem__)] > 4:
+            widths[widest] -= 1
     lines = []
     for row in cells:
         parts = []

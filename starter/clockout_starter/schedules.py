@@ -4,7 +4,7 @@ import click
 
 from clockout._commands import say
 from clockout.store import schedules as stored
-from clockout_starter.output import Session, command, iso, local, table
+from clockout_starter.output import Session, command, iso, local, table, terminal_columns
 
 
 @command
@@ -35,7 +35,7 @@ def _show(session: Session) -> None:
     ]
     session.emit(
         [{**vars(it), "last": iso(it.last), "next": None if it.paused else iso(it.next)} for it in views],
-        lambda: table(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows) if rows else [],
+        lambda: table(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows, terminal_columns()) if rows else [],
     )
     if not views:
         say("no schedules; workers install those of their app when they start")

@@ -31,6 +31,9 @@ def signal(session: Session, id: str, name: str, payload: str) -> None:
     _done(session, id, f"sent {name} to {id}")
 
 
+signal.ignore_unknown_options = True  # So that a payload may be a negative number.
+
+
 @command
 @id_argument
 def cancel(session: Session, id: str) -> None:

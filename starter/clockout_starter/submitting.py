@@ -14,7 +14,7 @@ from clockout._text import counted
 from clockout.store import runs, states, tasks
 from clockout.store.link import new_id
 from clockout_starter import arguments, batch, waiting
-from clockout_starter.output import Session, command, compact, show_state, state_document, summary
+from clockout_starter.output import Session, command, compact, state_document, summary
 
 _pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 _input = click.option(
@@ -97,7 +97,7 @@ def _arguments(target: Target, pairs: tuple[str, ...], input: str | None) -> tup
 
 def _finish(session: Session, state: states.State, wait: bool, timeout: float | None) -> Exit:
     if wait:
-        return show_state(session, waiting.wait_for(session.link, state.id, timeout))
+        return waiting.show_outcome(session, state.id, timeout)
     session.emit(state_document(state), lambda: [state.id])
     return Exit.OK
 
@@ -116,6 +116,9 @@ def _enqueue_file(
     for number in range(1, total + 1):
         left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
         state = waiting.wait_for(session.link, f"{id}-{number}", left)
+        if state.is_open:
+            session.emit(document, list)
+            return Exit.FAILED
         results.append(state.result)
         if state.status != "completed":
             errors.append(state.error)

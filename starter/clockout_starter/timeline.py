@@ -59,6 +59,8 @@ def _steps(history: Sequence[Event]) -> dict[int, _Step]:
             steps[event["seq"]] = _Step(f"timer {span(event['seconds'])}", time, None)
         elif step and kind == "ActivityTaskStarted":
             step.started, step.attempts = step.started or time, event["attempt"]
+        elif step and kind == "MarkerRecorded":  # Its worker did not know the activity, and put it back.
+            step.started = None
         elif step and (kind in ENDINGS or kind == "TimerCanceled"):
             step.ended, step.status = time, "fired" if kind == "TimerFired" else ENDINGS.get(kind, "cancelled")
     return steps
@@ -87,6 +89,8 @@ def _outcome(step: _Step, state: State) -> str:
 def _detail(event: Event, steps: dict[int, _Step]) -> str:
     step = steps.get(event.get("seq", 0))
     parts = [step.name if step else event.get("name", "")]
+    if step and event["type"] == "MarkerRecorded":
+        parts.append(event["name"])
     if "input" in event:
         given = [*map(compact, event["input"]["args"])]
         parts[0] += f"({', '.join(given + [f'{key}={compact(it)}' for key, it in event['input']['kwargs'].items()])})"

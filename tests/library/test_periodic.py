@@ -196,3 +196,12 @@ def test_cron_across_daylight_saving_changes(cron, start, expected):
             (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=now)).astimezone(zone).strftime("%d %H:%M %Z")
         )
     assert found == expected
+
+
+def test_a_lambda_that_returns_a_coroutine_is_awaited():
+    async def task():
+        await activity.sleep(0)
+        periodic.stop()
+
+    periodic = Periodic(0.001, lambda: task())
+    assert (periodic.run(), periodic.runs) == ("finished", 1)

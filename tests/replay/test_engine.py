@@ -318,3 +318,71 @@ def test_the_environment_works_inside_an_async_test_and_says_when_a_run_would_ha
 def test_workflow_functions_refuse_to_work_outside_a_run():
     with pytest.raises(clockout.InvalidInput, match="only inside a running workflow"):
         workflow.now()
+
+
+@pytest.mark.parametrize("ending", ["cancel", "fail", "return", "continue", "continue from a branch"])
+def test_every_branch_cleans_up_before_the_run_closes(ending):
+    async def branch():
+        try:
+            await workflow.sleep(100)
+        finally:
+            await asyncio.gather(asyncio.wait_for(workflow.execute(other, "undo"), 5))
+
+    async def end():
+        await workflow.sleep(1)
+        if ending.startswith("continue"):
+            workflow.continue_as_new(True)
+        await (workflow.execute(fail) if ending == "fail" else workflow.sleep(100 * (ending == "cancel")))
+
+    async def flow(again=False):
+        if again:
+            return
+        background = asyncio.ensure_future(branch())
+        try:
+            await (end() if ending in ("return", "continue") else asyncio.gather(end(), background))
+        finally:
+            await workflow.execute(other, "last")
+
+    environment, calls = testing.Environment(), []
+    environment.mock(other, calls.append, takes=1)
+    started = environment.start(define(flow))
+    if ending == "cancel":
+        started.cancel()
+    environment.advance(50)
+    assert (sorted(calls), started.status()) == (
+        ["last", "undo"],
+        {"cancel": "cancelled", "fail": "failed"}.get(ending, "completed"),
+    )
+    testing.replay(define(flow), started.history())
+
+
+def test_a_passed_deadline_an_endless_sleep_and_a_mistyped_signal_leave_nothing_stuck():
+    async def flow():
+        await workflow.sleep(START - timedelta(days=1) - workflow.now())
+        endless = asyncio.ensure_future(asyncio.sleep(float("inf")))
+        return [await workflow.wait_signal("n", timeout=60, type=int), endless.done()]
+
+    started = start(flow)
+    for payload in ("abc", 3):
+        started.signal("n", payload)
+    assert started.result() == [3, False]
+
+
+def test_the_environment_fails_activities_as_a_worker_would_and_refuses_a_misspelt_mock():
+    own = App()
+
+    @own.activity
+    def wrong(asserts: bool) -> int:
+        assert not asserts
+        return "text"
+
+    @own.workflow
+    async def flow():
+        return [
+            it.type
+            for it in await asyncio.gather(*(workflow.execute(wrong, n) for n in (True, False)), return_exceptions=True)
+        ]
+
+    assert testing.Environment(own).run(flow) == ["AssertionError", "InvalidInput"]
+    with pytest.raises(clockout.InvalidInput, match="Did you mean 'wrong'"):
+        testing.Environment(own).mock("wrnog")

@@ -4,7 +4,7 @@ import sys
 import pytest
 from rq import Callback, Queue, Worker
 from rq.command import send_shutdown_command, send_stop_job_command
-from rq.job import Dependency
+from rq.job import Dependency, Job
 from rq.serializers import JSONSerializer
 
 from clockout import Cancelled
@@ -43,7 +43,8 @@ def test_rq_tools_see_and_steer_our_workers(fleet, client, server):
     handle = client.enqueue(app.polite, "a")
     fleet.sees("begin a")
     assert f"w1 (box unknown {worker.pid}) busy default" in rq(fleet, "info", "--raw").exits().log
-    wait_until(lambda: Worker.all(server.raw, serializer=JSONSerializer)[0].get_current_job_id() == handle.id)
+    (execution,) = wait_until(Job.fetch(handle.id, server.raw, JSONSerializer).get_executions)
+    assert (execution.worker_name, Worker.all(server.raw)[0].get_current_job()) == ("w1", None)
     send_stop_job_command(server.raw, handle.id)
     with pytest.raises(Cancelled):
         handle.result(20)

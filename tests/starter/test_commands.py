@@ -59,7 +59,8 @@ def test_looking_at_tasks_and_retrying_one(fleet):
     (view,) = fleet.json("lists")
     assert (view["name"], view["queued"], view["workers"], view["oldest_wait"] > 0) == ("default", 1, 0, True)
     assert "has 1 task and no worker" in fleet.starter("doctor", status=1).stdout
-    assert "is still queued" in fleet.starter("result", "t1", "--wait", "--timeout", "0.1", status=1).stderr
+    assert fleet.json("result", "t1", "--timeout", "0.1", status=1)["status"] == "queued"
+    fleet.background("result", "t1", "--wait").says("no Clockout worker is serving task list default").kill()
     fleet.worker()
     assert "t1 failed: RuntimeError: not yet" in fleet.starter("result", "t1", "--wait", status=1).stderr
     assert [task["id"] for task in fleet.json("tasks", "--failed")] == ["t1"]

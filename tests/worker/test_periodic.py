@@ -147,3 +147,12 @@ def test_a_deploy_stops_the_old_form_even_on_old_workers(fleet):
     fleet.sees("ran new", 12)
     assert (fleet.events("ran old"), fleet.events("ran gone"), before.running) == (*stale, True)
     assert [view.name for view in schedules.views(fleet.link)] == ["mark"]
+
+
+def test_an_unrelated_app_of_the_same_module_name_leaves_schedules_alone(fleet):
+    for name in ("one", "two"):
+        source = (
+            f"import clockout\napp = clockout.App()\napp.schedule(app.activity(lambda: 1, name='{name}'), every=60)"
+        )
+        fleet.worker(app=fleet.write("tasks", source), env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert [view.name for view in schedules.views(fleet.link)] == ["one", "two"]

@@ -147,6 +147,7 @@ def test_a_decision_that_blocks_is_failed_and_other_runs_go_on(fleet, client, ho
     fleet.sees(f"deciding {how}")
     assert client.start(app.total, [1]).result(20) == 2
     assert "move that work to an activity" in stuck(fleet, blocked)
+    assert how == "c" or "tests/support/app.py:" in stuck(fleet, blocked)
     assert blocked.status() == "running"
 
 
@@ -199,3 +200,19 @@ def test_a_long_history_is_warned_of_and_then_refused(fleet, client):
         run.signal("more")
     with pytest.raises(clockout.WorkflowFailed, match=r"HistoryLimit.*continue_as_new"):
         run.result(60)
+
+
+def test_a_run_that_waits_for_an_unknown_activity_says_so(fleet, client):
+    source = """
+        from clockout import App, workflow
+
+        app = App()
+
+        @app.workflow
+        async def typo():
+            await workflow.execute("ecoh")
+    """
+    fleet.worker(app=fleet.write("mine", source))
+    run = client.start("typo")
+    wait_until(lambda: "knows the activity ecoh" in (fleet.json("result", run.id)["note"] or ""))
+    assert fleet.starter("history", run.id).stdout.rstrip().endswith("waiting")

@@ -10,6 +10,7 @@ from typing import Any
 
 from clockout import App, InvalidInput
 from clockout._definitions import Definition
+from clockout._failures import users_line
 from clockout._text import suggest
 from clockout.store.registry import Kind
 
@@ -42,15 +43,8 @@ def import_module(name: str, what: str) -> Any:
 
 def _cause(error: BaseException) -> str:
     """The error and the user's line that raised it, in place of a traceback."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith("<") and not {"clockout", "clockout_worker", "importlib"} & {
-            os.path.basename(os.path.dirname(frame.filename))
-        }
-    ]  # fmt: skip
-    where = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}"
+    line = users_line(traceback.extract_tb(error.__traceback__))
+    return f"{type(error).__name__}: {error}" + (f" (at {line})" if line else "")
 
 
 def published_types(app: App) -> Iterator[tuple[Kind, str, dict[str, Any]]]:

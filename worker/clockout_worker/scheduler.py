@@ -21,7 +21,6 @@ _LOOK_EVERY = 10.0  # Well within the 60 s after which a deploy counts as having
 class Scheduler:
     def __init__(self, link: Link, settings: Settings) -> None:
         self._link = link.with_patience(0)
-        self._app_name = settings.app_name
         self._schedules = list(settings.app._schedules.values())
         self._plans = [
             schedules.Plan(
@@ -39,13 +38,14 @@ class Scheduler:
             for schedule in self._schedules
         ]
         # Workers whose schedules are all alike are one deploy.
-        described = json.dumps([self._app_name, [vars(plan) for plan in self._plans]], sort_keys=True)
-        self._deploy = hashlib.sha256(described.encode()).hexdigest()[:16]
+        described = json.dumps([settings.app_name, [vars(plan) for plan in self._plans]], sort_keys=True)
+        types = [*settings.app._activities, *settings.app._workflows]
+        self._deploy = schedules.Deploy(settings.app_name, types, hashlib.sha256(described.encode()).hexdigest()[:16])
         self._stopped = threading.Event()
         self._fresh = True
 
     def start(self) -> None:
-        if self._app_name:
+        if self._deploy.module:
             wait = self._try()
             spawn("scheduler", lambda: self._keep(wait))
 
@@ -68,12 +68,14 @@ class Scheduler:
         now = int(overview.clock(self._link) * 1000)
         following = [schedule.next_after(now) for schedule in self._schedules]
         plans = list(zip(self._plans, following, strict=True))
-        later, ticks = schedules.install(self._link, self._app_name, self._deploy, plans, fresh=self._fresh)
+        later, removed, ticks = schedules.install(self._link, self._deploy, plans, fresh=self._fresh)
         self._fresh = False
+        for name in removed:
+            log.warning("schedule %s is removed, since this version of the app does not have it", name)
         soonest = math.inf
         for (plan, after), tick in zip(plans, ticks, strict=True):
             if 0 < tick <= now:  # However many ticks were missed, it fires once, and the next lies ahead.
-                outcome, id = schedules.fire(self._link, plan, self._deploy, tick, after)
+                outcome, id = schedules.fire(self._link, plan, self._deploy.digest, tick, after)
                 if outcome == "fired":
                     log.info("schedule %s fired %s", plan.name, id)
                 elif outcome == "skipped":

@@ -8,7 +8,8 @@ import traceback
 from types import FrameType
 
 from clockout._errors import NonDeterminism, RedisFull, RedisUnavailable
-from clockout.replay.decider import Decider, is_users
+from clockout._failures import users_line
+from clockout.replay.decider import Decider
 from clockout.replay.execution import Execution
 from clockout.store import bell
 from clockout.store.decisions import DeciderSeat
@@ -56,8 +57,8 @@ class _Watchdog:
             return
         self._looks += 1
         if self._looks * _LOOK_EVERY >= _LIMIT:
-            lines = [f" at {at.filename}:{at.lineno}" for at in traceback.extract_stack(frame) if is_users(at.filename)]
-            where = lines[-1] if lines else ""
+            line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
+            where = f" at {line}" if line else ""
             execution.halt(
                 NonDeterminism(f"the code blocked or looped for {_LIMIT:g} s{where}; move that work to an activity")
             )

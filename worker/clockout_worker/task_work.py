@@ -27,6 +27,7 @@ CRASHED = (
     "its process died under it 3 times (killed for memory, a crash in C code, or os._exit), so it is not run again"
 )
 
+_DEFERRAL_STEP = 0.05  # The wait grows slowly, since a worker that knows the type may just have lost the draw.
 _DIRECT_HEARTBEATS = 20  # In a second. Any more are stored in the background.
 
 
@@ -131,7 +132,7 @@ class Unrunnable(ClaimedWork):
     def settle(self) -> Settlement:
         if self._kind is None:
             self.note("deferred", logging.DEBUG if self.claim.deferrals else logging.WARNING, "is %s", self._why)
-            return self.claim.deferred(self._why, min(0.1 * 2 ** min(self.claim.deferrals, 10), 10))
+            return self.claim.deferred(self._why, min(_DEFERRAL_STEP * (self.claim.deferrals + 1), 10))
         self.note("failed", logging.ERROR, "failed: %s", self._why)
         return self.claim.failed(failures.record(self._kind, self._why))
 

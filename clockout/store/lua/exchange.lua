@@ -69,8 +69,11 @@ local function settle(id, held, list, outcome, payload, text, details, took)
   elseif task.cancel or outcome == 'handed_back' then
     hand_back(task)
   elseif outcome == 'deferred' then
-    call('HINCRBY', job, 'co_deferrals', 1)
     call('HSET', job, 'co_note', payload)
+    local first = call('HINCRBY', job, 'co_deferrals', 1) == 1
+    if task.run and first then
+      notify(task.run, task.key, 'MarkerRecorded', '"name":"deferred","seq":' .. task.seq, false)
+    end
     delay(id, list, text)
   elseif outcome == 'retried' then
     failed = failed + 1
@@ -105,7 +108,7 @@ local function claim(id, list)
   if f[15] then clear_timer('start ' .. id) end
   if not f[1] then
     call('PERSIST', job)
-    add_execution(id, token, name)
+    add_execution(id, token, name, true)
   elseif f[6] and not f[8] then
     notify(f[6], f[12], 'ActivityTaskStarted',
       '"seq":' .. f[11] .. ',"attempt":' .. ((f[4] or 0) + 1) .. ',"worker":' .. cjson.encode(name), false)

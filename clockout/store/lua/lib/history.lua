@@ -27,12 +27,13 @@ local function notify(run, key, kind, attributes, wake)
   return true
 end
 
--- Try a decision again later, saying why. The wait doubles each time, up to 30 s.
+-- Try a decision again later, saying why. A stuck run's wait doubles each time. That of one which found no code grows
+-- slowly, since a decider that has the code may just have lost the draw.
 local function postpone_decision(run, note, stuck)
   local tries = call('HINCRBY', K.run .. run, 'tries', 1)
   call('HSET', K.run .. run, 'decision', 'waiting', 'note', note, 'stuck', stuck and 1 or '')
   call('ZADD', K.stuck, 'NX', now, run)
-  set_timer('decide ' .. run, math.min((stuck and 1000 or 100) * 2 ^ math.min(tries - 1, 10), 30000))
+  set_timer('decide ' .. run, math.min(stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000))
 end
 
 local function resume_decision(run)

@@ -49,12 +49,13 @@ local function prune(registry)
 end
 
 -- The records behind `job.get_executions()` and `worker.get_current_job()`. A claim's token is its execution's id.
-local function add_execution(id, token, worker)
+local function add_execution(id, token, worker, foreign)
   local claim, time = id .. ':' .. token, rq_seconds(now)
   call('HSET', K.execution .. claim, 'id', token, 'job_id', id, 'worker_name', worker,
     'created_at', time, 'last_heartbeat', time)
   call('ZADD', K.executions .. id, '+inf', token)
-  call('SADD', K.rq_worker .. worker .. ':executions', claim)
+  -- rq-dashboard unpickles a worker's current job, whatever its serializer, and ours would break its workers page.
+  if foreign then call('SADD', K.rq_worker .. worker .. ':executions', claim) end
 end
 
 local function remove_execution(id, token, worker)
