@@ -53,7 +53,7 @@ class Failure(ClockoutError):
         self.details = details
 
     def __str__(self) -> str:
-        return self.message if self.type == self.__class__.__name__ else f"{self.type}: {self.message}"
+        return str(self.message) if self.type == self.__class__.__name__ else f"{self.type}: {self.message}"
 
 
 class ActivityFailed(Failure):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clockout import _errors as errors
-from clockout._limits import MAX_MESSAGE, MAX_TRACEBACK
+from clockout._json import bounded
+from clockout._limits import MAX_DETAILS, MAX_MESSAGE, MAX_NAME, MAX_TRACEBACK
 from clockout._text import redact, shorten
 
 _OURS = os.path.dirname(__file__) + os.sep
@@ -24,7 +25,7 @@ _TIMEOUTS = {
 
 def record(type: str, message: str, trace: str = "", details: Any = None) -> dict[str, Any]:
     """Build a stored error, bounded in size and free of passwords."""
-    error = {"type": type, "message": shorten(redact(message), MAX_MESSAGE)}
+    error = {"type": shorten(type, MAX_NAME), "message": shorten(redact(message), MAX_MESSAGE)}
     error["traceback"] = shorten(redact(trace), MAX_TRACEBACK)
     return error if details is None else {**error, "details": details}
 
@@ -33,12 +34,27 @@ def describe(error: BaseException) -> dict[str, Any]:
     """The stored form of an exception. A `Failure` keeps the type and traceback of its first cause."""
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, errors.Failure):
-        return record(error.type, error.message, error.traceback or trace, error.details)
+        return record(_text(error.type), _text(error.message), _text(error.traceback) or trace, _plain(error.details))
+    return record(type(error).__name__, _text(error), trace)
+
+
+def _text(value: object) -> str:
+    """Describing an error must never raise another."""
     try:
-        message = str(error)
+        return value.__name__ if isinstance(value, type) else str(value)
     except Exception:
-        message = "(its __str__ raised)"
-    return record(type(error).__name__, message, trace)
+        return "(its __str__ raised)"
+
+
+def _plain(details: Any) -> Any:
+    from clockout._codec import ANY
+
+    try:
+        plain = ANY.dump("the details", details)
+        bounded("the details", plain, MAX_DETAILS)
+    except Exception as error:
+        return shorten(f"(left out: {_text(error)})", MAX_MESSAGE)
+    return plain
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str:

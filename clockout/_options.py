@@ -64,7 +64,7 @@ def retry_wait(retry: Retry | None, attempt: int, error: BaseException) -> float
         return None
     names = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(error, Failure):
-        names.add(error.type)
+        names.add(str(error.type))
     if names.intersection(retry.never):
         return None
     try:

@@ -1,7 +1,7 @@
 import pytest
 
 from clockout import Refused
-from clockout.store import claims, membership, orders, tasks
+from clockout.store import claims, membership, orders, states, tasks
 from clockout.store.link import Link
 from clockout.store.membership import Identity
 from clockout.store.orders import Selection
@@ -79,3 +79,14 @@ def test_a_reservation_lapses_with_its_request(link):
     tasks.terminate(link, id, "")
     membership.beat(link, who, 60, False, {})
     assert plan(link, all=True) == ["a"]
+
+
+def test_after_an_outage_an_order_gets_a_whole_lease_to_be_accepted(link):
+    who = join(link, "a")
+    spec = tasks.TaskSpec("graceful_shutdown", {"task_list": who.own_list, "schedule_to_start": 600})
+    tasks.enqueue(link, spec, [("order", b"[]")])
+    for pulse, status in ((0, "queued"), (2**50, "timed_out")):
+        link.call("HSET", "rq:clockout:fleet", "pulse", pulse, "outage", 0)
+        link.call("ZADD", "rq:clockout:timers", "XX", 1, "start order")
+        membership.upkeep(link, 60)
+        assert states.read(link, "order").status == status

@@ -64,8 +64,7 @@ class Store(RuleBasedStateMachine):
     @rule(data=st.data())
     def an_old_call_arrives_late(self, data):
         call = data.draw(st.integers(0, len(self.link.sent) - 1))
-        if int(self.raw.hget(K.worker + self.link.sent[call][1], "call:0") or 0):  # Not across a loss of its record.
-            Link.script(self.link, *self.link.sent[call])
+        Link.script(self.link, *self.link.sent[call])
 
     @rule(delay=st.sampled_from([None, None, 600]), count=st.integers(1, 3))
     def enqueue(self, delay, count):
@@ -121,7 +120,6 @@ class Store(RuleBasedStateMachine):
         membership.upkeep(self.link, 600)
         self.live.discard(name)
         self.give_up_all(name)
-        self.link.sent.clear()
 
     @rule(name=workers)
     def rejoin(self, name):

@@ -12,7 +12,7 @@ import time
 import uuid
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_serializer
 
 from clockout import ActivityFailed, App, Retry, activity, workflow
 from tests.support.ledger import is_open, note, wait_at
@@ -166,6 +166,24 @@ def die(how: str, gate: str | None = None) -> None:
 @app.activity
 def unfit_result(kind: str):
     return {"object": object(), "set": {1}, "nan": float("nan"), "bytes": b"\xff", "huge": "x" * 2**21}[kind]
+
+
+@app.activity
+def fail_oddly() -> None:
+    note("fail oddly")
+    raise ActivityFailed(OSError("cause"), type=KeyError, details={"nan": float("nan")})
+
+
+class Lethal(BaseModel):
+    @model_serializer
+    def kill(self) -> None:
+        os.kill(os.getpid(), signal.SIGRTMIN + 1)
+
+
+@app.activity
+def lethal_result() -> Lethal:
+    note("begin lethal")
+    return Lethal()
 
 
 @app.activity

@@ -168,6 +168,10 @@ class Fleet:
         for process in self.processes:
             process.kill()
             print(f"--- {process.name}\n{process.log[-4000:]}")
-        wait_until(lambda: not any(map(is_alive, children)), what="children to die with their supervisors")
+        try:
+            wait_until(lambda: not any(map(is_alive, children)), what="children to die with their supervisors")
+        finally:
+            for child in filter(is_alive, children):
+                os.kill(child, signal.SIGKILL)
         self.client.close()
         self.link.close()

@@ -119,3 +119,34 @@ def test_as_pid_1_it_reaps_orphans_and_drains_on_term(fleet, client):
     fleet.open("a")
     wrapper.exits()
     assert handle.status() == "completed"
+
+
+def test_an_outcome_that_cannot_be_encoded_does_not_run_for_ever(fleet, client):
+    fleet.worker()
+    with pytest.raises(ActivityFailed, match="KeyError: cause") as caught:
+        client.enqueue(app.fail_oddly).result(20)
+    assert "is NaN" in caught.value.details
+    with pytest.raises(ActivityFailed, match="3 times"):
+        client.enqueue(app.lethal_result).result(20)
+    assert fleet.events() == ["fail oddly"] + ["begin lethal"] * 3
+
+
+def test_a_worker_that_returns_cancels_what_it_lost_and_stays_quiet(fleet, client):
+    frozen = fleet.worker("--lease", 2)
+    handle = client.enqueue(app.polite, "a")
+    fleet.sees("begin a")
+    fleet.starter("quiet", "--all")
+    fleet.worker()
+    frozen.signal(signal.SIGSTOP, tree=True)
+    fleet.sees("begin a", 2)
+    frozen.signal(signal.SIGCONT, tree=True)
+    assert (fleet.sees("cleanup a")["worker"], handle.status()) == ("w1", "running")
+    assert fleet.states() == {"w1": "quiet", "w2": "busy"}
+
+
+def test_as_pid_1_a_term_during_the_import_is_not_lost(fleet):
+    source = "from tests.support.ledger import note, wait_at\nnote('importing')\nwait_at('never')"
+    wrapper = fleet.launch(app=fleet.write("slow", source), under=pid_namespace())
+    fleet.sees("importing")
+    os.kill(children_of(wrapper.pid)[0], signal.SIGTERM)
+    wrapper.exits()

@@ -213,3 +213,20 @@ def test_an_idle_worker_retires_but_a_busy_one_does_not(fleet, client):
     assert fleet.states() == {"w1": "busy"}
     fleet.open("a")
     busy.exits()
+
+
+@pytest.mark.parametrize("cause", ["quiet", "full"])
+def test_a_worker_that_cannot_ask_for_work_is_not_idle(fleet, client, server, cause):
+    client.enqueue(app.hold, "a")
+    worker = fleet.worker("--max-idle-time", 0.2, "--lease", 2)
+    fleet.sees("begin a")
+    if cause == "quiet":
+        fleet.starter("quiet", "--all")
+        worker.says("quiet:")
+    else:
+        server.raw.config_set("maxmemory", 1)
+    fleet.open("a")
+    fleet.sees("end a")
+    lease_end = server.raw.zrange("rq:clockout:leases", 0, 0, withscores=True)[0][1]
+    wait_until(lambda: not worker.running or server.raw.zcount("rq:clockout:leases", lease_end + 1000, "+inf"))
+    assert "stopping" not in worker.log

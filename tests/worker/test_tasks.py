@@ -14,6 +14,7 @@ from clockout import Activity, ActivityFailed, AsyncClient, Retry
 from clockout.store import states
 from tests.support import app
 from tests.support.app import QUICKLY
+from tests.support.fleet import is_alive
 from tests.support.servers import wait_until
 
 SLOTS = pytest.mark.parametrize("concurrency", [1, 4])
@@ -271,3 +272,16 @@ def test_json_logs_carry_the_ids(fleet, client):
     (failure,) = [line for line in lines if line["level"] == "ERROR"]
     assert (failure["worker"], failure["task_id"], failure["run_id"]) == ("w1", "the-task", run.id)
     assert "raise ValueError" in failure["traceback"]
+
+
+def test_a_retry_never_overlaps_a_thread_that_ignored_its_timeout(fleet, client):
+    worker = fleet.worker("--concurrency", 2, "--cancel-timeout", 0)
+    client.enqueue(app.hold, "neighbour")
+    deaf = client.enqueue(app.hold.options(start_to_close=1, retry=Retry(2, delay=0)), "deaf")
+    worker.says("will be replaced")
+    fleet.worker()
+    client.enqueue(app.add, 1).result(20)
+    assert (deaf.status(), fleet.events("begin deaf")) == ("running", ["begin deaf"])
+    fleet.open("neighbour")
+    assert fleet.sees("begin deaf", 2)["attempt"] == 2
+    assert not is_alive(fleet.sees("begin deaf")["pid"])

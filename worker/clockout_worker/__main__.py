@@ -1,3 +1,18 @@
-from clockout_worker.cli import main
+"""The `worker` command's entry point."""
 
-main()
+import os
+import signal
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Before the slow imports: PID 1 never gets a signal that it does not handle. There is nothing to drain yet.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from clockout import _commands
+    from clockout_worker.cli import command
+
+    _commands.run(command, "worker")
+
+
+if __name__ == "__main__":
+    main()

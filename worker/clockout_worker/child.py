@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -62,6 +63,9 @@ class Child:
             serve(self)
             if runs_hooks and not self.slots.abandoned:
                 self.enter(Phase.DRAINED)
+                patience = time.monotonic() + self._signalled  # The same signal may be on its way to the supervisor.
+                while self.board.command == Command.SERVE and time.monotonic() < patience:
+                    self.pause(0.05)
                 while Command.SERVE < self.board.command < Command.EXIT:  # Hooks wait for the report to be stored.
                     self.pause(1)
                 hooks.run_process_exit_hooks(app_hooks["on_process_exit"], self.slots, self.settings.hook_timeout)

@@ -8,11 +8,11 @@ import secrets
 import socket
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from clockout import App, InvalidInput, __version__, _commands
+from clockout import App, InvalidInput, __version__
 from clockout._commands import DURATION, URL_HELP, DurationType, parse_labels
 from clockout._limits import check_list, check_name, max_payload
 from clockout._text import quoted
@@ -184,7 +184,3 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], app: App) -> Identi
 
 def _in_container() -> bool:
     return any(map(os.path.exists, _CONTAINER_MARKS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
-
-
-def main() -> NoReturn:
-    _commands.run(command, "worker")

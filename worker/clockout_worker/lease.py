@@ -106,7 +106,7 @@ class Lease:
         try:
             self.join()
         except Refused:
-            return Beat("displaced", None, beat.flags, beat.order_timeout, [])
+            return Beat("displaced", None, beat.flags, beat.order_timeout, beat.revoked)
         log.warning("this worker was taken for dead, or Redis lost its data; it has joined again")
         self.beat_now()
         return beat

@@ -22,7 +22,7 @@ log = logging.getLogger("clockout.worker")
 class Orders:
     """Each has a thread of its own, so that neither holds up the lease or the stop ladder."""
 
-    def __init__(self, link: Link, who: Identity, retire: Callable[[float | None], None]) -> None:
+    def __init__(self, link: Link, who: Identity, retire: Callable[[float | None, int], None]) -> None:
         link = link.with_patience(math.inf)
         self._own_list = who.own_list
         self._retire = retire
@@ -70,8 +70,8 @@ class Orders:
             result = dumps(activity._signature.dump_result(activity(*args, **kwargs)))
             self._seat.exchange([claim.completed(result, 0)], 0, ())
 
-    def _drain(self, timeout: float | None) -> ExitReport:
-        self._retire(timeout)
+    def _drain(self, timeout: float | None, running: int) -> ExitReport:
+        self._retire(timeout, running)
         self._reported.wait()
         assert self._report is not None
         return self._report

@@ -175,7 +175,7 @@ class Seats:
         seat.pid, now, board = 0, time.monotonic(), seat.board
         occupants, crashed = board.occupants(), board.phase != Phase.DRAINED and not seat.killed
         if crashed and board.phase != Phase.STARTING:
-            how = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+            how = f"of signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"with status {status}"
             log.warning(
                 "child %s died %s%s", seat.name, how, "".join(f", running {it.id}" for it in occupants if it.id)
             )
@@ -192,8 +192,8 @@ class Seats:
                 for it in occupants
                 if it.times_out_at <= now
             }
-            # A death in mid-drain, or with no task's code running, is no task's fault.
-            blamed = bool(occupants) and self._command == Command.SERVE
+            # A death in mid-drain is nobody's fault. A task's code may also be run by the encoding of its result.
+            blamed = (seat.kind == "tasks" or bool(occupants)) and self._command == Command.SERVE
             note = serve_decisions.BLOCKED if blamed else ""
             seat.releasing = True
             self._releases.add(lambda: self._release(seat, crashed and blamed, note, verdicts))

@@ -57,6 +57,8 @@ class Supervisor:
         self._fault = ""
         self._signals: list[int] = []
         self._counts_at_stop = (0, 0)
+        self._asked_at = 0.0
+        self._held_at_order = 0
         self._ticking: set[str] = set()
         self._active_at = self._last_turn = time.monotonic()
         self._stage: Literal["starting", "serving", "leaving", "parked"] = "starting"
@@ -71,7 +73,7 @@ class Supervisor:
         report = self._report(self._reason)
         farewell = Farewell(self.settings, self._link, report, reachable=patience is not None)
         farewell.store_report(patience or 0)
-        if farewell.reachable:
+        if reported := farewell.reachable:
             self._orders.answer(report, self.settings.reconnect_timeout)
         troubles = self._dismiss_children()
         if not self._fault:  # A fault is no orderly exit, and an exit hook may power the machine off.
@@ -83,11 +85,11 @@ class Supervisor:
 
         if self._fault:
             raise Refused(self._fault)
-        if not farewell.reachable:
-            log.error("stopped without Redis; any task that it had not settled runs again once its lease ends")
-            return Exit.NO_REDIS
-        if self.settings.park and report.reason in ("shutdown", "idle"):
+        if reported and self.settings.park and report.reason in ("shutdown", "idle"):
             self._park()
+        elif not farewell.reachable:
+            log.error("stopped without Redis; if it had not settled a task, that runs again once its lease ends")
+            return Exit.NO_REDIS
         log.info("stopped")
         return Exit.OK
 
@@ -106,11 +108,12 @@ class Supervisor:
         commands = Commands(link, who.name)
         self._lease.join()
 
-        self._orders = Orders(link, who, lambda timeout: self._post(self._stop, "shutdown", timeout))
+        self._orders = Orders(link, who, partial(self._post, self._on_order))
         self._lease.on_bell(self._orders.bells, self._orders.rang)
         # The decider's process starts with the first decision, so a worker that gets none does not carry it.
         self._lease.on_bell(bell.decision_bells(who.decider_lists), self._on_first_decision)
-        self.seats.tend()
+        if not self._signals:
+            self.seats.tend()
         self._lease.start(self)
         self._scheduler.start()
         spawn("rq-commands", lambda: obey_rq(commands, link, who, lambda: self._post(self._stop, "signal")))
@@ -169,6 +172,9 @@ class Supervisor:
 
     def _report(self, reason: Reason) -> ExitReport:
         finished, handed_back = (now - then for now, then in zip(self._counts(), self._counts_at_stop, strict=True))
+        cancelled = self.seats.counted("periodic_cancelled")
+        # Its polling closed when it was chosen, and a task may have ended before the order arrived.
+        finished = max(finished, self._held_at_order - handed_back - cancelled)
         return ExitReport(
             worker=self._who.name,
             host=self._who.host,
@@ -176,7 +182,7 @@ class Supervisor:
             outcome="handed_back" if handed_back else "drained",
             tasks_finished=finished,
             tasks_handed_back=handed_back,
-            periodic_cancelled=self.seats.counted("periodic_cancelled"),
+            periodic_cancelled=cancelled,
             seconds=round(time.monotonic() - (self._ladder.began or 0), 3),
         )
 
@@ -218,11 +224,13 @@ class Supervisor:
             self._fail("on_process_start failed 3 times in a row; see the log above")
         elif not self._lease.is_kept():
             self._fail("the thread that renews the lease has died; see the log above")
-        elif self.settings.burst and self._is_waiting():
+        elif self.settings.burst and self._is_waiting() and now - self._asked_at >= _TURN:
+            self._asked_at = now
             self._lease.beat_now()
         elif self.settings.max_idle_time is not None:
             serving = self.seats.of("tasks", "decisions")
-            if self._lease.offline_since is not None or any(map(self.seats.is_working, serving)):
+            # It is idle only if it has asked for work and been told that there is none.
+            if not (self.is_connected() and self._is_waiting()) or "quiet" in self._flags:
                 self._active_at = now
             if (
                 now - max([self._active_at, *(seat.board.last_active for seat in serving)])
@@ -235,6 +243,10 @@ class Supervisor:
         """Whether every child that takes work has found none."""
         seats = self.seats.of("tasks", "decisions", "rq")
         return all(s.board.phase == Phase.WAITING if s.pid else not (s.resident or s.releasing) for s in seats)
+
+    def _on_order(self, timeout: float | None, held: int) -> None:
+        self._held_at_order = held
+        self._stop("shutdown", timeout)
 
     def _on_beat(self, beat: Beat, asked_at: float) -> None:
         flags, has_decisions = beat.flags, beat.has_decisions(self._who.decider_lists)

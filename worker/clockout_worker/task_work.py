@@ -162,7 +162,10 @@ class ActivityWork(ClaimedWork):
         return bounded(f"the result of {self.name}", self._activity._signature.dump_result(value))
 
     def overran(self) -> None:
-        """Its timeout is reported now. A retry waits until this attempt has been killed, so that they never overlap."""
+        """Its timeout is reported now, unless a retry could then overlap it. Alone, it is killed before one is due."""
+        retry = self.claim.options.retry_policy
+        if self.slots.size > 1 and retry and self.number < retry.attempts:
+            return
         if self.timed_out and self._unsettled.acquire(blocking=False):
             self.took = time.monotonic() - self.started
             settlement = self._failed(self._timeout_error(self.reason), self.desk.settings.cancel_timeout)

@@ -17,13 +17,13 @@ from clockout.store.orders import Chosen, Selection
 app = App()
 
 # Set by the supervisor that runs the activity: stop polling, wait for the tasks, and return the stored report.
-drain: ContextVar[Callable[[float | None], ExitReport]] = ContextVar("drain")
+drain: ContextVar[Callable[[float | None, int], ExitReport]] = ContextVar("drain")
 
 
 @app.activity(start_to_close=None)
-def graceful_shutdown(timeout: float | None) -> ExitReport:
-    """Completes after the worker's tasks have ended, and before its hooks run."""
-    return drain.get()(timeout)
+def graceful_shutdown(timeout: float | None, running: int) -> ExitReport:
+    """Completes after the worker's tasks have ended, and before its hooks run. It had `running` when chosen."""
+    return drain.get()(timeout, running)
 
 
 @app.workflow(name=orders.WORKFLOW, decider_list=SHUTDOWN_LIST)
@@ -51,7 +51,7 @@ async def shut_down(selection: dict[str, Any], by: str, origin: str) -> dict[str
     async def retire(worker: Chosen) -> None:
         order = graceful_shutdown.options(task_list=worker.own_list, schedule_to_start=worker.lease)
         try:
-            await workflow.execute(order, wanted.timeout)
+            await workflow.execute(order, wanted.timeout, worker.running)
         except (ActivityFailed, Cancelled):
             await retire_all(run.record(f"no answer from {worker.name}", lambda link: withdraw(link, worker)))
 

@@ -7,8 +7,8 @@
 -- include: upkeep
 local incarnation = ARGV[1]
 local worker = K.worker .. incarnation
-local name, lease, lists, order, order_run, order_timeout, quiet, guest, concurrency = unpack(call('HMGET', worker,
-  'name', 'lease', 'lists', 'order', 'order_run', 'order_timeout', 'quiet', 'guest', 'concurrency'))
+local name, lease, lists, order, order_run, order_timeout, quiet, concurrency = unpack(call('HMGET', worker,
+  'name', 'lease', 'lists', 'order', 'order_run', 'order_timeout', 'quiet', 'concurrency'))
 local leased = name and call('ZSCORE', K.leases, incarnation)
 if leased then
   call('ZADD', K.leases, now + lease, incarnation)
@@ -33,7 +33,13 @@ if order then
   -- No activity will bring the order to a worker that was given up for lost.
   flag('retire', order and state ~= 'ordered' and state ~= 'accepted')
 end
-if not leased then return {'gone', wait, flags, order_timeout or '', revoked} end
+if not leased then
+  for i, claim in ipairs(cjson.decode(call('HGET', worker, 'revoked') or '{}')) do
+    revoked[i] = {claim.id, claim.token, 'revoked'}
+  end
+  flag('quiet', quiet)
+  return {'gone', wait, flags, order_timeout or '', revoked}
+end
 
 for _, list in ipairs(split(ARGV[6])) do
   if call('EXISTS', K.decisions .. list) == 1 then
@@ -41,7 +47,6 @@ for _, list in ipairs(split(ARGV[6])) do
     flag('decisions ' .. list, true)
   end
 end
-if guest then return {'ok', wait, flags, '', revoked} end
 
 local suspended = call('EXISTS', K.suspended) == 1
 flag('quiet', quiet or suspended)

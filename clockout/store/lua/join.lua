@@ -9,6 +9,7 @@ local worker, rq_worker = K.worker .. incarnation, K.rq_worker .. name
 if name == '' then
   call('HSET', worker, 'name', 'starter', 'guest', 1, 'reported', 1, 'host', '', 'lists', '', 'lease', lease,
     'until', now + lease)
+  call('PERSIST', worker)
   call('ZADD', K.leases, now + lease, incarnation)
   return 'ok'
 end
@@ -22,6 +23,7 @@ call('HSET', K.names, name, incarnation)
 call('HSET', worker, 'name', name, 'host', host, 'pid', pid, 'lease', lease, 'lists', lists, 'until', now + lease,
   'joined', now, unpack(ARGV, 9))
 call('PERSIST', worker)
+call('HDEL', worker, 'revoked')
 call('ZADD', K.leases, now + lease, incarnation)
 call('SADD', K.host .. host, incarnation)
 call('ZREM', K.lost .. host, name)

@@ -63,6 +63,10 @@ local function fire(kind, id, detail)
       call('ZREM', K.scheduled .. task.list, id)
       requeue(task, call('HGET', K.job .. id, 'enqueue_at_front') == '1')
     elseif kind == 'start' and task.status == 'queued' and task.start_within then
+      -- After an outage, a worker gets a whole lease to accept its order, as it does to renew that lease.
+      local grace = string.find(task.list, C.own_list, 1, true)
+        and (call('HGET', K.fleet, 'outage') or 0) + task.start_within - now
+      if grace and grace > 0 then return set_timer('start ' .. id, grace) end
       time_out(task, 'ScheduleToStartTimeout', 'no worker took the task within schedule_to_start', C.late_start)
     elseif kind == 'close' and is_unfinished(task) and task.close_within then
       time_out(task, 'ScheduleToCloseTimeout', 'the task did not finish within schedule_to_close', C.late_close)

@@ -15,7 +15,8 @@ local function withdraw_order(request, incarnation)
   ring(K.worker_bell .. incarnation)
 end
 
--- Take a worker out of the fleet. One that was ordered to retire keeps its hash, so that it obeys if it returns.
+-- Take a worker out of the fleet. One that was lost keeps its hash for a while. If it returns, it must still obey its
+-- order or stay quiet, and must stop the attempts that are no longer its own.
 local function remove_worker(incarnation, lost)
   local worker = K.worker .. incarnation
   local name, host, lists, order, draining, reported =
@@ -55,9 +56,9 @@ local function remove_worker(incarnation, lost)
     if order_state(order, incarnation) ~= 'reported' then note_order(order, incarnation, 'state', 'lost') end
     note_order(order, incarnation, 'gone', 1)
   end
-  if order and lost then
-    call('HSET', worker, 'until', 0)
-    call('EXPIRE', worker, WEEK)
+  if lost then
+    call('HSET', worker, 'until', 0, 'revoked', cjson.encode(claims))
+    call('EXPIRE', worker, order and WEEK or 3600)
   else
     call('DEL', worker)
   end
