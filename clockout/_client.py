@@ -29,6 +29,7 @@ class Client:
     def __init__(self, url: str | None = None) -> None:
         self._link = Link(url)
         self._catalog = Catalog(self._link)
+        self._last: Target | None = None
 
     @overload
     def enqueue(self, activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
@@ -38,8 +39,8 @@ class Client:
     def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
     def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]:
         """Store one task. If the `id` option names a task that is still stored, that one is returned instead."""
-        target = Target(self._catalog, activity, Activity)
-        spec = tasks.TaskSpec(target.name, target.options)
+        target = self._activity(activity)
+        spec = target.task_spec
         id = spec.id or new_id()
         tasks.enqueue(self._link, spec, ((id, spec.data(target.input(args, kwargs))),))
         return TaskHandle(self._link, id, target.definition)
@@ -59,8 +60,8 @@ class Client:
 
         With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
         """
-        target = Target(self._catalog, activity, Activity)
-        spec = tasks.TaskSpec(target.name, target.options)
+        target = self._activity(activity)
+        spec = target.task_spec
         checked = []
         for number, kwargs in enumerate(inputs, 1):
             try:
@@ -131,6 +132,13 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client {self._link.shown}>"
+
+    def _activity(self, given: object) -> Target:
+        """Producers mostly enqueue one activity again and again, so the last that came as code is kept ready."""
+        target = self._last
+        if target is None or target.definition is not given or given is None:
+            target = self._last = Target(self._catalog, given, Activity)
+        return target
 
     def _expect(self, id: str, *, run: bool) -> None:
         if states.read(self._link, check_id(id)).is_run != run:

@@ -1,6 +1,7 @@
 """What a call is aimed at: an activity or workflow, given as code or by name."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from clockout._catalog import Catalog, Published
@@ -8,6 +9,7 @@ from clockout._definitions import Activity, Definition
 from clockout._errors import InvalidInput
 from clockout._signature import Input
 from clockout._text import quoted
+from clockout.store.tasks import TaskSpec
 
 
 class Target:
@@ -24,6 +26,10 @@ class Target:
         if self.definition is None:
             self.published = catalog.find("activity" if kind is Activity else "workflow", self.name, self.options)
             self.options = {**self.published.options, **self.options}
+
+    @cached_property
+    def task_spec(self) -> TaskSpec:
+        return TaskSpec(self.name, self.options)
 
     def input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
         input = self._signature.dump_input(args, kwargs)

@@ -61,8 +61,9 @@ class Claim:
 
     @property
     def job_hash(self) -> dict[bytes, bytes]:
-        """The whole hash, of a foreign job only."""
-        return dict(zip(self._data[::2], self._data[1::2], strict=True))
+        """The hash of a foreign job, without its empty fields, which mean the same to RQ as absent ones."""
+        words = iter(self._data)
+        return {field: value for field, value in zip(words, words, strict=True) if value}
 
     @property
     def waited(self) -> float:

@@ -24,7 +24,7 @@ def enqueue_file(link: Link, target: Target, path: str, shared: Mapping[str, Any
     Redis keeps a mark of how far the batch came and a digest of what it held, since ids alone would stop guarding
     against a repeat once the first tasks had run and expired.
     """
-    spec = tasks.TaskSpec(target.name, target.options)
+    spec = target.task_spec
     with tempfile.TemporaryFile() as spool:
         total = _check(target, spec, path, shared, spool)
         check_id(f"{id}-{total}")

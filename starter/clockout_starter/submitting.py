@@ -52,7 +52,7 @@ def enqueue(
                 "with --file, --input must be an object: it gives the arguments that all the tasks share"
             )
         return _enqueue_file(session, target, file, kwargs, options["id"] or new_id()[:12], wait, timeout)
-    spec = tasks.TaskSpec(name, target.options)
+    spec = target.task_spec
     id = spec.id or new_id()
     is_new = tasks.enqueue(session.link, spec, [(id, spec.data(target.input(args, kwargs)))])
     if not is_new:

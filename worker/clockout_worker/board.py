@@ -9,6 +9,7 @@ import enum
 import json
 import math
 import mmap
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +92,10 @@ class Board:
     @last_active.setter
     def last_active(self, value: float) -> None:
         self._numbers[self._LAST_ACTIVE] = value
+
+    def look_again_in(self) -> float:
+        """How long whoever watches the slots may sleep. Longer when idle, since the waking is all that idling costs."""
+        return 0.3 if self.phase == Phase.WAITING and time.monotonic() - self.last_active > 2 else 0.1
 
     def origin(self, now: float) -> float:
         """When the seat's first occupant asked."""

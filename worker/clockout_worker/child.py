@@ -22,8 +22,6 @@ from clockout_worker.slots import Slots
 
 log = logging.getLogger("clockout.worker")
 
-_WATCH_EVERY = 0.1
-
 
 class Child:
     """What a server (of tasks, periodic runs, decisions or RQ's chores) gets from its process."""
@@ -107,7 +105,7 @@ class Child:
             if self.board.command >= Command.CANCEL:
                 for work in list(self.slots.running.values()):
                     self.slots.cancel(work, "shutdown")
-            if not readable([messages], min(self.slots.watch(), _WATCH_EVERY)):
+            if not readable([messages], min(self.slots.watch(), self.board.look_again_in())):
                 continue
             if not (received := os.read(messages, 65536)):
                 os.killpg(0, signal.SIGKILL)

@@ -209,7 +209,8 @@ class Supervisor:
 
     def _turn(self) -> None:
         """Wait a moment, then see to whatever has happened."""
-        bell.readable([self._waker.fd], min(_TURN, self._ladder.next_step(time.monotonic())))
+        pause = min((seat.board.look_again_in() for seat in self.seats.alive()), default=_TURN)
+        bell.readable([self._waker.fd], min(pause, self._ladder.next_step(time.monotonic())))
         self._waker.clear()
         while self._inbox:
             self._inbox.popleft()()

@@ -6,12 +6,22 @@
 -- include: tasks
 local nonce = ARGV[13] ~= '' and ARGV[13]
 if nonce and answered(nonce) then return tonumber(answered(nonce)) end
-for i = 14, #ARGV, 2 do
-  if call('HGET', K.run .. ARGV[i], 'status') == 'running' then return ARGV[i] end
+
+local function is_open_run(id)
+  return call('HGET', K.run .. id, 'status') == 'running'
+end
+
+-- The first task needs no look ahead, since nothing has been written when it fails.
+for i = 16, #ARGV, 2 do
+  if is_open_run(ARGV[i]) then return ARGV[i] end
 end
 local spec, created = task_spec(ARGV, 1), 0
 for i = 14, #ARGV, 2 do
-  if create_task(spec, ARGV[i], ARGV[i + 1]) then created = created + 1 end
+  if create_task(spec, ARGV[i], ARGV[i + 1]) then
+    created = created + 1
+  elseif i == 14 and is_open_run(ARGV[i]) then
+    return ARGV[i]
+  end
 end
 if ARGV[11] ~= '' then call('SET', K.batch .. ARGV[11], ARGV[12], 'EX', WEEK) end
 return nonce and answer(nonce, created) or created
