@@ -3,6 +3,7 @@
 This is also the guard against RQ changing its layout, and so decides the range of rq in pyproject.toml.
 """
 
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,7 +96,7 @@ def test_rq_shows_the_same_under_both_workers(start_redis, make_fleet, serialize
         with ThreadPoolExecutor(2) as pool:
             stock, ours = pool.map(play, servers, [serializer] * 2)
     finally:
-        stock_worker.term().exits()  # Its scheduler would outlive a kill.
+        stock_worker.signal(signal.SIGKILL, tree=True)  # With its scheduler. On TERM, RQ can take a minute to exit.
     assert stock["callables: function"]["return value"] == "3"
     differences = [
         f"{name}\n  rq:   {facts}\n  ours: {ours[name]}" for name, facts in stock.items() if facts != ours[name]

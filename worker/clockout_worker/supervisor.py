@@ -24,6 +24,7 @@ from clockout_worker import loading, serve_decisions
 from clockout_worker.board import Command, Phase
 from clockout_worker.farewell import Farewell
 from clockout_worker.hooks import STOP_SIGNALS
+from clockout_worker.idleness import Idleness
 from clockout_worker.lease import Lease
 from clockout_worker.orders import Orders, obey_rq
 from clockout_worker.scheduler import Scheduler
@@ -52,15 +53,15 @@ class Supervisor:
         self._lease = Lease(self._link, self._who, list(loading.published_types(settings.app)))
         self._scheduler = Scheduler(self._link, settings)
         self.seats = Seats(settings, self._link, self._waker)
+        self._idleness = Idleness(settings, self.seats, self._lease)
         self._flags: frozenset[str] = frozenset()
         self._reason: Reason | None = None
         self._fault = ""
         self._signals: list[int] = []
         self._counts_at_stop = (0, 0)
-        self._asked_at = 0.0
         self._held_at_order = 0
         self._ticking: set[str] = set()
-        self._active_at = self._last_turn = time.monotonic()
+        self._last_turn = time.monotonic()
         self._stage: Literal["starting", "serving", "leaving", "parked"] = "starting"
 
     def run(self) -> Exit:
@@ -215,7 +216,7 @@ class Supervisor:
         while self._inbox:
             self._inbox.popleft()()
         self.seats.tend()
-        now = self._last_turn = time.monotonic()
+        self._last_turn = time.monotonic()
         if (ticking := set(self.status()[1])) != self._ticking:
             self._ticking = ticking
             self._lease.beat_now()
@@ -225,32 +226,16 @@ class Supervisor:
             self._fail("on_process_start failed 3 times in a row; see the log above")
         elif not self._lease.is_kept():
             self._fail("the thread that renews the lease has died; see the log above")
-        elif self.settings.burst and self._is_waiting() and now - self._asked_at >= _TURN:
-            self._asked_at = now
-            self._lease.beat_now()
-        elif self.settings.max_idle_time is not None:
-            serving = self.seats.of("tasks", "decisions")
-            # It is idle only if it has asked for work and been told that there is none.
-            if not (self.is_connected() and self._is_waiting()) or "quiet" in self._flags:
-                self._active_at = now
-            if (
-                now - max([self._active_at, *(seat.board.last_active for seat in serving)])
-                >= self.settings.max_idle_time
-            ):
-                log.info("no work came for %s", span(self.settings.max_idle_time))
-                self._stop("idle")
-
-    def _is_waiting(self) -> bool:
-        """Whether every child that takes work has found none."""
-        seats = self.seats.of("tasks", "decisions", "rq")
-        return all(s.board.phase == Phase.WAITING if s.pid else not (s.resident or s.releasing) for s in seats)
+        elif self._idleness.has_lasted(quiet="quiet" in self._flags):
+            log.info("no work came for %s", span(self.settings.max_idle_time or 0))
+            self._stop("idle")
 
     def _on_order(self, timeout: float | None, held: int) -> None:
         self._held_at_order = held
         self._stop("shutdown", timeout)
 
     def _on_beat(self, beat: Beat, asked_at: float) -> None:
-        flags, has_decisions = beat.flags, beat.has_decisions(self._who.decider_lists)
+        flags = beat.flags
         if beat.state != "ok" or ({"quiet", "ordered"} & (flags ^ self._flags)):
             self.seats.nudge()
         if "quiet" in flags ^ self._flags:
@@ -265,13 +250,10 @@ class Supervisor:
             self._orders.rang("")
         if "suspects" in flags and "quiet" not in flags:
             self.seats.want(SOLO)
-        if has_decisions:
+        if beat.has_decisions(self._who.decider_lists):
             self.seats.want(serve_decisions.FIRST)
-        if self.settings.burst and beat.state == "ok" and self._is_waiting():
-            backlog = "quiet" not in flags and (has_decisions or {"tasks", "suspects", "recovering"} & flags)
-            stale = any(seat.board.last_active > asked_at for seat in self.seats.of("tasks", "decisions", "rq"))
-            if not (backlog or stale or {"running", "deciding"} & flags):
-                self._stop("burst")
+        if self._idleness.ends_burst(beat, asked_at):
+            self._stop("burst")
 
     def _on_signal(self, number: int, _: object = None) -> None:
         self._signals.append(number)

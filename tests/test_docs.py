@@ -1,0 +1,73 @@
+"""Every example in the docs runs, in order, against a real fleet; and the reference misses nothing."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+import clockout
+from clockout.store.keys import K
+from clockout_starter import cli as starter
+from clockout_worker import cli as worker
+from tests.support.fleet import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# A block that uses one of these is left out. CI runs `make` itself, and has no Docker engine or cluster.
+ELSEWHERE = re.compile(r"^(make|docker|kubectl) ", re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(fleet, page):
+    fleet.env |= {"PATH": f"{Path(sys.executable).parent}:{fleet.env['PATH']}", "RQ_REDIS_URL": fleet.url}
+
+    def run(*command):
+        done = subprocess.run(command, cwd=fleet.folder, env=fleet.env, capture_output=True, text=True, timeout=90)
+        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python" and (named := re.match(r"# (\w+\.py)\n", text)):
+            (fleet.folder / named[1]).write_text(text)
+        elif language == "python":
+            run(sys.executable, "-c", text)
+        for line in text.splitlines() if language == "sh" and not ELSEWHERE.search(text) else ():
+            if line.startswith("worker "):
+                fleet.spawn("worker", *shlex.split(line, comments=True)[:-1]).says("ready on")
+            else:
+                run("sh", "-ec", line)
+    assert not any("Traceback" in process.log for process in fleet.processes)
+
+
+def test_the_docs_name_every_command_flag_and_key():
+    text = "".join((ROOT / "docs" / name).read_text() for name in ("reference.md", "rq.md"))
+    context = click.Context(starter.command)
+    commands = [starter.command.get_command(context, name) for name in starter.command.list_commands(context)]
+    flags = {
+        next(flag for flag in option.opts if flag.startswith("--"))
+        for command in (worker.command, *commands)
+        for option in command.params
+        if isinstance(option, click.Option)
+    }
+    errors = [
+        name
+        for name in clockout.__all__
+        if issubclass(type(getattr(clockout, name)), type) and issubclass(getattr(clockout, name), Exception)
+    ]
+    expected = [*(f"`{command.name}" for command in commands), *(flags - {"--version"}), *errors]
+    assert [word for word in expected if word not in text] == []
+    schema = (ROOT / "docs/architecture.md").read_text()
+    ours = [key.split(":")[2] for key in vars(K).values() if key.startswith("rq:clockout:")]
+    assert [key for key in ours if f"`{key}" not in schema] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
