@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from clockout import _failures as failures
 from clockout._app import App
 from clockout._definitions import Definition
-from clockout._errors import NonDeterminism, RedisUnavailable
+from clockout._errors import InvalidInput, NonDeterminism, RedisUnavailable
 from clockout._failures import users_line
 from clockout._limits import MAX_HISTORY, WARN_HISTORY
 from clockout.replay.events import CLOSINGS, ENGINE, Event
@@ -68,6 +68,8 @@ class Decider:
                 return decision.handed_back()  # Its history is gone, so the run has closed and the answer is moot.
             if not execution.position and news[0]["engine"] > ENGINE:
                 return decision.deferred("waiting for a worker with a later release of Clockout")
+            if not decision.has_begun and self._is_for_newer_code(definition, news[0]["input"]):
+                return decision.deferred(f"waiting for a worker whose {decision.name} takes its arguments")
             self._published.clear()
             commands = self._watched(execution, lambda: execution.decide(news, decision.now))
             commands, note = _within_limits(decision, commands, len(news))
@@ -83,6 +85,13 @@ class Decider:
                 self._keep(decision.key, execution)
             else:
                 self._drop(execution)
+
+    def _is_for_newer_code(self, definition: Definition, input: dict[str, Any]) -> bool:
+        try:
+            definition._signature.load_input(**input)
+        except InvalidInput:
+            return registry.is_superseded(self._link, "workflow", definition.name, definition._signature.schema())
+        return False
 
     def _resolve(self, kind: registry.Kind, target: Definition | str) -> Definition:
         if isinstance(target, str):

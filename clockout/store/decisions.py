@@ -27,6 +27,7 @@ class Decision:
         self.name: str = name.decode()
         self.now: int = now
         self.length: int = length
+        self.has_begun: bool = self._offset > 0
 
     def events_from(self, position: int) -> list[Event]:
         """The claim brought the newest events. Only what other deciders handled meanwhile costs a round trip."""

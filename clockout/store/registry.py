@@ -21,5 +21,11 @@ def describe(link: Link, kind: Kind, name: str) -> dict[str, Any] | None:
     return about
 
 
+def is_superseded(link: Link, kind: Kind, name: str, schema: Mapping[str, Any]) -> bool:
+    """Whether a newer worker has other parameters for this type, which may take input that ours do not."""
+    about = describe(link, kind, name)
+    return about is not None and about["schema"] != json.loads(dumps(schema))
+
+
 def names(link: Link, kind: Kind) -> list[str]:
     return sorted(name.decode() for name in link.call("HKEYS", K.types + kind))

@@ -14,7 +14,7 @@ from clockout_starter.output import Session, command
 
 @command
 def doctor(session: Session) -> Exit:
-    """Check Redis and the fleet, and say what to do about each finding.
+    """Check Redis and the fleet, and say what to do.
 
     The exit status is 1 if there is a problem. Warnings leave it at 0.
     """

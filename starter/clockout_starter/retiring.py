@@ -139,7 +139,7 @@ def _why(worker: Chosen) -> str:
 @command
 @_selectors("As many as it takes to leave N polling.")
 def quiet(session: Session, **flags: Any) -> None:
-    """Make workers finish their tasks and take no more, without exiting."""
+    """Make workers take no more tasks, without exiting."""
     chosen = _switch(session, "quiet", _selection(flags), "is quiet")
     warn_of_last_workers(chosen)
 

@@ -61,7 +61,7 @@ def _steps(history: Sequence[Event]) -> dict[int, _Step]:
             step.started, step.attempts = step.started or time, event["attempt"]
         elif step and kind == "MarkerRecorded":  # Its worker did not know the activity, and put it back.
             step.started = None
-        elif step and (kind in ENDINGS or kind == "TimerCanceled"):
+        elif step and (kind in ENDINGS or "Cancel" in kind):
             step.ended, step.status = time, "fired" if kind == "TimerFired" else ENDINGS.get(kind, "cancelled")
     return steps
 

@@ -285,3 +285,22 @@ def test_a_retry_never_overlaps_a_thread_that_ignored_its_timeout(fleet, client)
     fleet.open("neighbour")
     assert fleet.sees("begin deaf", 2)["attempt"] == 2
     assert not is_alive(fleet.sees("begin deaf")["pid"])
+
+
+def test_an_argument_that_only_the_new_deploy_takes_fails_nothing(fleet, client):
+    source = """
+        from clockout import App
+
+        app = App()
+        app.activity(lambda a: a, name="add")
+
+        @app.workflow
+        async def total(): ...
+    """
+    fleet.worker(app=fleet.write("old", source))
+    fleet.worker().term().exits()
+    task, run = client.enqueue(app.add, 1, 2), client.start(app.total, [1])
+    for handle in (task, run):
+        wait_until(lambda handle=handle: "takes its arguments" in states.read(fleet.link, handle.id).note)
+    fleet.worker()
+    assert (task.result(30), run.result(30)) == (3, 2)

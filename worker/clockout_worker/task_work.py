@@ -16,7 +16,7 @@ from clockout._limits import MAX_DETAILS
 from clockout._options import retry_wait
 from clockout._text import span
 from clockout._threads import Errands
-from clockout.store import claims
+from clockout.store import claims, registry
 from clockout.store.claims import Claim, Settlement
 from clockout_worker.child import Child
 from clockout_worker.slots import Work
@@ -110,6 +110,10 @@ class ClaimedWork(Work):
         else:
             self.desk.child.board.count("completed")
 
+    def deferred(self, why: str) -> Settlement:
+        self.note("deferred", logging.DEBUG if self.claim.deferrals else logging.WARNING, "is %s", why)
+        return self.claim.deferred(why, min(_DEFERRAL_STEP * (self.claim.deferrals + 1), 10))
+
     def given_up(self) -> Settlement:
         if self.reason == "shutdown":
             self.note("handed_back", logging.WARNING, "was cancelled by the stop, and is handed back")
@@ -131,8 +135,7 @@ class Unrunnable(ClaimedWork):
 
     def settle(self) -> Settlement:
         if self._kind is None:
-            self.note("deferred", logging.DEBUG if self.claim.deferrals else logging.WARNING, "is %s", self._why)
-            return self.claim.deferred(self._why, min(_DEFERRAL_STEP * (self.claim.deferrals + 1), 10))
+            return self.deferred(self._why)
         self.note("failed", logging.ERROR, "failed: %s", self._why)
         return self.claim.failed(failures.record(self._kind, self._why))
 
@@ -145,10 +148,11 @@ class ActivityWork(ClaimedWork):
         self.timeout = claim.options.start_to_close or math.inf
         self.heartbeat_timeout = claim.options.heartbeat_timeout or math.inf
         self._unsettled = threading.Lock()
-        self._hopeless = False
+        self._hopeless = self._called = False
 
     def function(self) -> Any:
         args, kwargs = self._checked(self._activity._signature.load_input, self._args, self._kwargs)
+        self._called = True
         return self._activity._function(*args, **kwargs)
 
     def _checked(self, convert: Callable[..., Any], *values: Any) -> Any:
@@ -192,6 +196,10 @@ class ActivityWork(ClaimedWork):
                 return self._failed(error)
             self.completed()
             return self.claim.completed(result, self.took)
+        if self._hopeless and not self._called:
+            schema = self._activity._signature.schema()
+            if registry.is_superseded(self.desk.child.link, "activity", self.name, schema):
+                return self.deferred(f"waiting for a worker whose {self.name} takes its arguments")
         return self._failed(self.error)
 
     def _timeout_error(self, reason: str | None) -> ActivityFailed:
