@@ -47,7 +47,7 @@ def job_facts(queue, id):
         "times": [time is not None for time in (job.enqueued_at, job.started_at, job.last_heartbeat)],
         "counts": (job.retries_left, job.number_of_retries, job.repeats_left),
         "executions": job.get_executions(),
-        "dependents": job.dependent_ids,
+        "dependents": set(job.dependent_ids),  # RQ reads them from a Redis set.
         "ttls": [roughly(queue.connection.ttl(key)) for key in (job.key, f"rq:results:{id}", job.dependencies_key)],
         "expires": id in queue.finished_job_registry
         and queue.finished_job_registry.get_expiration_time(job) is not None,
