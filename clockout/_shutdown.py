@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 
-from clockout._errors import ClockoutError, InvalidInput, NotFound, Refused
+from clockout._errors import ClockoutError, InvalidInput, Refused
 from clockout._limits import check_id
 from clockout._reports import HookReport, ShutdownReport, WorkerReport
 from clockout.store import membership, orders, overview, states, tasks
@@ -53,7 +53,7 @@ class Request:
             if (found := orders.progress(link, self._key)) is not None:
                 self.requested, self.orders = found
                 yield self.orders
-                if all(order.is_over for order in self.orders) and not (run.is_open and self._can_be_decided()):
+                if all(order.is_over for order in self.orders) and not (run.is_open and self._can_be_decided(run)):
                     return
             elif not run.is_open:
                 raise Refused((run.error or {}).get("message", f"request {self.id} chose no workers"))
@@ -63,10 +63,9 @@ class Request:
             time.sleep(pause)
             pause = min(pause * 1.5, 0.1)
 
-    def _can_be_decided(self) -> bool:
-        with contextlib.suppress(NotFound):
-            if states.read(self._link, self.id).stuck:
-                raise ClockoutError(f"request {self.id} is stuck; see `starter result {self.id}`")
+    def _can_be_decided(self, run: states.State) -> bool:
+        if run.stuck:
+            raise ClockoutError(f"request {self.id} is stuck; see `starter result {self.id}`")
         return membership.anybody_leased(self._link, overview.clock(self._link))
 
     def report(self) -> ShutdownReport:

@@ -30,7 +30,7 @@ class Run(Generic[R]):
     """A run in an `Environment`. Its methods return once it has done all that it can without time passing."""
 
     def __init__(self, environment: "Environment", run: SimulatedRun) -> None:
-        self._environment = environment
+        self._environment = environment  # Its runs are dropped when it is collected.
         self._simulation = environment._simulation
         self._run = run
         self.id = run.id

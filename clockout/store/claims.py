@@ -56,9 +56,6 @@ class Claim:
     def details(self) -> Any:
         return json.loads(self._details) if self._details else None
 
-    def forget_details(self) -> None:
-        self._details = None
-
     @property
     def job_hash(self) -> dict[bytes, bytes]:
         """The hash of a foreign job, without its empty fields, which mean the same to RQ as absent ones."""

@@ -44,6 +44,7 @@ class RqWork(ClaimedWork):
     def __init__(self, desk: Desk, claim: Claim, job: Job, jobs: RqJobs, settings: RqSettings) -> None:
         super().__init__(desk, claim, (settings.log_descriptions and job.description) or "a job")
         self._job, self._jobs, self._rq = job, jobs, settings
+        self.details = claim.details
         self._alone = desk.child.slots.size == 1
         self._limit = job.timeout or Queue.DEFAULT_TIMEOUT
         self._stopped = self._handed_back = False

@@ -51,7 +51,6 @@ class ClaimedWork(Work):
         self.worker = desk.settings.who.name
         self.task_list = claim.list
         self.run_id = claim.run_id
-        self.details = claim.details
         self.waited = claim.waited if desk.settings.http else 0.0
         self._quota = (0, 0)
         self._flush_pending = False
@@ -144,6 +143,7 @@ class ActivityWork(ClaimedWork):
     def __init__(self, desk: Desk, claim: Claim, activity: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         super().__init__(desk, claim, activity.name)
         self._activity, self._args, self._kwargs = activity, args, kwargs
+        self.details = claim.details
         self.is_async = activity._is_async
         self.timeout = claim.options.start_to_close or math.inf
         self.heartbeat_timeout = claim.options.heartbeat_timeout or math.inf
@@ -240,5 +240,4 @@ def work_for(desk: Desk, claim: Claim) -> ClaimedWork:
             return Unrunnable(desk, claim, name, None, f"waiting for a worker that knows the activity {name}")
         return ActivityWork(desk, claim, activity, args, kwargs)
     except Exception as error:
-        claim.forget_details()
         return Unrunnable(desk, claim, "a task", "InvalidInput", f"its stored data cannot be read: {error}")
