@@ -1,0 +1,119 @@
+"""What programs can depend on: public names and their arguments, flags, and the keys of `starter --json`.
+
+Run as a module, it prints the names and flags of whichever release it imports.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+
+import click
+from pydantic import BaseModel
+
+MODULES = ("clockout", "clockout.activity", "clockout.workflow", "clockout.testing")
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return [
+        {"name": it.name, "kind": it.kind.name, "default": None if it.default is it.empty else repr(it.default)}
+        for it in found
+    ]
+
+
+def describe_class(name, kind):
+    yield (
+        name,
+        {"bases": [base.__name__ for base in kind.__mro__[1:] if base.__module__ == "builtins" or is_public(base)]},
+    )
+    if issubclass(kind, BaseModel):
+        fields = list(kind.model_fields)
+    else:
+        fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    yield from ((f"{name}.{field}", {}) for field in fields)
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("clockout")]
+    for member in {member for base in ours for member in vars(base)} - {"model_config"}:
+        made_by_users = member == "__init__" and not name.endswith(("Handle", ".Run", ".Activity", ".Workflow"))
+        if made_by_users or member in ("__call__", "__await__", "__enter__", "__aenter__") or member[0] != "_":
+            value = getattr(kind, member)
+            yield f"{name}.{member}", describe_function(value) if inspect.isfunction(value) else {}
+
+
+def describe_function(function):
+    return {"parameters": parameters(function), "awaited": inspect.iscoroutinefunction(function)}
+
+
+def is_public(kind):
+    return kind.__name__ in importlib.import_module("clockout").__all__
+
+
+def names():
+    found = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isclass(value):
+                found.update(describe_class(path, value))
+            else:
+                found[path] = describe_function(value) if inspect.isfunction(value) else {}
+    return dict(sorted(found.items()))
+
+
+def flags():
+    starter, worker = (importlib.import_module(f"clockout_{it}.cli").command for it in ("starter", "worker"))
+    context = click.Context(starter)
+    commands = {f"starter {name}": starter.get_command(context, name) for name in starter.list_commands(context)}
+    found = {}
+    for name, command in {"worker": worker, **commands}.items():
+        arguments = [it for it in command.params if isinstance(it, click.Argument)]
+        found[name] = {"arguments": [[it.required, it.nargs] for it in arguments]}
+        for option in (it for it in command.params if it not in arguments):
+            about = {"is_flag": option.is_flag, "repeats": option.multiple}
+            found |= {f"{name} {spelling}": about for spelling in option.opts}
+    return found
+
+
+def key_paths(document, path=""):
+    """The path of every key in a JSON document, such as `workers[].hooks[].name`."""
+    if isinstance(document, list):
+        return {found for item in document for found in key_paths(item, f"{path}[]")}
+    if not isinstance(document, dict):
+        return set()
+    paths = {key: f"{path}.{key}".lstrip(".") for key in document}
+    return {found for key, inner in paths.items() for found in (inner, *key_paths(document[key], inner))}
+
+
+def json_keys(fleet):
+    """Take every command that needs a fleet through its paces, and note the keys that it prints."""
+    found = {}
+
+    def note(label, *arguments, **options):
+        found[label] = sorted(key_paths(fleet.json(*arguments, **options)))
+
+    fleet.worker("--concurrency", 2, "--label", "a=b", "--exit-hook", "true", app="tests.releases.app")
+    note("enqueue", "enqueue", "hold", "key=a", "--id", "held")
+    fleet.sees("begin a")
+    note("enqueue --wait", "enqueue", "fails_until", "gate=x", "--id", "bad", "--wait", status=1)
+    note("enqueue --file", "enqueue", "add", "--file", "-", input=b'{"a": 1}')
+    note("start", "start", "inbox", "--id", "open")
+    note("start --wait", "start", "total", "numbers=[1]", "--id", "closed", "--wait")
+    note("tasks --failed", "tasks", "--failed")
+    for command in (["result", "held"], ["history", "closed"], ["retry", "bad"], ["signal", "open", "go"]):
+        note(command[0], *command)
+    for command in ("tasks", "workers", "lists", "schedules", "doctor"):
+        note(command, command)
+    for action in ("pause", "resume", "trigger"):
+        note(f"schedules {action}", "schedules", action, "new-year")
+    note("terminate", "terminate", "open")
+    note("cancel", "cancel", "held")
+    for command in ("quiet", "resume"):
+        note(command, command, "--all")
+    note("shutdown --dry-run", "shutdown", "--all", "--dry-run")
+    note("shutdown", "shutdown", "--all")
+    note("runs", "runs")
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps({"names": names(), "flags": flags()}))

@@ -1,0 +1,86 @@
+"""Workers and commands of an earlier release, beside today's."""
+
+import itertools
+
+import pytest
+
+from tests.releases import app
+from tests.releases.record import APP
+from tests.support.servers import wait_until
+
+BOTH_WAYS = pytest.mark.parametrize(("one", "other"), list(itertools.permutations(["earlier", "today"])))
+
+
+@pytest.fixture
+def env(earlier):
+    return {"earlier": earlier, "today": {}}
+
+
+@pytest.fixture
+def start(fleet, env):
+    return lambda release, *flags: fleet.worker(*flags, name=release, app=APP, env=env[release])
+
+
+def test_they_share_a_task_list(fleet, env, start):
+    for release in env:
+        start(release)
+    for release in env:
+        fleet.starter("enqueue", "hold", f"key={release}", "--id", release, env=env[release])
+    began = [fleet.sees(f"begin {release}") for release in env]
+    assert {it["worker"]: it["release"] for it in began} == {"earlier": "earlier", "today": "today"}
+    fleet.open(*env)
+    for reader, writer in itertools.product(env, env):
+        assert fleet.json("result", writer, "--wait", env=env[reader])["result"] == [writer, None]
+
+
+@BOTH_WAYS
+def test_they_take_turns_at_one_run(fleet, client, env, start, one, other):
+    for release in env:
+        start(release)
+    fleet.starter("quiet", "--worker", other, env=env[one])
+    fleet.starter("start", "family", "child_id=child", "--id", "run", env=env[one])
+    run = client.run("run")
+    wait_until(
+        lambda: (
+            [it["type"] for it in run.history()][-2:] == ["ChildWorkflowExecutionCompleted", "DecisionTaskCompleted"]
+        )
+    )
+    fleet.starter("quiet", "--worker", one, env=env[other])
+    fleet.starter("resume", "--worker", other, env=env[other])
+    fleet.starter("signal", "child", "go", env=env[one])
+    fleet.starter("signal", "child", "item", '"x"', env=env[other])
+    assert run.result(30) == [5, ["x"]]
+    assert {it["worker"] for it in run.history() if it["type"] == "DecisionTaskCompleted"} == {one, other}
+
+
+@BOTH_WAYS
+def test_a_fleet_of_one_release_serves_a_producer_of_the_other(fleet, env, start, one, other):
+    start(one)
+    assert fleet.json("start", "sleeper", "seconds=0.1", "--wait", env=env[other])["result"] == 2
+
+
+@BOTH_WAYS
+def test_each_retires_the_others_workers(fleet, client, env, start, one, other):
+    worker = start(other, "--host", "h", "--exit-hook", "touch exited", "--host-hook", "touch off")
+    held = client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    staying = start(one)
+    asked = fleet.json("shutdown", "--worker", other, "--no-wait", env=env[one])
+    worker.says("stopping (shutdown)")
+    fleet.open("a")
+    (report,) = fleet.json("shutdown", "--id", asked["id"], env=env[one])["workers"]
+    assert (report["name"], report["outcome"], report["tasks_finished"]) == (other, "drained", 1)
+    assert [hook["status"] for hook in report["hooks"]] == ["ok", "ok"]
+    assert (held.result(0), worker.exits().running, staying.running) == (["a", None], False, True)
+
+
+@BOTH_WAYS
+def test_each_recovers_the_others_dead(fleet, client, start, one, other):
+    doomed = start(other, "--lease", 1)
+    held = client.enqueue(app.hold, "a")
+    wait_until(lambda: fleet.json("result", held.id)["details"])
+    start(one)
+    doomed.kill()
+    assert fleet.sees("begin a", 2)["release"] == one
+    fleet.open("a")
+    assert held.result(20) == ["a", {"held": "a"}]

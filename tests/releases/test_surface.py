@@ -1,0 +1,68 @@
+"""A program that was written against a release keeps working."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.releases import surface
+from tests.releases.install import RELEASES
+
+BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+@pytest.fixture(params=RELEASES)
+def pinned(request):
+    return json.loads((Path(__file__).parent / request.param / "surface.json").read_text())
+
+
+def still_takes(old, new):
+    """Whether every call that suited the old parameters means the same under the new ones."""
+    in_order = [it for it in old if it["kind"] in BY_POSITION]
+    added = [it for it in new if it not in old]
+    return (
+        new[: len(in_order)] == in_order
+        and all(it in new for it in old)
+        and all(it["default"] is not None or it["kind"].startswith("VAR_") for it in added)
+    )
+
+
+def still_holds(old, new):
+    return (
+        new is not None
+        and set(old.get("bases", ())) <= set(new.get("bases", ()))
+        and old.get("awaited") == new.get("awaited")
+        and still_takes(old.get("parameters", []), new.get("parameters", []))
+    )
+
+
+def test_every_public_name_is_there_and_takes_the_same_arguments(pinned):
+    today = surface.names()
+    assert [name for name, old in pinned["names"].items() if not still_holds(old, today.get(name))] == []
+
+
+def test_every_command_and_flag_is_there(pinned):
+    today = surface.flags()
+    assert [name for name, old in pinned["flags"].items() if today.get(name) != old] == []
+
+
+def test_every_json_key_is_printed(pinned, fleet):
+    today = surface.json_keys(fleet)
+    assert [
+        f"{command}: {key}" for command, keys in pinned["json"].items() for key in keys if key not in today[command]
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("changed", "holds"),
+    [
+        (lambda a, b=1, *, c=2, d=3: None, True),
+        (lambda a, b=1, d=3, *, c=2: None, True),
+        (lambda a, d=3, b=1, *, c=2: None, False),
+        (lambda a, b=5, *, c=2: None, False),
+        (lambda a, b=1: None, False),
+        (lambda a, b=1, *, c=2, d: None, False),
+    ],
+)
+def test_the_comparison_tells_an_addition_from_a_break(changed, holds):
+    assert still_takes(surface.parameters(lambda a, b=1, *, c=2: None), surface.parameters(changed)) is holds
