@@ -14,11 +14,14 @@ from pathlib import Path
 from benchmarks import app, rig
 from benchmarks.rig import number, spread
 from clockout import Periodic
-from clockout._threads import Waker
-from clockout.store import bell, claims, membership, orders, overview
-from clockout.store.keys import K
-from clockout.store.membership import Identity
-from clockout.store.orders import Selection
+from clockout._core.threads import Waker
+from clockout._store.fleet import membership, overview
+from clockout._store.fleet.membership import Identity
+from clockout._store.keys import K
+from clockout._store.redis import bell
+from clockout._store.shutdown import orders
+from clockout._store.shutdown.orders import Selection
+from clockout._store.tasks import claims
 from tests.support.fleet import Fleet, Process, children_of
 from tests.support.servers import Redis, wait_until
 

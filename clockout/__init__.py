@@ -6,7 +6,7 @@ The public API is what this module exports, with `clockout.activity`, `clockout.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from clockout._errors import (
+from clockout._core.errors import (
     ActivityFailed,
     ActivityTimedOut,
     AlreadyRunning,
@@ -31,14 +31,14 @@ from clockout._errors import (
 
 if TYPE_CHECKING:
     from clockout import activity, workflow
-    from clockout._app import App
-    from clockout._async_client import AsyncClient, AsyncRunHandle, AsyncTaskHandle
-    from clockout._client import Client
-    from clockout._definitions import Activity, Workflow
-    from clockout._handles import RunHandle, TaskHandle
-    from clockout._options import Retry
-    from clockout._periodic import Periodic
-    from clockout._reports import ExitReport, HookReport, ShutdownReport, WorkerReport
+    from clockout._client.async_client import AsyncClient, AsyncRunHandle, AsyncTaskHandle
+    from clockout._client.client import Client
+    from clockout._client.handles import RunHandle, TaskHandle
+    from clockout._core.reports import ExitReport, HookReport, ShutdownReport, WorkerReport
+    from clockout._define.app import App
+    from clockout._define.definitions import Activity, Workflow
+    from clockout._define.options import Retry
+    from clockout._execute.periodic import Periodic
 
 __version__ = "0.1.0"
 
@@ -84,14 +84,14 @@ __all__ = [
 
 # Imported on first use, so that a command which only reads Redis does not pay for pydantic.
 _LAZY = {
-    "_app": ("App",),
-    "_async_client": ("AsyncClient", "AsyncRunHandle", "AsyncTaskHandle"),
-    "_client": ("Client",),
-    "_definitions": ("Activity", "Workflow"),
-    "_handles": ("RunHandle", "TaskHandle"),
-    "_options": ("Retry",),
-    "_periodic": ("Periodic",),
-    "_reports": ("ExitReport", "HookReport", "ShutdownReport", "WorkerReport"),
+    "_client.async_client": ("AsyncClient", "AsyncRunHandle", "AsyncTaskHandle"),
+    "_client.client": ("Client",),
+    "_client.handles": ("RunHandle", "TaskHandle"),
+    "_core.reports": ("ExitReport", "HookReport", "ShutdownReport", "WorkerReport"),
+    "_define.app": ("App",),
+    "_define.definitions": ("Activity", "Workflow"),
+    "_define.options": ("Retry",),
+    "_execute.periodic": ("Periodic",),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this hook would accept any misspelt name.

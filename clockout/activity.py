@@ -7,9 +7,9 @@ import asyncio
 import time
 from typing import Any
 
-from clockout._attempt import ActivityInfo, Attempt, current
-from clockout._limits import Duration
-from clockout._limits import seconds as _seconds
+from clockout._core.limits import Duration
+from clockout._core.limits import seconds as _seconds
+from clockout._execute.attempt import ActivityInfo, Attempt, current
 
 __all__ = ["ActivityInfo", "cancelled", "draining", "heartbeat", "info", "sleep"]
 

@@ -8,17 +8,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from clockout._app import App
-from clockout._codec import ANY
-from clockout._definitions import Activity, Workflow
-from clockout._errors import InvalidInput, NonDeterminism
-from clockout._failures import rebuild
-from clockout._limits import Duration, check_name, seconds
-from clockout._text import quoted, suggest
-from clockout.replay import events
-from clockout.replay.execution import Execution
-from clockout.replay.simulation import SimulatedRun, Simulation, resolver
-from clockout.store.states import Status
+from clockout._core import events
+from clockout._core.errors import InvalidInput, NonDeterminism
+from clockout._core.failures import rebuild
+from clockout._core.limits import Duration, check_name, seconds
+from clockout._core.text import quoted, suggest
+from clockout._define.app import App
+from clockout._define.codec import ANY
+from clockout._define.definitions import Activity, Workflow
+from clockout._replay.execution import Execution
+from clockout._replay.simulation import SimulatedRun, Simulation, resolver
+from clockout._store.states import Status
 
 __all__ = ["Environment", "Run", "replay"]
 

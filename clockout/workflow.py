@@ -13,17 +13,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
-from clockout import _failures
-from clockout._codec import ANY as _ANY
-from clockout._codec import Codec as _Codec
-from clockout._definitions import Activity, Definition, Workflow
-from clockout._errors import InvalidInput
-from clockout._json import bounded as _bounded
-from clockout._limits import Duration, check_name
-from clockout._limits import seconds as _seconds
-from clockout._text import quoted as _quoted
-from clockout.replay import events as _events
-from clockout.replay.execution import current as _current
+from clockout._core import events as _events
+from clockout._core import failures
+from clockout._core.encoding import bounded as _bounded
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, check_name
+from clockout._core.limits import seconds as _seconds
+from clockout._core.text import quoted as _quoted
+from clockout._define.codec import ANY as _ANY
+from clockout._define.codec import Codec as _Codec
+from clockout._define.definitions import Activity, Definition, Workflow
+from clockout._replay.execution import current as _current
 
 __all__ = [
     "WorkflowInfo",
@@ -190,5 +190,5 @@ def _command(kind: str, target: Definition, args: Sequence[Any], kwargs: Mapping
 def _result(target: Definition, ending: _events.Event) -> Any:
     status = _events.ENDINGS[ending["type"]]
     if status != "completed":
-        raise _failures.rebuild(status, ending["error"], run=isinstance(target, Workflow))
+        raise failures.rebuild(status, ending["error"], run=isinstance(target, Workflow))
     return target._signature.load_result(ending["result"])

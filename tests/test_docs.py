@@ -10,7 +10,7 @@ import click
 import pytest
 
 import clockout
-from clockout.store.keys import K
+from clockout._store.keys import K
 from clockout_starter import cli as starter
 from clockout_worker import cli as worker
 from tests.support.fleet import ROOT

@@ -5,15 +5,16 @@ from typing import NoReturn
 
 import click
 
-from clockout import __version__, _commands
-from clockout._text import suggest
+from clockout import __version__
+from clockout._cli import shared
+from clockout._core.text import suggest
 
 _MODULES = {
-    "submitting": ("enqueue", "start"),
-    "looking": ("result", "history", "runs", "tasks"),
-    "steering": ("retry", "signal", "cancel", "terminate"),
-    "fleet": ("workers", "lists"),
-    "retiring": ("shutdown", "quiet", "resume"),
+    "enqueue": ("enqueue", "start"),
+    "result": ("result", "history", "runs", "tasks"),
+    "cancel": ("retry", "signal", "cancel", "terminate"),
+    "workers": ("workers", "lists"),
+    "shutdown": ("shutdown", "quiet", "resume"),
     "schedules": ("schedules",),
     "doctor": ("doctor",),
     "server": ("server",),
@@ -28,7 +29,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _HOMES:
-            found: click.Command = getattr(import_module(f"clockout_starter.{_HOMES[cmd_name]}"), cmd_name)
+            found: click.Command = getattr(import_module(f"clockout_starter.commands.{_HOMES[cmd_name]}"), cmd_name)
             return found
         if not ctx.resilient_parsing and not cmd_name.startswith("-"):
             ctx.fail(f"there is no command {cmd_name!r}.{suggest(cmd_name, _HOMES)}")
@@ -46,4 +47,4 @@ def command() -> None:
 
 
 def main() -> NoReturn:
-    _commands.run(command, "starter")
+    shared.run(command, "starter")

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from clockout._errors import RedisUnavailable, Refused
-from clockout.store.link import Link
+from clockout._core.errors import RedisUnavailable, Refused
+from clockout._store.redis.connection import Link
 
 INSTALL = "Install Redis or Valkey, as with `apt install redis-server` or `brew install valkey`"
 

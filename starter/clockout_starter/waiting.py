@@ -9,13 +9,14 @@ from typing import Any, TypeVar, cast
 
 import click
 
-from clockout._commands import DURATION, Exit, say
-from clockout._errors import ResultTimeout
-from clockout._text import inert
-from clockout.store import overview, states
-from clockout.store.keys import SHUTDOWN_LIST
-from clockout.store.link import Link
-from clockout_starter.output import Session, show_state
+from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.errors import ResultTimeout
+from clockout._core.text import inert
+from clockout._store import states
+from clockout._store.fleet import overview
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.redis.connection import Link
+from clockout_starter.render.output import Session, show_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 

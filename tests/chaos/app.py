@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from clockout import App, activity, workflow
-from clockout.store import scripts
+from clockout._store.redis import scripts
 from tests.support.ledger import note
 
 app = App()

@@ -10,7 +10,7 @@ from rq import Callback, Queue
 from rq.job import Dependency
 
 from clockout import Client, RedisFull, Refused
-from clockout.store import scripts
+from clockout._store.redis import scripts
 from tests.rq_jobs import jobs
 from tests.rq_jobs.scenarios import ended, observed
 from tests.support import app
@@ -48,7 +48,7 @@ def test_a_slow_connection_only_slows(fleet, client, proxy):
 
 
 def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy):
-    names = [path.stem for path in (Path(scripts.__file__).parent / "lua").glob("*.lua")]
+    names = [path.stem for path in (Path(scripts.__file__).parents[1] / "lua").glob("*.lua")]
     digests = {scripts.load(name + urgent).digest.encode(): name for name in names for urgent in ("", "!")}
     sent = collections.Counter()
 

@@ -14,13 +14,13 @@ from pydantic import SecretStr
 
 import clockout
 from clockout import App, Client, InvalidInput, Retry, activity
-from clockout._codec import ANY, Codec
-from clockout._commands import parse_duration
-from clockout._failures import describe
-from clockout._json import dumps
-from clockout._options import retry_wait
-from clockout._text import inert
-from clockout.store import states
+from clockout._cli.shared import parse_duration
+from clockout._core.encoding import dumps
+from clockout._core.failures import describe
+from clockout._core.text import inert
+from clockout._define.codec import ANY, Codec
+from clockout._define.options import retry_wait
+from clockout._store import states
 from tests.support import app
 from tests.support.fleet import ROOT
 

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from clockout import App, InvalidInput, Periodic, activity
-from clockout._ladder import Ladder, Rung
-from clockout._ticker import PeriodicTask, Ticker
+from clockout._core.ladder import Ladder, Rung
+from clockout._execute.ticker import PeriodicTask, Ticker
 from tests.support import app
 
 

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clockout import testing
-from clockout.replay import events
-from clockout.replay.execution import Execution
-from clockout.replay.simulation import resolver
+from clockout._core import events
+from clockout._replay.execution import Execution
+from clockout._replay.simulation import resolver
 from tests.support.shapes import app, shaped, shapes
 
 

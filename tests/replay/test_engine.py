@@ -9,8 +9,8 @@ import pytest
 
 import clockout
 from clockout import ActivityFailed, App, NonDeterminism, Retry, WorkflowFailed, testing, workflow
-from clockout.replay.execution import Execution
-from clockout.replay.simulation import resolver
+from clockout._replay.execution import Execution
+from clockout._replay.simulation import resolver
 
 app = App()
 START = datetime(2030, 1, 1, tzinfo=UTC)

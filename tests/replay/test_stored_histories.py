@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from clockout import testing
-from clockout.replay.execution import Execution
-from clockout.replay.simulation import resolver
+from clockout._replay.execution import Execution
+from clockout._replay.simulation import resolver
 from clockout_workflows import examples, shutdown
 from tests.support import shapes
 

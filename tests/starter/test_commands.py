@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from rq import Queue, SimpleWorker
 
-from clockout.store import membership, tasks
-from clockout.store.membership import Identity
-from clockout_starter import watch
+from clockout._store.fleet import membership
+from clockout._store.fleet.membership import Identity
+from clockout._store.tasks import queue as tasks
+from clockout_starter.render import watch
 from tests.support import app, servers
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until

@@ -4,12 +4,12 @@ import json
 import pytest
 
 from clockout import InvalidInput, RedisUnavailable
-from clockout._catalog import Catalog
-from clockout._definitions import Activity
-from clockout._target import Target
-from clockout.store import tasks
-from clockout_starter.batch import enqueue_file
-from clockout_starter.task_file import records
+from clockout._define.definitions import Activity
+from clockout._service.catalog import Catalog
+from clockout._service.target import Target
+from clockout._store.tasks import queue as tasks
+from clockout_starter.input.batch import enqueue_file
+from clockout_starter.input.task_file import records
 
 VALUES = [{"text": "é\u2028😀", "number": 10**20}, {"text": "x" * 200_000}, {"text": "007"}]
 LINES = [json.dumps(value, ensure_ascii=False) for value in VALUES]

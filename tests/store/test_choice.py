@@ -1,10 +1,14 @@
 import pytest
 
 from clockout import Refused
-from clockout.store import claims, membership, orders, states, tasks
-from clockout.store.link import Link
-from clockout.store.membership import Identity
-from clockout.store.orders import Selection
+from clockout._store import states
+from clockout._store.fleet import membership
+from clockout._store.fleet.membership import Identity
+from clockout._store.redis.connection import Link
+from clockout._store.shutdown import orders
+from clockout._store.shutdown.orders import Selection
+from clockout._store.tasks import claims
+from clockout._store.tasks import queue as tasks
 
 
 @pytest.fixture

@@ -8,12 +8,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from clockout import Refused
-from clockout._failures import record
-from clockout.store import claims, membership, orders, states, tasks
-from clockout.store.keys import K
-from clockout.store.link import Link
-from clockout.store.membership import Identity
-from clockout.store.orders import Selection
+from clockout._core.failures import record
+from clockout._store import states
+from clockout._store.fleet import membership
+from clockout._store.fleet.membership import Identity
+from clockout._store.keys import K
+from clockout._store.redis.connection import Link
+from clockout._store.shutdown import orders
+from clockout._store.shutdown.orders import Selection
+from clockout._store.tasks import claims
+from clockout._store.tasks import queue as tasks
 
 NAMES = ("a", "b", "c")
 workers = st.sampled_from(NAMES)

@@ -12,8 +12,8 @@ import urllib.request
 from pathlib import Path
 
 from clockout import Client
-from clockout.store import overview
-from clockout.store.link import Link
+from clockout._store.fleet import overview
+from clockout._store.redis.connection import Link
 from tests.support.servers import wait_until
 
 ROOT = Path(__file__).parents[2]

@@ -63,11 +63,11 @@ def test_metrics_sum_over_children_and_outlive_them(fleet, client):
 def test_healthz_fails_for_a_stuck_supervisor_and_not_for_an_outage(fleet, server):
     source = """
         import signal
-        import clockout_worker.supervisor
+        import clockout_worker.supervisor.supervisor
         from tests.support.app import app
         from tests.support.ledger import wait_at
 
-        clockout_worker.supervisor._STUCK_AFTER = 1.5
+        clockout_worker.supervisor.supervisor._STUCK_AFTER = 1.5
         signal.signal(signal.SIGUSR1, lambda *_: wait_at("unstuck"))
     """
     worker, port = serve(fleet, app=fleet.write("sticky", source))

@@ -2,7 +2,8 @@ import itertools
 
 import pytest
 
-from clockout.store import overview, schedules
+from clockout._store.fleet import overview
+from clockout._store.schedules import plans as schedules
 from tests.support.servers import wait_until
 
 HEAD = """

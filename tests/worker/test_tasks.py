@@ -11,7 +11,7 @@ from rq.serializers import JSONSerializer
 
 import clockout
 from clockout import Activity, ActivityFailed, AsyncClient, Retry
-from clockout.store import states
+from clockout._store import states
 from tests.support import app
 from tests.support.app import QUICKLY
 from tests.support.fleet import is_alive

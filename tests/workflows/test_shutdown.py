@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clockout import Client, Refused
-from clockout.store import membership
-from clockout.store.membership import Identity
+from clockout._store.fleet import membership
+from clockout._store.fleet.membership import Identity
 from tests.support import app
 from tests.support.servers import wait_until
 

@@ -8,10 +8,10 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Before the slow imports: PID 1 never gets a signal that it does not handle. There is nothing to drain yet.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    from clockout import _commands
+    from clockout._cli import shared
     from clockout_worker.cli import command
 
-    _commands.run(command, "worker")
+    shared.run(command, "worker")
 
 
 if __name__ == "__main__":

@@ -13,15 +13,16 @@ from typing import Any
 import click
 
 from clockout import App, InvalidInput, __version__
-from clockout._commands import DURATION, URL_HELP, DurationType, parse_labels
-from clockout._limits import check_list, check_name, max_payload
-from clockout._text import quoted
-from clockout.store import url
-from clockout.store.keys import SHUTDOWN_LIST
-from clockout.store.membership import Identity
-from clockout_worker import loading, logs, rq_flags
+from clockout._cli.shared import DURATION, URL_HELP, DurationType, parse_labels
+from clockout._core.limits import check_list, check_name, max_payload
+from clockout._core.text import quoted
+from clockout._store.fleet.membership import Identity
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.redis import url
+from clockout_worker import loading, logs
+from clockout_worker.rq import flags as rq_flags
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor import Supervisor
+from clockout_worker.supervisor.supervisor import Supervisor
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 _CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ECS_CONTAINER_METADATA_URI_V4")
@@ -109,7 +110,7 @@ def command(**flags: Any) -> int:
     handler.worker = settings.who.name
     supervisor = Supervisor(settings)
     if settings.http:
-        from clockout_worker import http
+        from clockout_worker.supervisor import http
 
         http.serve(supervisor, *settings.http)
     if flags["pid"]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from clockout import App, InvalidInput
-from clockout._definitions import Definition
-from clockout._failures import users_line
-from clockout._text import suggest
-from clockout.store.registry import Kind
+from clockout._core.failures import users_line
+from clockout._core.text import suggest
+from clockout._define.definitions import Definition
+from clockout._store.fleet.registry import Kind
 
 
 def load_app(spec: str) -> App:

@@ -6,9 +6,9 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from clockout._attempt import current
-from clockout._limits import MAX_TRACEBACK
-from clockout._text import inert, redact, shorten
+from clockout._core.limits import MAX_TRACEBACK
+from clockout._core.text import inert, redact, shorten
+from clockout._execute.attempt import current
 
 
 class Handler(logging.Handler):

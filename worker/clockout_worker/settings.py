@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from clockout import App
-from clockout.store.link import Link
-from clockout.store.membership import Identity
+from clockout._store.fleet.membership import Identity
+from clockout._store.redis.connection import Link
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from clockout._errors import ClockoutError
-from clockout._threads import Waker, spawn
-from clockout.replay.decider import Decider
-from clockout.store import bell, membership
-from clockout.store.decisions import DeciderSeat
-from clockout.store.keys import SHUTDOWN_LIST
-from clockout.store.link import Link
+from clockout._core.errors import ClockoutError
+from clockout._core.threads import Waker, spawn
+from clockout._service.decider import Decider
+from clockout._store.fleet import membership
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.redis import bell
+from clockout._store.redis.connection import Link
+from clockout._store.runs.decisions import DeciderSeat
 from clockout_workflows.shutdown import app
 
 BELL = bell.decision_bells([SHUTDOWN_LIST])[0]

@@ -7,12 +7,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from clockout import ActivityFailed, App, Cancelled, ExitReport, Refused, WorkflowFailed, workflow
-from clockout._shutdown import report
-from clockout.replay.execution import current
-from clockout.store import orders
-from clockout.store.keys import SHUTDOWN_LIST
-from clockout.store.link import Link
-from clockout.store.orders import Chosen, Selection
+from clockout._replay.execution import current
+from clockout._service.shutdown import report
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.redis.connection import Link
+from clockout._store.shutdown import orders
+from clockout._store.shutdown.orders import Chosen, Selection
 
 app = App()
 

@@ -1,0 +1,1 @@
+"""What the `worker` and `starter` commands share."""

@@ -1,0 +1,1 @@
+"""The clients, and the handles that they return."""

@@ -1,0 +1,89 @@
+"""The stored form of an error: `{"type", "message", "traceback"}`, with `"details"` when there are any."""
+
+import os
+import traceback
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from clockout._core import errors
+from clockout._core.encoding import bounded
+from clockout._core.limits import MAX_DETAILS, MAX_MESSAGE, MAX_NAME, MAX_TRACEBACK
+from clockout._core.text import redact, shorten
+
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
+_NOT_THE_USERS = ("asyncio", "importlib", "click", "bin")
+_TIMEOUTS = {
+    kind.__name__: kind
+    for kind in (
+        errors.ScheduleToStartTimeout,
+        errors.StartToCloseTimeout,
+        errors.ScheduleToCloseTimeout,
+        errors.HeartbeatTimeout,
+    )
+}
+
+
+def record(type: str, message: str, trace: str = "", details: Any = None) -> dict[str, Any]:
+    """Build a stored error, bounded in size and free of passwords."""
+    error = {"type": shorten(type, MAX_NAME), "message": shorten(redact(message), MAX_MESSAGE)}
+    error["traceback"] = shorten(redact(trace), MAX_TRACEBACK)
+    return error if details is None else {**error, "details": details}
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """The stored form of an exception. A `Failure` keeps the type and traceback of its first cause."""
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, errors.Failure):
+        return record(_text(error.type), _text(error.message), _text(error.traceback) or trace, _plain(error.details))
+    return record(type(error).__name__, _text(error), trace)
+
+
+def _text(value: object) -> str:
+    """Describing an error must never raise another."""
+    try:
+        return value.__name__ if isinstance(value, type) else str(value)
+    except Exception:
+        return "(its __str__ raised)"
+
+
+def _plain(details: Any) -> Any:
+    from clockout._define.codec import ANY
+
+    try:
+        plain = ANY.dump("the details", details)
+        bounded("the details", plain, MAX_DETAILS)
+    except Exception as error:
+        return shorten(f"(left out: {_text(error)})", MAX_MESSAGE)
+    return plain
+
+
+def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
+    """The last of these lines that is the user's own, as `file:line`."""
+    lines = [
+        f"{frame.filename}:{frame.lineno}"
+        for frame in frames
+        if not frame.filename.startswith(_OURS)
+        and f"{os.sep}clockout_worker{os.sep}" not in frame.filename
+        and os.path.basename(os.path.dirname(frame.filename)) not in _NOT_THE_USERS
+    ]
+    return lines[-1] if lines else ""
+
+
+def rebuild(status: str, error: Mapping[str, Any] | None, *, run: bool) -> errors.Failure:
+    """The exception for a task or run that ended as `failed`, `timed_out`, `cancelled` or `terminated`."""
+    error = error or {}
+    kind: type[errors.Failure]
+    if status == "cancelled":
+        kind = errors.Cancelled
+    elif status == "terminated":
+        kind = errors.Terminated
+    elif status == "timed_out":
+        kind = errors.WorkflowTimedOut if run else _TIMEOUTS.get(error.get("type", ""), errors.ActivityTimedOut)
+    else:
+        kind = errors.WorkflowFailed if run else errors.ActivityFailed
+    return kind(
+        error.get("message", status.replace("_", " ")),
+        type=error.get("type", ""),
+        traceback=error.get("traceback", ""),
+        details=error.get("details"),
+    )

@@ -1,0 +1,79 @@
+"""The stated limits, and the checks of names, ids and durations."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+
+from clockout._core.errors import InvalidInput
+from clockout._core.text import quoted
+
+MAX_DEPTH = 64
+MAX_DETAILS = 64 * 1024
+MAX_DURATION = 100 * 365 * 86400
+MAX_HISTORY = 50_000
+WARN_HISTORY = 10_000
+MAX_LABELS = 32
+MAX_MESSAGE = 2_000
+MAX_NAME = 200
+MAX_TRACEBACK = 8_000
+
+Duration = float | timedelta
+
+_ID = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")
+
+
+def max_payload() -> int:
+    """The most bytes of JSON in one input, result or signal."""
+    setting = os.environ.get("CLOCKOUT_MAX_PAYLOAD", "1048576")
+    if not setting.isdecimal():
+        raise InvalidInput(f"CLOCKOUT_MAX_PAYLOAD must be a number of bytes, not {quoted(setting)}")
+    return int(setting)
+
+
+def check_id(value: str) -> str:
+    """Ids keep to the characters that RQ allows in a job's."""
+    if not isinstance(value, str) or not _ID.fullmatch(value):
+        raise InvalidInput(f"an id is 1 to {MAX_NAME} letters, digits, '-' and '_', which {quoted(value)} is not")
+    return value
+
+
+def check_name(what: str, value: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME or not value.isprintable():
+        raise InvalidInput(f"{what} must be 1 to {MAX_NAME} printable characters, which {quoted(value)} is not")
+    return value
+
+
+def check_list(what: str, value: str) -> str:
+    """RQ joins list names with commas, and keeps a list of its own under `<name>:intermediate`."""
+    if "," in check_name(what, value) or value.endswith(":intermediate"):
+        raise InvalidInput(f"{what} cannot hold a comma or end in ':intermediate', as {quoted(value)} does")
+    return value
+
+
+def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise InvalidInput(f"there can be {MAX_LABELS} labels at most, not {len(labels)}")
+    return {check_name("a label's key", key): check_name(f"label {key}", value) for key, value in labels.items()}
+
+
+def seconds(what: str, value: Duration, *, zero: bool = False) -> float:
+    """A duration in seconds. It must be positive, or with `zero`, not negative."""
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or number != number:
+        raise InvalidInput(f"{what} must be a number of seconds or a timedelta, not {quoted(value)}")
+    if number < 0 or (number == 0 and not zero):
+        raise InvalidInput(f"{what} must be {'zero or more' if zero else 'more than zero'}, not {number:g}")
+    if number > MAX_DURATION:
+        raise InvalidInput(f"{what} must be 100 years or less")
+    return float(number)
+
+
+def optional_seconds(what: str, value: Duration | None, *, zero: bool = False) -> float | None:
+    return None if value is None else seconds(what, value, zero=zero)
+
+
+def millis(duration: float | None) -> int:
+    """Whole milliseconds, rounded up so that nothing happens early. No duration is 0."""
+    return math.ceil((duration or 0) * 1000)

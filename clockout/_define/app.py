@@ -1,0 +1,190 @@
+"""The application: what a worker is allowed to run."""
+
+import inspect
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, check_name
+from clockout._core.text import quoted
+from clockout._define.definitions import Activity, Definition, Workflow
+from clockout._define.options import ActivityKeywords, WorkflowKeywords, check_options
+from clockout._define.schedule import Schedule
+from clockout._execute.ticker import PeriodicTask
+
+if TYPE_CHECKING:
+    from clockout._core.reports import ExitReport
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+Plain = TypeVar("Plain", bound=Callable[[], object])
+Reporting = TypeVar("Reporting", bound="Callable[[ExitReport], object] | Callable[[], object]")
+
+
+class _ActivityDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Activity[P, R]: ...
+
+
+class _WorkflowDecorator(Protocol):
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+
+
+class App:
+    """A set of activities, workflows, periodic tasks, schedules and hooks."""
+
+    def __init__(self) -> None:
+        self._activities: dict[str, Activity[..., Any]] = {}
+        self._workflows: dict[str, Workflow[..., Any]] = {}
+        self._periodic: dict[str, PeriodicTask] = {}
+        self._schedules: dict[str, Schedule] = {}
+        self._hooks: dict[str, list[Callable[..., Any]]] = {
+            "on_process_start": [],
+            "on_process_exit": [],
+            "on_exit": [],
+            "on_host_exit": [],
+        }
+
+    @overload
+    def activity(
+        self, function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[ActivityKeywords]
+    ) -> Activity[P, R]: ...
+    @overload
+    def activity(self, /, *, name: str | None = None, **options: Unpack[ActivityKeywords]) -> _ActivityDecorator: ...
+    def activity(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+        """Register a function, `def` or `async def`, for workers to run as tasks."""
+        given = check_options(options, ActivityKeywords.__optional_keys__)
+
+        def register(function: Callable[..., Any]) -> Activity[..., Any]:
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise InvalidInput(f"activity {function.__name__} is a generator; return a list instead")
+            made: Activity[..., Any] = Activity(function, _name_of(function, name), given)
+            return _add(self._activities, "an activity", made.name, made)
+
+        return register if function is None else register(function)
+
+    @overload
+    def workflow(
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[WorkflowKeywords],
+    ) -> Workflow[P, R]: ...
+    @overload
+    def workflow(self, /, *, name: str | None = None, **options: Unpack[WorkflowKeywords]) -> _WorkflowDecorator: ...
+    def workflow(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+        """Register an `async def` function for deciders to run durably."""
+        given = check_options(options, WorkflowKeywords.__optional_keys__)
+
+        def register(function: Callable[..., Any]) -> Workflow[..., Any]:
+            made: Workflow[..., Any] = Workflow(function, _name_of(function, name), given)
+            if not made._is_async:
+                raise InvalidInput(f"workflow {made.name} must be defined with `async def`")
+            return _add(self._workflows, "a workflow", made.name, made)
+
+        return register if function is None else register(function)
+
+    def every(
+        self,
+        interval: Duration,
+        *,
+        name: str | None = None,
+        immediately: bool = True,
+        timeout: Duration | None = None,
+        jitter: Duration = 0,
+    ) -> Callable[[Plain], Plain]:
+        """Run a function at a fixed rate in each worker. It never overlaps itself, and missed ticks are dropped."""
+        if callable(interval):
+            raise InvalidInput("@app.every needs an interval, as in @app.every(5)")
+
+        def register(function: Plain) -> Plain:
+            task = PeriodicTask(function, interval, name=name, immediately=immediately, timeout=timeout, jitter=jitter)
+            _add(self._periodic, "a periodic task", task.name, task)
+            return function
+
+        return register
+
+    def schedule(
+        self,
+        target: Activity[..., Any] | Workflow[..., Any],
+        /,
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        timezone: str = "UTC",
+        name: str | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        overlap: bool = False,
+    ) -> None:
+        """Enqueue an activity or start a workflow once for each tick, across the whole fleet.
+
+        A tick is skipped while the last one's task or run is unfinished, unless `overlap` is set.
+        """
+        if not isinstance(target, Definition):
+            raise InvalidInput(f"app.schedule takes an activity or a workflow, not {quoted(target)}")
+        name = check_name("a schedule's name", name or target.name)
+        made = Schedule(name, target, every, cron, timezone, args, kwargs or {}, overlap)
+        _add(self._schedules, "a schedule", name, made)
+
+    @overload
+    def on_process_start(self, function: Plain, /) -> Plain: ...
+    @overload
+    def on_process_start(self, /) -> Callable[[Plain], Plain]: ...
+    def on_process_start(self, function: Any = None, /) -> Any:
+        """Run a function in each child process before its first task: the place to open what tasks share."""
+        return self._hook("on_process_start", function)
+
+    @overload
+    def on_process_exit(self, function: Plain, /) -> Plain: ...
+    @overload
+    def on_process_exit(self, /) -> Callable[[Plain], Plain]: ...
+    def on_process_exit(self, function: Any = None, /) -> Any:
+        """Run a function in each child process after its last task. The last one registered runs first."""
+        return self._hook("on_process_exit", function)
+
+    @overload
+    def on_exit(self, function: Reporting, /) -> Reporting: ...
+    @overload
+    def on_exit(self, /) -> Callable[[Reporting], Reporting]: ...
+    def on_exit(self, function: Any = None, /) -> Any:
+        """Run a function once at every orderly exit, after the report is stored. The last one registered runs first."""
+        return self._hook("on_exit", function)
+
+    @overload
+    def on_host_exit(self, function: Reporting, /) -> Reporting: ...
+    @overload
+    def on_host_exit(self, /) -> Callable[[Reporting], Reporting]: ...
+    def on_host_exit(self, function: Any = None, /) -> Any:
+        """Run a function last of all, only on retirement, and only in the last worker on its host."""
+        return self._hook("on_host_exit", function)
+
+    def _find(self, kind: str, name: str) -> Definition:
+        """The activity or workflow of this name; without its code, if this app does not have it."""
+        if kind == "activity":
+            return self._activities.get(name) or Activity.named(name)
+        return self._workflows.get(name) or Workflow.named(name)
+
+    def _hook(self, moment: str, function: Callable[..., Any] | None) -> Callable[..., Any]:
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            if not callable(function):
+                raise InvalidInput(f"@app.{moment} takes a function, not {quoted(function)}")
+            self._hooks[moment].append(function)
+            return function
+
+        return register if function is None else register(function)
+
+
+def _name_of(function: object, name: str | None) -> str:
+    if not callable(function):
+        raise InvalidInput(f"expected a function, not {quoted(function)}; options go by keyword, as in name=...")
+    return name if name is not None else getattr(function, "__name__", "")
+
+
+def _add(registry: dict[str, T], kind: str, name: str, item: T) -> T:
+    if name in registry:
+        raise InvalidInput(f"this app already has {kind} named {name!r}; give one of them another name=")
+    registry[name] = item
+    return item

@@ -1,0 +1,114 @@
+"""The arguments and result of a function, as JSON.
+
+A call's *input* is `{"args": [...], "kwargs": {...}}`. Whatever can go by name does, so that stored tasks survive a
+reordering of the parameters.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from typing import Any, TypedDict
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from clockout._core.errors import InvalidInput
+from clockout._core.text import suggest
+from clockout._define.codec import ANY, Codec
+
+
+class Input(TypedDict):
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+def _anything(*args: Any, **kwargs: Any) -> Any:
+    """Stands for a function whose code is not at hand."""
+
+
+class Signature:
+    def __init__(self, name: str, function: Callable[..., Any] | None) -> None:
+        function = function or _anything
+        self._name = name
+        self._signature = inspect.signature(function)
+        try:
+            hints = typing.get_type_hints(function, include_extras=True)
+            self._codecs = {key: Codec(hint) for key, hint in hints.items()}
+        except (NameError, TypeError, InvalidInput) as error:
+            raise InvalidInput(f"the annotations of {name} cannot be used: {error}") from None
+        self._parameters = parameters = list(self._signature.parameters.values())
+        by_name = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self._positions = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._keywords = {p.name for p in by_name}
+        self._required = {p.name for p in by_name if p.default is Parameter.empty}
+        self._all_by_name = len(by_name) == len(parameters)
+        self._more_args = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        self._more_kwargs = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        self._result = self._codecs.get("return", ANY)
+
+    def dump_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
+        args, kwargs = self._convert(Codec.dump, args, kwargs)
+        return {"args": args, "kwargs": kwargs}
+
+    def load_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return self._convert(Codec.load, args, kwargs)
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The same call, with as much as possible given by position."""
+        bound = self._signature.bind(*args, **kwargs)
+        return bound.args, bound.kwargs
+
+    def dump_result(self, value: Any) -> Any:
+        return self._result.dump(f"the result of {self._name}", value)
+
+    def load_result(self, plain: Any) -> Any:
+        return self._result.load(f"the result of {self._name}", plain)
+
+    def schema(self) -> dict[str, Any]:
+        """A JSON Schema of the keyword arguments. `x-positions` names those that may be given in order."""
+        named = [p.name for p in self._parameters if p.kind is not p.VAR_POSITIONAL]
+        try:
+            found, shared = TypeAdapter.json_schemas(
+                [(name, "validation", self._codecs.get(name, ANY).adapter) for name in named]
+            )
+        except PydanticUserError:  # A type with no JSON Schema: the worker alone can check it.
+            found, shared = {}, {}
+        properties = {name: found.get((name, "validation"), {}) for name in named}
+        return {
+            "type": "object",
+            "additionalProperties": properties.pop(self._more_kwargs) if self._more_kwargs else False,
+            "properties": properties,
+            "required": [p.name for p in self._parameters if p.name in properties and p.default is Parameter.empty],
+            "x-positions": self._positions,
+            "x-more-args": self._more_args is not None,
+            **shared,
+        }
+
+    def _convert(
+        self, convert: Callable[[Codec, str, Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        args, kwargs = self._bind(args, kwargs)
+        codecs, name = self._codecs, self._name
+        in_order = []
+        for index, value in enumerate(args):
+            key = self._positions[index] if index < len(self._positions) else self._more_args or ""
+            in_order.append(convert(codecs.get(key, ANY), f"{name}: argument {key}", value))
+        by_name = {}
+        for key, value in kwargs.items():
+            codec = codecs.get(key if key in self._keywords else self._more_kwargs or "", ANY)
+            by_name[key] = convert(codec, f"{name}: argument {key}", value)
+        return in_order, by_name
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        if self._all_by_name:  # The common case, at a fraction of the cost of `inspect`.
+            merged = {**dict(zip(self._positions, args, strict=False)), **kwargs} if args else kwargs
+            if len(merged) == len(args) + len(kwargs) and self._required <= merged.keys() <= self._keywords:
+                return (), merged
+        if self._more_kwargs is None:
+            for key in kwargs.keys() - self._signature.parameters.keys():
+                raise InvalidInput(f"{self._name} has no argument {key!r}.{suggest(str(key), self._keywords)}")
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidInput(f"{self._name}: {error}") from None
+        return bound.args, bound.kwargs

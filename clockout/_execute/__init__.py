@@ -1,0 +1,1 @@
+"""Running users' functions: one attempt, its outcome, and periodic loops."""

@@ -1,0 +1,207 @@
+"""The periodic loop for a plain script, with no Redis and no worker."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Literal
+
+from clockout._core.errors import InvalidInput
+from clockout._core.ladder import Ladder, Rung
+from clockout._core.limits import Duration, optional_seconds, seconds
+from clockout._execute.attempt import Attempt
+from clockout._execute.ticker import PeriodicTask, Ticker
+
+log = logging.getLogger("clockout.periodic")
+
+Outcome = Literal["finished", "cancelled", "abandoned"]
+
+
+class _Run(Attempt):
+    def __init__(self, task: PeriodicTask, draining: Callable[[], bool]) -> None:
+        super().__init__(task.name, task.name)
+        self._draining = draining
+        self.deadline = self.started + (task.timeout or math.inf)
+        self.ended = False
+
+    def draining(self) -> bool:
+        return self._draining()
+
+
+class Periodic:
+    """Calls `task` at a fixed rate until it is stopped. `run()` it in a script, or `await` it in an asyncio program.
+
+    On a stop no new run begins. The running one is left alone for `shutdown_timeout` (by default, until it ends), is
+    then cancelled, and is abandoned if it has not ended `cancel_timeout` later. The outcome says which it came to.
+    """
+
+    def __init__(
+        self,
+        interval: Duration,
+        task: Callable[[], object],
+        *,
+        shutdown_timeout: Duration | None = None,
+        cancel_timeout: Duration = 5,
+        immediately: bool = True,
+        timeout: Duration | None = None,
+        jitter: Duration = 0,
+    ) -> None:
+        self._task = PeriodicTask(task, interval, immediately=immediately, timeout=timeout, jitter=jitter)
+        self._shutdown_timeout = optional_seconds("shutdown_timeout", shutdown_timeout, zero=True)
+        self._cancel_timeout = seconds("cancel_timeout", cancel_timeout, zero=True)
+        self._ladder = Ladder(self._cancel_timeout)
+        self._clock = time.monotonic
+        self._wake: Callable[[], object] = bool
+        self._started = False
+        self._async_run: asyncio.Task[None] | None = None
+        self.runs = 0
+        self.failures = 0
+
+    def stop(self) -> None:
+        """Begin to stop, and return at once. Safe from any thread, from a signal handler and from the task."""
+        self._ladder.stop(self._clock(), self._shutdown_timeout)
+        self._wake()
+
+    def run(self) -> Outcome:
+        """Block until stopped. On the main thread, TERM and Ctrl+C stop it, and a second Ctrl+C cancels at once."""
+        with self._signals(), contextlib.closing(asyncio.new_event_loop()) as loop, _loop_thread(self._task) as tasks:
+            return loop.run_until_complete(self._climb(tasks))
+
+    def __await__(self) -> Generator[Any, None, Outcome]:
+        """Signals are left to the program. Cancelling the wait stops it, and raises once the ladder is climbed."""
+        return self._climb(None).__await__()
+
+    async def _climb(self, tasks: asyncio.AbstractEventLoop | None) -> Outcome:
+        if self._started:
+            raise InvalidInput("a Periodic runs once; make a new one")
+        self._started = True
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = lambda: _quietly(loop.call_soon_threadsafe, woken.set)
+        ticker = Ticker(self._task, self._clock())
+        run: _Run | None = None
+        interrupted: BaseException | None = None
+        while True:
+            woken.clear()
+            now = self._clock()
+            rung = self._ladder.climb(now)
+            if run is not None and run.ended and rung is Rung.RUNNING:
+                run = None
+                ticker.resume(now)
+            if run is None and ticker.begin(now, self._stopping()):
+                run = self._begin(tasks or loop)
+            if rung is not Rung.RUNNING and (outcome := self._outcome(run, rung)):
+                if interrupted:
+                    raise interrupted
+                return outcome
+            wait = min(ticker.due - now, self._ladder.next_step(now), self._enforce(run, rung), 3600)
+            timer = loop.call_later(wait, woken.set)
+            try:
+                await woken.wait()
+            except asyncio.CancelledError as error:
+                self._ladder.stop(self._clock(), 0 if interrupted else self._shutdown_timeout)
+                interrupted = error
+            timer.cancel()
+
+    def _stopping(self) -> bool:
+        return self._ladder.began is not None
+
+    def _outcome(self, run: _Run | None, rung: Rung) -> Outcome | None:
+        if run is None or run.ended:
+            return "cancelled" if run and run.noticed else "finished"
+        if rung is Rung.KILLING:
+            log.warning("%s ignored its cancellation, and is abandoned", run.name)
+            return "abandoned"
+        return None
+
+    def _enforce(self, run: _Run | None, rung: Rung) -> float:
+        """Cancel the run if its time has come. Returns the seconds until it does."""
+        if run is None:
+            return math.inf
+        left = run.deadline - time.monotonic()
+        if rung >= Rung.CANCELLING:
+            run.cancel("shutdown")
+        elif left <= 0:
+            run.cancel("timeout")
+            if rung is Rung.DRAINING:  # Its own timeout bounds a stop that has none.
+                self._ladder.stop(self._clock(), 0)
+                return 0
+        return left if left > 0 else math.inf
+
+    def _begin(self, loop: asyncio.AbstractEventLoop) -> _Run:
+        run, function = _Run(self._task, self._stopping), self._task.function
+
+        @contextlib.contextmanager
+        def counted() -> Iterator[bool]:
+            begins = not self._stopping()  # A stop may have come while this waited for its thread.
+            self.runs += begins
+            try:
+                yield begins
+            except BaseException as error:
+                run.noticed = run.reason is not None
+                if run.reason != "shutdown":
+                    self.failures += 1
+                    log.error("%s %s", run.name, "timed out" if run.reason else "failed", exc_info=error)
+            run.ended = True
+            self._wake()
+
+        def call() -> None:
+            with counted() as begins:
+                if begins:
+                    run.call(function)
+
+        async def call_async() -> None:
+            with counted() as begins:
+                if begins:
+                    await run.call_async(function)
+
+        def start_async() -> None:
+            self._async_run = loop.create_task(call_async())
+
+        if self._task.is_async:
+            loop.call_soon_threadsafe(start_async)
+        else:  # A daemon, so that a run which is abandoned does not hold up the exit.
+            threading.Thread(target=call, name=run.name, daemon=True).start()
+        return run
+
+    @contextlib.contextmanager
+    def _signals(self) -> Iterator[None]:
+        def handle(number: int, _: object) -> None:
+            if number == signal.SIGINT and self._stopping():
+                self._ladder.stop(self._clock(), 0)
+            self.stop()
+
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _loop_thread(task: PeriodicTask) -> Iterator[asyncio.AbstractEventLoop | None]:
+    """A loop of its own for an async task, so that one which blocks cannot hold up the ladder."""
+    if not task.is_async:
+        yield None
+        return
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        with contextlib.closing(loop):
+            loop.run_forever()
+
+    threading.Thread(target=serve, name=task.name, daemon=True).start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+
+
+def _quietly(call: Callable[..., object], *arguments: object) -> None:
+    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is left to wake.
+        call(*arguments)

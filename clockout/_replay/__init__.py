@@ -1,0 +1,1 @@
+"""Deterministic replay of workflows, and its simulation. Nothing here touches Redis."""

@@ -1,0 +1,216 @@
+"""An event loop with no clock and no I/O: it runs what is ready, in order, and leaves timers to its owner."""
+
+import asyncio
+import contextlib
+import contextvars
+import itertools
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from typing import Any, NoReturn, Protocol
+
+from clockout._core.errors import NonDeterminism
+from clockout._replay import ordering
+
+_FORBIDDEN_PREFIXES = ("sock_", "add_", "remove_", "subprocess_", "connect_", "getaddrinfo", "getnameinfo", "send")
+_FORBIDDEN_NAMES = (
+    "run_in_executor",
+    "create_connection",
+    "create_server",
+    "create_unix_connection",
+    "create_unix_server",
+    "create_datagram_endpoint",
+    "start_tls",
+)
+
+
+class Owner(Protocol):
+    def start_timer(self, seconds: float, fire: Callable[[], None]) -> Callable[[], object]:
+        """Returns the function that cancels it."""
+
+    def report(self, context: dict[str, Any]) -> None:
+        """Hear of an error that nobody awaited."""
+
+
+class _Task(asyncio.Task[Any]):
+    """Hashed by its number in the run, so that a set of tasks, as in `TaskGroup`, has the same order everywhere."""
+
+    def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
+        self._number = number
+        # Its creator's number. Not the task itself, or a chain of tasks would never be freed.
+        self.parent = getattr(asyncio.current_task(options["loop"]), "_number", None)
+        super().__init__(coroutine, **options)
+        self._log_destroy_pending = False
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class _Timer(asyncio.TimerHandle):
+    __slots__ = ("stop",)
+    stop: Callable[[], object] | None
+
+
+# To a type checker a loop must do I/O, which this one refuses to.
+_Base: Any = asyncio.AbstractEventLoop
+
+
+class Loop(_Base):  # type: ignore[misc]
+    def __init__(self, owner: Owner) -> None:
+        self.owner = owner
+        self.now = 0.0
+        self.is_dropped = False
+        self._ready: deque[asyncio.Handle] = deque()
+        self.tasks: dict[_Task, Coroutine[Any, Any, Any]] = {}
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._numbers = itertools.count()
+        self._thread = 0
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        outer_task = asyncio.current_task(outer) if outer else None
+        if outer and outer_task:  # Under `clockout.testing`, inside a user's async test.
+            asyncio._leave_task(outer, outer_task)
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._generators.append, None)
+        self._thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+            if outer and outer_task:
+                asyncio._enter_task(outer, outer_task)
+
+    def run_ready(self, halted: Callable[[], bool]) -> None:
+        while self._ready and not halted():
+            handle = self._ready.popleft()
+            if not handle.cancelled():
+                handle._run()
+
+    async def finish_other_tasks(self) -> None:
+        """Cancel what the calling task leaves behind and let it clean up, as `asyncio.run` does.
+
+        Tasks that one of those has started may be its clean-up, so they are cancelled only once it has ended.
+        """
+        while others := [task for task in self.tasks if not task.done() and task is not asyncio.current_task()]:
+            numbers = set(map(hash, others))
+            roots = [task for task in others if task.parent not in numbers]
+            for task in roots:
+                if not task.cancelling():
+                    task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(roots)
+
+    def drop(self) -> None:
+        """Unwind every coroutine now. Left to the garbage collector, a `finally` could run inside another run."""
+        self.is_dropped = True
+        with self.entered():
+            for coroutine in list(self.tasks.values()):
+                _unwind(coroutine)
+            for generator in self._generators:
+                with contextlib.suppress(BaseException):
+                    generator.aclose().send(None)
+        self.tasks.clear()
+        self._generators.clear()
+        self._ready.clear()
+
+    def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_soon_threadsafe(
+        self, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.Handle:
+        if threading.get_ident() != self._thread:
+            _refuse("another thread")
+        return self.call_soon(callback, *args, context=context)
+
+    def call_later(
+        self, delay: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        timer = _Timer(self.now + delay, callback, args, self, context)
+        timer.stop = None
+        if delay <= 0:
+            self._ready.append(timer)
+        else:
+            timer.stop = self.owner.start_timer(delay, lambda: self._ready.append(timer))
+        return timer
+
+    def call_at(
+        self, when: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        return self.call_later(round(when - self.now, 6), callback, *args, context=context)
+
+    def _timer_handle_cancelled(self, timer: _Timer) -> None:
+        if timer.stop:
+            timer.stop()
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(
+        self, coro: Any, *, name: str | None = None, context: contextvars.Context | None = None, **_: Any
+    ) -> asyncio.Task[Any]:
+        if self.is_dropped:
+            coro.close()
+            raise GeneratorExit
+        task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
+        self.tasks[task] = coro
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: Any) -> None:
+        self.tasks.pop(task, None)
+
+    def time(self) -> float:
+        return self.now
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not self.is_dropped:
+            self.owner.report(context)
+
+
+def _unwind(coroutine: Coroutine[Any, Any, Any]) -> None:
+    """Each `await` in clean-up code interrupts a `close`, so it takes one for each."""
+    for _ in range(1000):
+        with contextlib.suppress(BaseException):
+            coroutine.close()
+        if getattr(coroutine, "cr_frame", None) is None:
+            return
+    _never_collected.append(coroutine)
+
+
+_never_collected: list[object] = []
+
+
+def _refuse(what: str) -> NoReturn:
+    raise NonDeterminism(
+        f"workflow code cannot use I/O or threads ({what}), which replay could not repeat. "
+        "Do that in an activity, and await workflow.execute(...)"
+    )
+
+
+def _forbid(name: str) -> None:
+    setattr(Loop, name, lambda *args, **kwargs: _refuse(f"loop.{name}"))
+
+
+for _name in dir(asyncio.AbstractEventLoop):
+    if _name.startswith(_FORBIDDEN_PREFIXES) or _name in _FORBIDDEN_NAMES:
+        _forbid(_name)
+ordering.install(Loop)

@@ -1,0 +1,1 @@
+"""Workers: their leases, their heartbeats, and what they publish."""

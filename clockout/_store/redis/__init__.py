@@ -1,0 +1,1 @@
+"""Talking to a Redis server, whatever is stored there."""

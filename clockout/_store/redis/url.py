@@ -1,0 +1,96 @@
+"""From a URL to a redis-py connection pool."""
+
+import os
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from clockout._core.errors import InvalidInput
+from clockout._core.text import redact
+
+_VARIABLES = ("CLOCKOUT_URL", "RQ_REDIS_URL", "REDIS_URL")
+_FORMS = "redis://HOST:PORT/DB, rediss://..., unix:///PATH or redis+sentinel://HOST:PORT,HOST:PORT/SERVICE/DB"
+
+
+def resolve(url: str | None) -> str:
+    return url or next(filter(None, map(os.environ.get, _VARIABLES)), "redis://localhost:6379/0")
+
+
+def shown(url: str) -> str:
+    """The URL without its password, even when it is too malformed to parse."""
+    scheme, _, rest = url.partition("://")
+    if not rest:
+        return "***@" + url.rpartition("@")[2] if "@" in url else url
+    login, _, place = rest.rpartition("@")
+    user = login.partition(":")[0] if ":" in login else ""
+    return redact(f"{scheme}://{f'{user}:***@' if login else ''}{place}")
+
+
+def open_pool(url: str, timeout: float) -> redis.ConnectionPool:
+    """A pool that has not connected yet. It never retries: `Link` does, knowing which calls may be repeated."""
+    settings: dict[str, Any] = {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "max_connections": 2**31,
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+        "decode_responses": False,
+        "health_check_interval": 0,
+    }
+    try:
+        if url.startswith(("redis+sentinel://", "rediss+sentinel://")):
+            pool = _sentinel_pool(url, settings)
+        else:
+            pool = redis.ConnectionPool(**{**_parse(url), **settings})  # Ours win over the URL's parameters.
+        pool.connection_class(**pool.connection_kwargs)  # Refuses a parameter that redis-py does not know.
+    except (ValueError, TypeError, redis.RedisError):
+        # Without its cause, whose message may quote the password.
+        raise InvalidInput(
+            f"{shown(url)} is not a Redis URL. Write {_FORMS}, and percent-encode any / ? # or @ in the password."
+        ) from None
+    return pool
+
+
+def _parse(url: str) -> dict[str, Any]:
+    parts = urlsplit(url)
+    database = parts.path.strip("/")
+    if "@" in parts.query + parts.fragment or (parts.scheme != "unix" and database and not database.isdecimal()):
+        raise ValueError
+    return dict(parse_url(url))
+
+
+def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
+    scheme, _, rest = url.partition("://")
+    rest, _, query = rest.partition("?")
+    login, at, rest = rest.rpartition("@")
+    hosts, _, path = rest.partition("/")
+    service, _, database = path.partition("/")
+    places = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    if not service or not all(place.hostname for place in places):
+        raise ValueError
+    primary = _parse(f"redis://{login}{at}primary/{database}?{query}")
+    del primary["host"]
+    primary.pop("port", None)
+    if scheme.startswith("rediss"):
+        primary["ssl"] = True
+    watchers = {key: value for key, value in primary.items() if key.startswith("ssl")}
+    watchers |= {key: primary.pop(f"sentinel_{key}", None) for key in ("username", "password")}
+    sentinel = redis.Sentinel(
+        [(place.hostname or "", place.port or 26379) for place in places], sentinel_kwargs=watchers | settings
+    )
+    pool: redis.ConnectionPool = sentinel.master_for(unquote(service), **(primary | settings)).connection_pool
+    pool.connection_class = type("Connection", (_AsksSentinel, pool.connection_class), {})
+    return pool
+
+
+class _AsksSentinel:
+    """redis-py asks Sentinel for the primary only in `connect`, which sending on a closed connection would bypass."""
+
+    def send_packed_command(self: Any, *arguments: Any, **options: Any) -> None:
+        if not self._sock:
+            self.connect()
+        super().send_packed_command(*arguments, **options)  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""Shutdown requests: choosing workers, and the order that each is given."""

@@ -1,0 +1,1 @@
+"""Tasks: enqueueing, claiming and settling them."""

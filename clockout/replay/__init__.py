@@ -1,1 +1,0 @@
-"""Deterministic replay of workflows. Private: workflow code uses `clockout.workflow`."""

@@ -1,0 +1,1 @@
+"""The commands. Each reads its flags, asks the service, and prints the answer."""

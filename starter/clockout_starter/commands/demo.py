@@ -1,0 +1,109 @@
+"""`starter demo`: the whole story, on a private Redis, with real worker processes."""
+
+import contextlib
+import importlib.util
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from clockout import Client, Refused
+from clockout._cli.shared import Exit, say
+from clockout._core.text import counted
+from clockout._store.fleet import overview
+from clockout._store.redis.connection import Link
+from clockout._store.shutdown.orders import Selection
+from clockout_starter import local_redis
+from clockout_starter.commands import shutdown as retiring
+from clockout_starter.render.output import Session, command
+from clockout_workflows.demo import album, resize
+
+_WORKERS = ("w1", "w2", "w3", "w4")
+_PHOTOS = [f"photo-{number}.png" for number in range(1, 13)]
+_FAKE_REDIS = "import fakeredis, sys; fakeredis.TcpFakeServer(('127.0.0.1', int(sys.argv[1]))).serve_forever()"
+
+
+@command
+def demo(session: Session) -> Exit:
+    """Retire 2 of 4 busy workers, and count that nothing is lost.
+
+    It starts a Redis of its own, whatever --url says, and leaves nothing behind.
+    """
+    tell = say if session.as_json else click.echo
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clockout-demo-")))
+        try:
+            link = _start_redis(stack, folder, tell)
+            document = _play(stack, link, folder, tell)
+        finally:
+            tell("Stopping the workers and Redis.")
+    session.emit(document, list)
+    return Exit.OK if document["ok"] else Exit.FAILED
+
+
+def _start_redis(stack: contextlib.ExitStack, folder: Path, tell: Callable[[str], None]) -> Link:
+    port, log = local_redis.free_port(), folder / "redis.log"
+    if program := local_redis.find_server():
+        tell(f"Starting a private {Path(program).name} on port {port}.")
+        arguments = local_redis.server_command(program, port, folder)
+    elif importlib.util.find_spec("fakeredis") and importlib.util.find_spec("lupa"):
+        tell(f"There is no redis-server or valkey-server on PATH, so fakeredis stands in, on port {port}.")
+        arguments = [sys.executable, "-c", _FAKE_REDIS, str(port)]
+    else:
+        raise Refused(f"the demo needs a Redis server. {local_redis.INSTALL}; or `pip install 'fakeredis[lua]'`.")
+    return local_redis.wait_until_up(stack.enter_context(local_redis.process(arguments, log)), port, log)
+
+
+def _play(stack: contextlib.ExitStack, link: Link, folder: Path, tell: Callable[[str], None]) -> dict[str, Any]:
+    ledger, log = folder / "ledger", folder / "workers.log"
+    start = [sys.executable, "-m", "clockout_worker", "--app", "clockout_workflows.demo", "--term-timeout", "0"]
+    env = {**os.environ, "CLOCKOUT_URL": link.url, "CLOCKOUT_DEMO_LEDGER": str(ledger)}
+    env.pop("DJANGO_SETTINGS_MODULE", None)
+    processes = {
+        name: stack.enter_context(local_redis.process([*start, "--name", name, "--host", f"host-{name[1:]}"], log, env))
+        for name in _WORKERS
+    }
+
+    def wait_until_all(state: str) -> None:
+        until = time.monotonic() + 60
+        while [worker.state for worker in overview.workers(link)] != [state] * len(_WORKERS):
+            if time.monotonic() > until or any(process.poll() is not None for process in processes.values()):
+                raise Refused(f"the demo's workers did not all become {state}: {local_redis.last_words(log)}")
+            time.sleep(0.05)
+
+    wait_until_all("idle")
+    tell(f"Started {counted(len(_WORKERS), 'worker')}: {', '.join(_WORKERS)}.")
+    client = Client(link.url)
+    jobs, pages = _PHOTOS[:8], _PHOTOS[8:]
+    handles = client.enqueue_many(resize, [{"photo": it, "seconds": 2.5 if it in jobs[:4] else 0.4} for it in jobs])
+    run = client.start(album, pages, 0.4)
+    tell(f"Enqueued {counted(len(jobs), 'task')}, and started a workflow of {len(pages)} more.")
+    wait_until_all("busy")
+    tell("Every worker is now in the middle of a task.\n\n$ starter shutdown --count 2")
+    report = retiring.retire(link, Selection(count=2), None, wait=True)
+    tell("\n".join(retiring.report_lines(report)))
+    statuses = [processes[worker.name].wait(30) for worker in report.workers]
+    left = [worker.name for worker in overview.workers(link)]
+    tell(f"\nBoth exited, with status {' and '.join(map(str, statuses))}. {' and '.join(left)} work off the rest.")
+    results = [handle.result(60) for handle in handles] + run.result(60)
+
+    events = Counter(ledger.read_text().splitlines())
+    once = sum(events[f"begin {photo}"] == events[f"end {photo}"] == 1 for photo in _PHOTOS)
+    lost = sum(not events[f"end {photo}"] for photo in _PHOTOS)
+    repeated = sum(events[f"begin {photo}"] > 1 for photo in _PHOTOS)
+    hooks = sum(events[f"hook {name}"] for name in _WORKERS)
+    tell(
+        f"Counted from the ledger that the tasks wrote: {once} of {len(_PHOTOS)} ran exactly once, {lost} lost, "
+        f"{repeated} repeated, {counted(len(results), 'result')}, {counted(hooks, 'exit hook')}."
+    )
+    counts = {"tasks": len(_PHOTOS), "ran_once": once, "lost": lost, "repeated": repeated, "exit_hooks": hooks}
+    ok = report.ok and once == len(_PHOTOS) and statuses == [0, 0]
+    return {"ok": ok, **counts, "shutdown": report.model_dump(mode="json")}

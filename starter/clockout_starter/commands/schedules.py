@@ -1,0 +1,41 @@
+"""`starter schedules`."""
+
+import click
+
+from clockout._cli.shared import say
+from clockout._store.schedules import plans as stored
+from clockout_starter.render.output import Session, command, iso, local, table, terminal_columns
+
+
+@command
+@click.argument("action", required=False, type=click.Choice(["pause", "resume", "trigger"]))
+@click.argument("name", required=False)
+def schedules(session: Session, action: str | None, name: str | None) -> None:
+    """Show the schedules, or pause, resume or trigger one.
+
+    A trigger fires it now, even if it is paused, and does not move its next tick.
+    """
+    if action is None:
+        _show(session)
+    elif name is None:
+        raise click.UsageError(f"say which schedule to {action}.")
+    elif action == "trigger":
+        id = stored.trigger(session.link, name)
+        session.emit({"name": name, "id": id}, lambda: [id])
+    else:
+        stored.set_paused(session.link, name, action == "pause")
+        session.emit({"name": name, "paused": action == "pause"}, lambda: [f"{action}d {name}"])
+
+
+def _show(session: Session) -> None:
+    views = stored.views(session.link)
+    rows = [
+        (it.name, it.target, it.rule, local(it.last), "paused" if it.paused else local(it.next), it.skipped)
+        for it in views
+    ]
+    session.emit(
+        [{**vars(it), "last": iso(it.last), "next": None if it.paused else iso(it.next)} for it in views],
+        lambda: table(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows, terminal_columns()) if rows else [],
+    )
+    if not views:
+        say("no schedules; workers install those of their app when they start")

@@ -1,0 +1,1 @@
+"""Reading arguments from the command line and from files."""

@@ -1,0 +1,107 @@
+"""Reading a file of inputs, a JSON object at a time, however it was saved."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import max_payload
+from clockout_starter.input.arguments import DECODER, why_not_json
+
+_CHUNK = 65536
+_BLANK = " \t\r\n\ufeff\x1a"  # Files that were joined have a byte-order mark inside, and `copy` ends one with Ctrl+Z.
+_SKIP_BLANK = re.compile(f"[{_BLANK}]*")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+Record = tuple[int, Any]  # A line number and the value that starts there.
+
+
+class _Text:
+    """A window on the text, which holds little more than the value being read."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+        head = source.read(4)
+        self._encoding = json.detect_encoding(head)
+        errors = "surrogateescape" if self._encoding.startswith("utf-8") else "strict"
+        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)(errors), True)
+        self._most = 6 * max_payload() + _CHUNK  # An escape makes six characters of one byte.
+        self._text, self._at = "", 0
+        self.line = 1
+        self._feed(head)
+
+    def peek(self) -> str:
+        """The next character that is not blank, or "" at the end."""
+        while True:
+            blank = _SKIP_BLANK.match(self._text, self._at)
+            self.skip(blank.end() - self._at if blank else 0)
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def skip(self, count: int) -> None:
+        self.line += self._text.count("\n", self._at, self._at + count)
+        self._at += count
+
+    def record(self, *, one_line: bool) -> Record:
+        self.peek()
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._text, self._at)
+                break
+            except json.JSONDecodeError as error:
+                # An error on the window's last line may only mean that the value goes on beyond it.
+                if self._text.find("\n", error.pos) == -1 and self._more():
+                    continue
+                raise self._refusal(error, one_line) from None
+            except (ValueError, RecursionError) as error:
+                raise InvalidInput(f"line {self.line}: {why_not_json(error)}") from None
+        if _UNDECODED.search(self._text, self._at, end):
+            raise InvalidInput(f"line {self.line} is not UTF-8. Save the file as UTF-8 or UTF-16.")
+        line = self.line
+        self.skip(end - self._at)
+        return line, value
+
+    def _refusal(self, error: json.JSONDecodeError, one_line: bool) -> InvalidInput:
+        below = self._text.count("\n", self._at, error.pos)
+        if below and one_line and error.colno == 1:  # The fault is not the next line's, but this one's for stopping.
+            return InvalidInput(f"line {self.line}: not JSON: it ends before its object is closed")
+        return InvalidInput(f"line {self.line + below}: {why_not_json(error)}")
+
+    def _more(self) -> bool:
+        if len(self._text) - self._at > self._most:
+            raise InvalidInput(f"line {self.line} is over the payload limit of {max_payload():,} bytes")
+        start = self._text.rfind("\n", max(self._at - _CHUNK, 0), self._at) + 1 or max(self._at - _CHUNK, 0)
+        self._text, self._at = self._text[start:], self._at - start
+        chunk, held = self._source.read(_CHUNK), len(self._text)
+        self._feed(chunk)
+        return bool(chunk) or len(self._text) > held
+
+    def _feed(self, chunk: bytes) -> None:
+        try:
+            self._text += self._decoder.decode(chunk, final=not chunk)
+        except UnicodeError:
+            raise InvalidInput(f"it is not valid {self._encoding.upper()}, from about line {self.line}") from None
+
+
+def records(source: IO[bytes]) -> Iterator[Record]:
+    """JSON Lines, or one JSON array; in UTF-8, UTF-16 or UTF-32; with any line ends and blank lines."""
+    text = _Text(source)
+    if text.peek() != "[":
+        while text.peek():
+            yield text.record(one_line=True)
+        return
+    text.skip(1)
+    while (mark := text.peek()) != "]":
+        if not mark:
+            raise InvalidInput(f"line {text.line}: the file ends before its array is closed")
+        yield text.record(one_line=False)
+        if text.peek() == ",":
+            text.skip(1)
+        elif text.peek() not in ("]", ""):
+            raise InvalidInput(f"line {text.line}: not JSON: expected a comma or the end of the array")
+    text.skip(1)
+    if text.peek():
+        raise InvalidInput(f"line {text.line}: more follows the array. Give one object on each line, or one array.")

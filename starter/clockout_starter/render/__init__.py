@@ -1,0 +1,1 @@
+"""Turning models into tables, timelines and JSON documents."""

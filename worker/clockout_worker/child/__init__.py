@@ -1,0 +1,1 @@
+"""What runs in the children that the supervisor forks."""

@@ -1,0 +1,127 @@
+"""The life of a child process, whatever it serves."""
+
+import contextlib
+import fcntl
+import json
+import logging
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from clockout._core.errors import ClockoutError
+from clockout._core.threads import Waker, spawn
+from clockout._store.redis.bell import readable
+from clockout_worker.child.slots import Slots
+from clockout_worker.process.shared_status import Board, Command, Phase
+from clockout_worker.settings import Settings
+from clockout_worker.supervisor import hooks
+
+log = logging.getLogger("clockout.worker")
+
+
+class Child:
+    """What a server (of tasks, periodic runs, decisions or RQ's chores) gets from its process."""
+
+    def __init__(self, settings: Settings, seat: str, board: Board, supervisor: Waker) -> None:
+        self.settings = settings
+        self.seat = seat
+        self.board = board
+        self.link = settings.link(math.inf)
+        self.waker = Waker()
+        self.slots = Slots(board, settings.cancel_timeout, self.waker)
+        self._supervisor = supervisor
+        self._signalled = False
+
+    def stopping(self) -> bool:
+        return self.board.command >= Command.STOP or self._signalled
+
+    def enter(self, phase: Phase) -> None:
+        if self.board.phase != phase:
+            self.board.phase = phase
+            if phase == Phase.DRAINED or (phase == Phase.WAITING and self.settings.burst):
+                self._supervisor.set()
+
+    def pause(self, seconds: float) -> None:
+        readable([self.waker.fd], seconds)
+        self.waker.clear()
+
+    def live(self, serve: "Callable[[Child], None]", messages: int, lifeline: int, *, runs_hooks: bool) -> NoReturn:
+        status = 1
+        try:
+            self._detach(lifeline)
+            spawn("watch", lambda: self._watch(messages))
+            app_hooks = self.settings.app._hooks
+            for hook in app_hooks["on_process_start"] if runs_hooks else ():
+                self.slots.call_hook(hook)
+            self.enter(Phase.SERVING)
+            serve(self)
+            if runs_hooks and not self.slots.abandoned:
+                self.enter(Phase.DRAINED)
+                patience = time.monotonic() + self._signalled  # The same signal may be on its way to the supervisor.
+                while self.board.command == Command.SERVE and time.monotonic() < patience:
+                    self.pause(0.05)
+                while Command.SERVE < self.board.command < Command.EXIT:  # Hooks wait for the report to be stored.
+                    self.pause(1)
+                hooks.run_process_exit_hooks(app_hooks["on_process_exit"], self.slots, self.settings.hook_timeout)
+            self.enter(Phase.DRAINED)
+            status = 0
+        except ClockoutError as error:
+            log.error("child %s failed: %s", self.seat, error)
+        except BaseException:
+            starting = self.board.phase == Phase.STARTING
+            log.exception("%s failed", "on_process_start" if starting else f"child {self.seat}")
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(status)
+
+    def _detach(self, lifeline: int) -> None:
+        """Lead a process group, which Ctrl+C does not reach and which dies whole with the supervisor."""
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if hasattr(fcntl, "F_SETSIG"):  # Linux then does the killing, even while C code holds the GIL.
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        # Handled, not ignored: a task's subprocesses would inherit an ignored signal.
+        for number in hooks.STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
+        os.register_at_fork(after_in_child=hooks.default_signals)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, hooks.STOP_SIGNALS)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signalled = True
+        self.waker.set()
+
+    def _watch(self, messages: int) -> None:
+        """Obey the supervisor and enforce timeouts, whatever the main thread is doing."""
+        unread = b""
+        while True:
+            if self.board.command >= Command.CANCEL:
+                for work in list(self.slots.running.values()):
+                    self.slots.cancel(work, "shutdown")
+            if not readable([messages], min(self.slots.watch(), self.board.look_again_in())):
+                continue
+            if not (received := os.read(messages, 65536)):
+                os.killpg(0, signal.SIGKILL)
+            *lines, unread = (unread + received).split(b"\n")
+            for id, token, reason in map(json.loads, filter(None, lines)):
+                for work in list(self.slots.running.values()):
+                    if (work.id, work.token) == (id, token):
+                        self.slots.cancel(work, reason)
+            self.waker.set()
+
+
+def resident_bytes() -> int:
+    try:
+        with open("/proc/self/statm", "rb") as statm:
+            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:  # macOS offers only the peak.
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,86 @@
+"""A child that makes decisions, and the watchdog that interrupts workflow code which blocks or loops."""
+
+import contextlib
+import math
+import signal
+import time
+import traceback
+from types import FrameType
+
+from clockout._core.errors import NonDeterminism, RedisFull, RedisUnavailable
+from clockout._core.failures import users_line
+from clockout._replay.execution import Execution
+from clockout._service.decider import Decider
+from clockout._store.redis import bell
+from clockout._store.runs.decisions import DeciderSeat
+from clockout_worker.child.child import Child
+from clockout_worker.process.shared_status import Board, Phase
+
+FIRST = "decider1"
+BLOCKED = "stuck: its code blocked or crashed the decider's process; move that work to an activity"
+
+_LIMIT = 2.0
+_LOOK_EVERY = 0.1
+_KILL_AFTER = 3 * _LIMIT
+_SPARE_LINGERS = 10.0
+
+
+class _Watchdog:
+    """Called as workflow code is entered and left. The board shows the supervisor when it last made progress."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._execution: Execution | None = None
+        self._progress = self._looks = 0
+        signal.signal(signal.SIGALRM, self._look)
+
+    def __call__(self, execution: Execution | None) -> None:
+        self._execution = execution
+        signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY if execution else 0, _LOOK_EVERY)
+        if execution:
+            self._advanced(execution)
+        else:
+            self._board.vacate(0)
+
+    def _advanced(self, execution: Execution) -> None:
+        self._progress, self._looks = execution.progress, 0
+        now = self._board.last_active = time.monotonic()
+        self._board.limit(0, math.inf, now + _KILL_AFTER)
+        self._board.occupy(0, "", now)
+
+    def _look(self, _: int, frame: FrameType | None) -> None:
+        """It counts looks rather than seconds, so time that the whole process spent frozen is not held against it."""
+        if (execution := self._execution) is None:
+            return
+        if execution.progress != self._progress:
+            self._advanced(execution)
+            return
+        self._looks += 1
+        if self._looks * _LOOK_EVERY >= _LIMIT:
+            line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
+            where = f" at {line}" if line else ""
+            execution.halt(
+                NonDeterminism(f"the code blocked or looped for {_LIMIT:g} s{where}; move that work to an activity")
+            )
+
+
+def serve_decisions(child: Child) -> None:
+    """The first decider stays. A spare one, which stands in while others are blocked, leaves when it is idle."""
+    who, board = child.settings.who, child.board
+    seat = DeciderSeat(child.link, who.incarnation, child.seat, who.decider_lists, urgent=False)
+    decider = Decider(child.settings.app, child.link, seat, _Watchdog(board))
+    listener = bell.Listener(child.link, bell.decision_bells(who.decider_lists))
+    rung: str | None = ""
+    with contextlib.suppress(RedisUnavailable, RedisFull), contextlib.closing(listener):
+        while not child.stopping():
+            if rung is not None:
+                child.enter(Phase.SERVING)
+                decider.serve(rung, child.stopping)
+            child.enter(Phase.WAITING)
+            if not seat.is_open:
+                child.pause(1)
+                rung = ""
+            elif (rung := listener.wait(child.waker.fd, _SPARE_LINGERS)) is None:
+                child.waker.clear()
+                if child.seat != FIRST and time.monotonic() - board.last_active >= _SPARE_LINGERS:
+                    return

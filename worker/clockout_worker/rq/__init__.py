@@ -1,0 +1,1 @@
+"""Plain RQ jobs, under `--rq-jobs`. But for the flags, this runs in children."""

@@ -1,0 +1,52 @@
+"""The child that does RQ's chores under `--rq-jobs`. They unpickle jobs and run callbacks, so no supervisor may."""
+
+import contextlib
+import logging
+import math
+import time
+from functools import partial
+
+import redis
+
+from clockout._core.errors import ClockoutError
+from clockout._core.threads import spawn
+from clockout._store.rq import jobs as rq_jobs
+from clockout._store.rq import upkeep as rq_upkeep
+from clockout_worker.child.child import Child
+from clockout_worker.process.shared_status import Phase
+
+log = logging.getLogger("clockout.worker")
+
+_CLEAN_EVERY = 30.0
+
+
+def serve_rq(child: Child) -> None:
+    who, rq = child.settings.who, child.settings.rq
+    assert rq is not None
+    for name in who.task_lists:
+        spawn(f"watch-{name}", partial(_watch, child, name))
+    queues = rq_jobs.queues(child.link, who.task_lists, rq.serializer, rq.job_class)
+    cleaned = -math.inf
+    while not child.stopping():
+        cleans = time.monotonic() - cleaned > _CLEAN_EVERY
+        for queue in queues:
+            try:
+                rq_upkeep.enqueue_due_jobs(queue)
+                if cleans:
+                    rq_upkeep.clean(queue, rq.exception_handlers)
+            except redis.RedisError as error:
+                log.debug("RQ's chores must wait: %s", child.link.explain(error))
+            except Exception:
+                log.exception("RQ's chores failed on %s", queue.name)
+        if cleans:
+            cleaned = child.board.last_active = time.monotonic()
+        child.enter(Phase.WAITING)
+        child.pause(1.005 - time.time() % 1)  # RQ schedules in whole seconds.
+
+
+def _watch(child: Child, name: str) -> None:
+    while not child.stopping():
+        with contextlib.suppress(ClockoutError):
+            if rq_upkeep.watch(child.link.with_patience(0), name, child.settings.who.incarnation):
+                continue
+        time.sleep(1)

@@ -1,0 +1,1 @@
+"""What runs in the supervisor, the worker's first process."""

@@ -1,0 +1,53 @@
+"""When a worker stops by itself: `--burst` and `--max-idle-time`."""
+
+import time
+
+from clockout._store.fleet.membership import Beat
+from clockout_worker.process.shared_status import Phase
+from clockout_worker.settings import Settings
+from clockout_worker.supervisor.children import Seats
+from clockout_worker.supervisor.lease import Lease
+
+_ASK_EVERY = 0.1
+
+
+class Idleness:
+    """A worker is idle only when it has asked for work and been told that there is none."""
+
+    def __init__(self, settings: Settings, seats: Seats, lease: Lease) -> None:
+        self._settings = settings
+        self._seats = seats
+        self._lease = lease
+        self._asked_at = 0.0
+        self._active_at = time.monotonic()
+
+    def has_lasted(self, *, quiet: bool) -> bool:
+        """Whether `--max-idle-time` is up. Called on every turn, it also asks Redis whether a burst is over."""
+        now, limit = time.monotonic(), self._settings.max_idle_time
+        if self._settings.burst and now - self._asked_at >= _ASK_EVERY and self._is_waiting():
+            self._asked_at = now
+            self._lease.beat_now()
+        if limit is None:
+            return False
+        if quiet or self._lease.offline_since is not None or not self._is_waiting():
+            self._active_at = now
+        return now - max(self._active_at, self._last_active("tasks", "decisions")) >= limit
+
+    def ends_burst(self, beat: Beat, asked_at: float) -> bool:
+        """The heartbeat must have been asked for after the children's last work, which may have enqueued more."""
+        if not (self._settings.burst and beat.state == "ok" and self._is_waiting()):
+            return False
+        waiting = (
+            beat.has_decisions(self._settings.who.decider_lists) or {"tasks", "suspects", "recovering"} & beat.flags
+        )
+        unfinished = {"running", "deciding"} & beat.flags or (waiting and "quiet" not in beat.flags)
+        return not unfinished and self._last_active("tasks", "decisions", "rq") <= asked_at
+
+    def _is_waiting(self) -> bool:
+        return all(
+            seat.board.phase == Phase.WAITING if seat.pid else not (seat.resident or seat.releasing)
+            for seat in self._seats.of("tasks", "decisions", "rq")
+        )
+
+    def _last_active(self, *kinds: str) -> float:
+        return max((seat.board.last_active for seat in self._seats.of(*kinds)), default=0)
