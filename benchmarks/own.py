@@ -14,16 +14,17 @@ from pathlib import Path
 from benchmarks import app, rig
 from benchmarks.rig import number, spread
 from clockout import Periodic
+from clockout._core.selection import Selection
 from clockout._core.threads import Waker
 from clockout._store.fleet import membership, overview
 from clockout._store.fleet.membership import Identity
-from clockout._store.keys import K
 from clockout._store.redis import bell
-from clockout._store.shutdown import orders
-from clockout._store.shutdown.orders import Selection
+from clockout._store.shutdown import choosing, orders
+from clockout._store.shutdown.choosing import Action
 from clockout._store.tasks import claims
 from tests.support.fleet import Fleet, Process, children_of
 from tests.support.servers import Redis, wait_until
+from tests.support.stored import KEYS
 
 Row = tuple[str, str, str]  # What was measured, its target, and the figure.
 MEASURES: dict[str, Callable[[Redis, Fleet], Iterator[Row]]] = {}
@@ -57,7 +58,7 @@ def tree(worker: Process) -> list[int]:
 
 
 def completed(fleet: Fleet) -> int:
-    return sum(worker.completed for worker in overview.workers(fleet.link))
+    return sum(worker.completed for worker in overview.workers(fleet.store))
 
 
 @measure
@@ -99,13 +100,13 @@ def choose(server: Redis, fleet: Fleet) -> Iterator[Row]:
         server.raw.flushall()
         for n in range(1000):
             membership.join(
-                fleet.link,
+                fleet.store,
                 Identity(f"w{n}", 600, f"host{n // 4}", task_lists=["default", f"list{n % 10}"], processes=1),
             )
-        id, key = orders.request(fleet.link, None, {"args": [], "kwargs": {}})
-        orders.choose(fleet.link, "plan", Selection(count=1))
+        id, key = orders.request(fleet.store, None, {"args": [], "kwargs": {}})
+        choosing.choose(fleet.store, Action.PLAN, Selection(count=1))
         server.raw.config_resetstat()
-        orders.choose(fleet.link, "retire", Selection(count=100), key, id)
+        choosing.choose(fleet.store, Action.RETIRE, Selection(count=100), key, id)
         took.append(server.raw.info("commandstats")["cmdstat_evalsha"]["usec"] / 1000)
     yield "Redis's time to choose and reserve 100 of 1,000 workers", "20 ms", f"{spread(took)} ms"
 
@@ -161,7 +162,7 @@ def long_runs(server: Redis, fleet: Fleet) -> Iterator[Row]:
             began, before = time.monotonic(), megabytes(decider, "VmRSS", "status")
             (run := fleet.client.start(shape, count)).result()
             seconds[count].append(time.monotonic() - began)
-            stored = server.raw.memory_usage(K.history + run.id, samples=0) / 2**20
+            stored = server.raw.memory_usage(KEYS.history + run.id, samples=0) / 2**20
             growth[count].append(megabytes(decider, "VmHWM", "status") - before + stored)
             worker.term().exits()
         for what, unit, values in (
@@ -251,17 +252,19 @@ def pollers(server: Redis, fleet: Fleet) -> Iterator[Row]:
     """The pollers are threads that use the worker's own listener and claim: 500 real workers would not fit."""
     for count in (10, 500):
         stop, wakes, who = Waker(), [], Identity(f"idle{count}", 600, "h", task_lists=["default"], processes=count)
-        membership.join(fleet.link, who)
+        membership.join(fleet.store, who)
 
-        def poll(seat: claims.Seat, stop: Waker = stop, wakes: list[str] = wakes) -> None:
-            with contextlib.closing(bell.Listener(fleet.link, bell.task_bells(["default"]))) as listener:
+        def poll(poller: claims.TaskPoller, stop: Waker = stop, wakes: list[str] = wakes) -> None:
+            with contextlib.closing(bell.Listener(fleet.store.redis, KEYS.task_bells(["default"]))) as listener:
                 while rung := listener.wait(stop.fd):
                     wakes.append(rung)
-                    for claim in seat.exchange((), 1, ["default"], rung):
-                        seat.exchange([claim.completed(b"null", 0)], 1, ["default"])
+                    for claim in poller.settle_and_claim([], 1, ["default"], rung):
+                        poller.settle_and_claim([claim.completed(b"null", 0)], 1, ["default"])
 
         threads = [
-            threading.Thread(target=poll, args=[claims.Seat(fleet.link, who.incarnation, str(n), "alone")])
+            threading.Thread(
+                target=poll, args=[claims.TaskPoller(fleet.store, who.incarnation, str(n), claims.PollerRole.ONE_SLOT)]
+            )
             for n in range(count)
         ]
         for thread in threads:

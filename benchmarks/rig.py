@@ -40,20 +40,27 @@ def machine(server: servers.Redis) -> str:
 class System:
     """A system's driver, on a database of its own."""
 
-    def __init__(self, module: str, server: servers.Redis, database: int, python: str = sys.executable) -> None:
+    def __init__(
+        self,
+        module: str,
+        server: servers.Redis,
+        database: int,
+        python: str = sys.executable,
+        env: dict[str, str] | None = None,
+    ) -> None:
         self.url = f"redis://127.0.0.1:{server.port}/{database}"
         self._python = python
         self._stamps = server.folder / f"stamps-{database}"
         self._log = server.folder / f"log-{database}"
         self._env = {**os.environ, "BENCH_URL": self.url, "BENCH_STAMPS": str(self._stamps), "PYTHONPATH": str(ROOT)}
-        self._env |= {"dramatiq_queue_prefetch": "1000", "C_FORCE_ROOT": "1"}
+        self._env |= {"dramatiq_queue_prefetch": "1000", "C_FORCE_ROOT": "1", **(env or {})}
         self._driver = self._start(["-m", "benchmarks.driver", module], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def _start(self, arguments: Sequence[str], **pipes: Any) -> "subprocess.Popen[str]":
         with self._log.open("a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **pipes}
             return subprocess.Popen(
-                [self._python, *arguments], env=self._env, text=True, start_new_session=True, **streams
+                [self._python, "-P", *arguments], env=self._env, text=True, start_new_session=True, **streams
             )
 
     def _ask(self, name: str, times: int, *args: Any, **kwargs: Any) -> Any:

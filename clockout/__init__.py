@@ -28,19 +28,19 @@ from clockout._core.errors import (
     WorkflowFailed,
     WorkflowTimedOut,
 )
+from clockout._core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from clockout import activity, workflow
     from clockout._client.async_client import AsyncClient, AsyncRunHandle, AsyncTaskHandle
     from clockout._client.client import Client
     from clockout._client.handles import RunHandle, TaskHandle
+    from clockout._core.models import ChosenWorker, RunInfo, RunningTask, TaskInfo, TaskListInfo, WorkerInfo
     from clockout._core.reports import ExitReport, HookReport, ShutdownReport, WorkerReport
     from clockout._define.app import App
     from clockout._define.definitions import Activity, Workflow
-    from clockout._define.options import Retry
+    from clockout._define.retry import Retry
     from clockout._execute.periodic import Periodic
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Activity",
@@ -52,6 +52,7 @@ __all__ = [
     "AsyncRunHandle",
     "AsyncTaskHandle",
     "Cancelled",
+    "ChosenWorker",
     "Client",
     "ClockoutError",
     "ExitReport",
@@ -68,12 +69,17 @@ __all__ = [
     "ResultTimeout",
     "Retry",
     "RunHandle",
+    "RunInfo",
+    "RunningTask",
     "ScheduleToCloseTimeout",
     "ScheduleToStartTimeout",
     "ShutdownReport",
     "StartToCloseTimeout",
     "TaskHandle",
+    "TaskInfo",
+    "TaskListInfo",
     "Terminated",
+    "WorkerInfo",
     "WorkerReport",
     "Workflow",
     "WorkflowFailed",
@@ -87,10 +93,11 @@ _LAZY = {
     "_client.async_client": ("AsyncClient", "AsyncRunHandle", "AsyncTaskHandle"),
     "_client.client": ("Client",),
     "_client.handles": ("RunHandle", "TaskHandle"),
+    "_core.models": ("ChosenWorker", "RunInfo", "RunningTask", "TaskInfo", "TaskListInfo", "WorkerInfo"),
     "_core.reports": ("ExitReport", "HookReport", "ShutdownReport", "WorkerReport"),
     "_define.app": ("App",),
     "_define.definitions": ("Activity", "Workflow"),
-    "_define.options": ("Retry",),
+    "_define.retry": ("Retry",),
     "_execute.periodic": ("Periodic",),
 }
 

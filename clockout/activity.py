@@ -23,20 +23,21 @@ def info() -> ActivityInfo:
 def heartbeat(details: Any = None) -> None:
     """Say that the task is alive, and record its progress for a later attempt. Raises `Cancelled` once cancelled."""
     if attempt := current.get():
-        attempt.heartbeat(details)
+        record = attempt.on_heartbeat or attempt.record_heartbeat
+        record(details)
         attempt.raise_if_cancelled()
 
 
 def draining() -> bool:
     """Whether the worker is stopping. The task may still finish undisturbed."""
     attempt = current.get()
-    return attempt is not None and attempt.draining()
+    return attempt is not None and attempt.is_draining()
 
 
 def cancelled() -> bool:
     """Whether the task should clean up and leave. Once it has been told so, what it returns is discarded."""
     attempt = current.get()
-    return attempt is not None and attempt.cancelled()
+    return attempt is not None and attempt.notice_cancellation()
 
 
 def sleep(seconds: Duration) -> Any:

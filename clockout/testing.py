@@ -12,13 +12,13 @@ from clockout._core import events
 from clockout._core.errors import InvalidInput, NonDeterminism
 from clockout._core.failures import rebuild
 from clockout._core.limits import Duration, check_name, seconds
+from clockout._core.models import Status
 from clockout._core.text import quoted, suggest
-from clockout._define.app import App
+from clockout._define.app import App, registry_of
 from clockout._define.codec import ANY
-from clockout._define.definitions import Activity, Workflow
+from clockout._define.definitions import Activity, Workflow, definition_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation import SimulatedRun, Simulation, resolver
-from clockout._store.states import Status
 
 __all__ = ["Environment", "Run", "replay"]
 
@@ -41,7 +41,7 @@ class Run(Generic[R]):
         self._simulation.run_until_closed(run)
         if run.status != "completed":
             raise rebuild(run.status, run.history[-1]["error"], run=True)
-        result: R = run.definition._signature.load_result(run.history[-1]["result"])
+        result: R = run.definition.signature.load_result(run.history[-1]["result"])
         return result
 
     def status(self) -> Status:
@@ -69,7 +69,7 @@ class Environment:
 
     def __init__(self, app: App | None = None, *, now: datetime | None = None) -> None:
         self._simulation = Simulation(app or App(), int((now or datetime.now(UTC)).timestamp() * 1000))
-        self._activities = app._activities if app else {}
+        self._activities = registry_of(app).activities if app else {}
         weakref.finalize(self, self._simulation.drop)
 
     def mock(
@@ -88,7 +88,8 @@ class Environment:
         """Start a run, and take it as far as it goes without time passing."""
         if not isinstance(workflow, Workflow):
             raise InvalidInput(f"start takes a workflow, not {quoted(workflow)}")
-        return Run(self, self._simulation.start(workflow, workflow._signature.dump_input(args, kwargs)))
+        definition = definition_of(workflow)
+        return Run(self, self._simulation.start(definition, definition.prepare(args, kwargs)))
 
     def run(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a run, and return its result."""
@@ -117,7 +118,7 @@ def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] 
     if not (isinstance(first, dict) and first.get("type") == "WorkflowExecutionStarted"):
         raise InvalidInput("a history is a list of events that begins with WorkflowExecutionStarted")
     name, app = recorded[0]["name"], code if isinstance(code, App) else App()
-    definition = app._workflows.get(name) if isinstance(code, App) else code
+    definition = registry_of(app).workflows.get(name) if isinstance(code, App) else definition_of(code)
     if definition is None:
         raise InvalidInput(f"the history is of the workflow {name}, which this app does not have")
     execution = Execution(definition, resolver(app, {}))

@@ -8,21 +8,21 @@ import asyncio
 import logging
 import random as _random
 import uuid as _uuid
-from collections.abc import Awaitable, Coroutine, Mapping, MutableMapping, Sequence
+from collections.abc import Awaitable, Coroutine, MutableMapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from clockout._core import events as _events
 from clockout._core import failures
-from clockout._core.encoding import bounded as _bounded
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name
 from clockout._core.limits import seconds as _seconds
-from clockout._core.text import quoted as _quoted
+from clockout._define.calls import Kind
 from clockout._define.codec import ANY as _ANY
 from clockout._define.codec import Codec as _Codec
 from clockout._define.definitions import Activity, Definition, Workflow
+from clockout._define.definitions import target_of as _target_of
 from clockout._replay.execution import current as _current
 
 __all__ = [
@@ -67,11 +67,9 @@ async def execute(activity: Any, /, *args: Any, **kwargs: Any) -> Any:
     Raises `ActivityFailed`, or the subclass for a timeout. Cancelling the wait cancels the task.
     """
     run = _current()
-    if not isinstance(activity, Activity | str):
-        raise InvalidInput(f"workflow.execute takes an activity or its name, not {_quoted(activity)}")
-    target = run.resolve("activity", activity)
-    command = _command("ActivityTaskScheduled", target, args, kwargs)
-    command["task_id"] = target._given.get("id") or f"{run.start['key']}-{run.next_seq()}"
+    target = _resolve("activity", activity, "workflow.execute")
+    command = {"type": "ActivityTaskScheduled", **target.prepare(args, kwargs).plain()}
+    command["task_id"] = target.options.id or f"{run.start['key']}-{run.next_seq()}"
     return _result(target, await run.outcome(command, "ActivityTaskCancelRequested"))
 
 
@@ -85,11 +83,9 @@ async def child(workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
     Raises `WorkflowFailed` or `Cancelled`. The `child_policy` option says what becomes of it if this run closes first.
     """
     run = _current()
-    if not isinstance(workflow, Workflow | str):
-        raise InvalidInput(f"workflow.child takes a workflow or its name, not {_quoted(workflow)}")
-    target = run.resolve("workflow", workflow)
-    command = _command("StartChildWorkflowExecutionInitiated", target, args, kwargs)
-    command["run_id"] = target._given.get("id") or _events.derived_key(run.start["key"], run.next_seq())
+    target = _resolve("workflow", workflow, "workflow.child")
+    command = {"type": "StartChildWorkflowExecutionInitiated", **target.prepare(args, kwargs).plain()}
+    command["run_id"] = target.options.id or _events.derived_key(run.start["key"], run.next_seq())
     return _result(target, await run.outcome(command, "RequestCancelExternalWorkflowExecutionInitiated"))
 
 
@@ -148,7 +144,7 @@ def patched(id: str) -> bool:
 def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """End here, and start the workflow again with these arguments and an empty history, under the same id."""
     run = _current()
-    run.continue_as_new(run.definition._signature.dump_input(args, kwargs))
+    run.continue_as_new(run.definition.prepare(args, kwargs).input)
 
 
 def info() -> WorkflowInfo:
@@ -181,14 +177,12 @@ def _from_now(what: str, duration: Duration) -> float:
     return 0 if isinstance(length, int | float) and length < 0 else _seconds(what, length, zero=True)
 
 
-def _command(kind: str, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _events.Event:
-    input = target._signature.dump_input(args, kwargs)
-    _bounded(f"the input of {target.name}", input)
-    return {"type": kind, "name": target.name, "input": input, "options": target._given}
+def _resolve(kind: Kind, given: object, caller: str) -> Definition:
+    return _current().resolve(kind, given if isinstance(given, str) else _target_of(kind, given, caller))
 
 
 def _result(target: Definition, ending: _events.Event) -> Any:
     status = _events.ENDINGS[ending["type"]]
     if status != "completed":
-        raise failures.rebuild(status, ending["error"], run=isinstance(target, Workflow))
-    return target._signature.load_result(ending["result"])
+        raise failures.rebuild(status, ending["error"], run=target.kind == "workflow")
+    return target.signature.load_result(ending["result"])

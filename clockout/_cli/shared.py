@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
+from clockout._cli.flags import message_of
 from clockout._core.errors import ClockoutError, InvalidInput, RedisUnavailable
 from clockout._core.limits import check_labels, seconds
 from clockout._core.text import inert, quoted, redact
@@ -85,10 +86,12 @@ def run(command: click.Command, name: str) -> NoReturn:
         context = error.ctx if isinstance(error, click.UsageError) else None
         say(f"error: {error.format_message()}" + (f"\nSee `{context.command_path} --help`." if context else ""))
         status = Exit.BAD_INPUT
+    except RedisUnavailable as error:
+        say(f"error: {error}. Check --url, or start a local Redis with `starter server`.")
+        status = Exit.NO_REDIS
     except ClockoutError as error:
-        unreachable = isinstance(error, RedisUnavailable)
-        say(f"error: {error}" + (". Check --url, or start a local Redis with `starter server`." * unreachable))
-        status = Exit.NO_REDIS if unreachable else Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.FAILED
+        say(f"error: {message_of(error)}")
+        status = Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.FAILED
     except (click.Abort, KeyboardInterrupt):
         status = Exit.INTERRUPTED
     except BrokenPipeError:  # As under `| head`.

@@ -1,17 +1,18 @@
 """The client, for asyncio. Short calls run `Client`'s code in a thread; a wait holds no thread."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Iterable, Mapping
-from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.client import Client
-from clockout._client.handles import WAITING_PATIENCE, RunHandle, TaskHandle
-from clockout._core.limits import Duration, optional_seconds
+from clockout._client.handles import RunHandle, TaskHandle
+from clockout._core.limits import Duration
+from clockout._core.models import ChosenWorker, RunInfo, Status, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import ShutdownReport
+from clockout._core.selection import SelectionKeywords
 from clockout._define.definitions import Activity, Workflow
-from clockout._service.shutdown import Request
-from clockout._store import async_wait, states
-from clockout._store.shutdown.orders import Selection
+from clockout._service.inspect import RunFilter
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,11 +27,9 @@ class _AsyncHandle(Generic[R]):
 
     async def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises a `Failure` if there is none, and `ResultTimeout` if the wait ends first."""
-        limit = optional_seconds("timeout", timeout, zero=True)
-        link = self._handle._link.with_patience(WAITING_PATIENCE if limit is None else min(limit, WAITING_PATIENCE))
-        return self._handle._unwrap(await async_wait.wait(link, self.id, limit))
+        return await self._handle._result_async(timeout)
 
-    async def status(self) -> states.Status:
+    async def status(self) -> Status:
         return await asyncio.to_thread(self._handle.status)
 
     async def cancel(self) -> None:
@@ -69,8 +68,8 @@ class AsyncRunHandle(_AsyncHandle[R]):
 class AsyncClient:
     """`Client`, with every method awaited. It is tied to no event loop."""
 
-    def __init__(self, url: str | None = None) -> None:
-        self._client = Client(url)
+    def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
+        self._client = Client(url, prefix=prefix)
 
     @overload
     async def enqueue(
@@ -126,14 +125,39 @@ class AsyncClient:
         timeout: Duration | None = None,
         id: str | None = None,
         wait: bool = True,
+        dry_run: bool = False,
     ) -> ShutdownReport:
         """Cancelling the wait leaves the request running."""
-        selection = Selection.of(count, to, workers, all, task_list, host, labels, keep, timeout)
-        request = await asyncio.to_thread(Request, self._client._link, selection, id)
-        steps = request.follow()
-        while await asyncio.to_thread(next, steps, None) is not None and wait:
-            pass
-        return request.report()
+        given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
+        given |= {"task_list": task_list, "host": host, "labels": labels}
+        left = threading.Event()
+        try:
+            run = self._client._service.shutdown.run
+            return await asyncio.to_thread(run, given, id, wait=wait, dry_run=dry_run, gives_up=left.is_set)
+        finally:
+            left.set()
+
+    async def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
+        return await asyncio.to_thread(lambda: self._client.quiet(count, **selection))
+
+    async def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
+        return await asyncio.to_thread(lambda: self._client.resume(count, **selection))
+
+    async def workers(self) -> list[WorkerInfo]:
+        return await asyncio.to_thread(self._client.workers)
+
+    async def lists(self) -> list[TaskListInfo]:
+        return await asyncio.to_thread(self._client.lists)
+
+    async def tasks(
+        self, *, failed: bool = False, task_list: str | None = None, limit: int | None = None
+    ) -> list[TaskInfo]:
+        return await asyncio.to_thread(self._client.tasks, failed=failed, task_list=task_list, limit=limit)
+
+    async def runs(
+        self, *, status: RunFilter | None = None, name: str | None = None, limit: int | None = None
+    ) -> list[RunInfo]:
+        return await asyncio.to_thread(self._client.runs, status=status, name=name, limit=limit)
 
     async def close(self) -> None:
         self._client.close()
@@ -145,4 +169,4 @@ class AsyncClient:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"<AsyncClient {self._client._link.shown}>"
+        return f"<AsyncClient {self._client._service.shown_url}>"

@@ -1,22 +1,17 @@
-"""The client: enqueue tasks, start runs, retire workers."""
+"""The client: enqueue tasks, start runs, look at the fleet, retire workers."""
 
 from collections.abc import Awaitable, Iterable, Mapping
-from typing import Any, ParamSpec, Self, TypeVar, overload
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration, check_id
+from clockout._core.limits import Duration
+from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import ShutdownReport
-from clockout._core.text import quoted
-from clockout._define.definitions import Activity, Workflow
-from clockout._service.catalog import Catalog
-from clockout._service.shutdown import Request
-from clockout._service.target import Target
-from clockout._store import states
-from clockout._store.redis.connection import Link, new_id
-from clockout._store.runs import records as runs
-from clockout._store.shutdown.orders import Selection
-from clockout._store.tasks import queue as tasks
+from clockout._core.selection import Selection, SelectionKeywords
+from clockout._define.definitions import Activity, Workflow, target_of
+from clockout._service.inspect import RunFilter
+from clockout._service.service import Service
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,12 +21,11 @@ class Client:
     """Safe to share between threads and across a fork. It connects on first use.
 
     Without a URL it reads `CLOCKOUT_URL`, `RQ_REDIS_URL` or `REDIS_URL`, and then tries localhost.
+    Without a `prefix` for its keys it reads `RQ_KEY_PREFIX`, and then takes `rq`.
     """
 
-    def __init__(self, url: str | None = None) -> None:
-        self._link = Link(url)
-        self._catalog = Catalog(self._link)
-        self._last: Target | None = None
+    def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
+        self._service = Service(url, prefix=prefix)
 
     @overload
     def enqueue(self, activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
@@ -41,11 +35,9 @@ class Client:
     def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
     def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]:
         """Store one task. If the `id` option names a task that is still stored, that one is returned instead."""
-        target = self._activity(activity)
-        spec = target.task_spec
-        id = spec.id or new_id()
-        tasks.enqueue(self._link, spec, ((id, spec.data(target.input(args, kwargs))),))
-        return TaskHandle(self._link, id, target.definition)
+        submit = self._service.submit
+        target = submit.resolve(target_of("activity", activity, "enqueue"))
+        return TaskHandle(self._service, submit.enqueue(target.prepare(args, kwargs)).id, target)
 
     @overload
     def enqueue_many(
@@ -62,20 +54,9 @@ class Client:
 
         With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
         """
-        target = self._activity(activity)
-        spec = target.task_spec
-        checked = []
-        for number, kwargs in enumerate(inputs, 1):
-            try:
-                if not isinstance(kwargs, Mapping):
-                    raise InvalidInput(f"expected a mapping of keyword arguments, not {quoted(kwargs)}")
-                id = check_id(f"{spec.id}-{number}") if spec.id else new_id()
-                checked.append((id, spec.data(target.input((), kwargs))))
-            except InvalidInput as error:
-                raise InvalidInput(f"input {number}: {error}") from None
-        for group in tasks.in_groups(checked):
-            tasks.enqueue(self._link, spec, group)
-        return [TaskHandle(self._link, id, target.definition) for id, _ in checked]
+        submit = self._service.submit
+        target = submit.resolve(target_of("activity", activity, "enqueue"))
+        return [TaskHandle(self._service, id, target) for id in submit.enqueue_many(target, inputs)]
 
     @overload
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]: ...
@@ -83,19 +64,19 @@ class Client:
     def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
     def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> RunHandle[Any]:
         """Start a run. Raises `AlreadyRunning` if the `id` option names a run that is still open."""
-        target = Target(self._catalog, workflow, Workflow)
-        id = runs.start(self._link, target.name, target.options, target.input(args, kwargs))
-        return RunHandle(self._link, id, target.definition)
+        submit = self._service.submit
+        target = submit.resolve(target_of("workflow", workflow, "start"))
+        return RunHandle(self._service, submit.start(target.prepare(args, kwargs)), target)
 
     def task(self, id: str) -> TaskHandle[Any]:
         """The handle of a stored task. Its result comes as plain JSON data."""
         self._expect(id, run=False)
-        return TaskHandle(self._link, id, None)
+        return TaskHandle(self._service, id, None)
 
     def run(self, id: str) -> RunHandle[Any]:
         """The handle of a stored run. Its result comes as plain JSON data."""
         self._expect(id, run=True)
-        return RunHandle(self._link, id, None)
+        return RunHandle(self._service, id, None)
 
     def shutdown(
         self,
@@ -111,20 +92,45 @@ class Client:
         timeout: Duration | None = None,
         id: str | None = None,
         wait: bool = True,
+        dry_run: bool = False,
     ) -> ShutdownReport:
         """Retire workers, as `starter shutdown` does. Raises `Refused`, and changes nothing, if too few are eligible.
 
-        Without `wait` it returns as soon as the workers are chosen.
+        Without `wait` it returns as soon as the workers are chosen. An `id` alone follows an earlier request.
         """
-        request = Request(self._link, Selection.of(count, to, workers, all, task_list, host, labels, keep, timeout), id)
-        for _ in request.follow():
-            if not wait:
-                break
-        return request.report()
+        given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
+        given |= {"task_list": task_list, "host": host, "labels": labels}
+        return self._service.shutdown.run(given, id, wait=wait, dry_run=dry_run)
+
+    def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
+        """Make workers take no more tasks, without exiting. It takes the selectors and filters of `shutdown`."""
+        return self._service.control.quiet(Selection.of_keywords(count, selection))
+
+    def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
+        """Make quiet workers take tasks again."""
+        return self._service.control.resume(Selection.of_keywords(count, selection))
+
+    def workers(self) -> list[WorkerInfo]:
+        """The workers that hold a lease, by name, and what each is running."""
+        return self._service.inspect.workers()
+
+    def lists(self) -> list[TaskListInfo]:
+        """Each task list's depth and oldest wait."""
+        return self._service.inspect.lists()
+
+    def tasks(self, *, failed: bool = False, task_list: str | None = None, limit: int | None = None) -> list[TaskInfo]:
+        """The tasks that are running, and then those that wait; or those that `failed`, the newest first."""
+        return self._service.inspect.tasks(failed=failed, task_list=task_list, limit=limit)
+
+    def runs(
+        self, *, status: RunFilter | None = None, name: str | None = None, limit: int | None = None
+    ) -> list[RunInfo]:
+        """The runs that are stored, the newest first; or only those with this status, or of this workflow."""
+        return [listed.run for listed in self._service.inspect.runs(status=status, name=name, limit=limit)]
 
     def close(self) -> None:
         """Close its connections. It opens new ones if it is used again."""
-        self._link.close()
+        self._service.close()
 
     def __enter__(self) -> Self:
         return self
@@ -133,16 +139,9 @@ class Client:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client {self._link.shown}>"
-
-    def _activity(self, given: object) -> Target:
-        """Producers mostly enqueue one activity again and again, so the last that came as code is kept ready."""
-        target = self._last
-        if target is None or target.definition is not given or given is None:
-            target = self._last = Target(self._catalog, given, Activity)
-        return target
+        return f"<Client {self._service.shown_url}>"
 
     def _expect(self, id: str, *, run: bool) -> None:
-        if states.read(self._link, check_id(id)).is_run != run:
+        if isinstance(self._service.inspect.read(id), RunInfo) != run:
             kind = "task" if run else "run"
             raise InvalidInput(f"{id} is a {kind}; use client.{kind}()")

@@ -5,46 +5,43 @@ from typing import Any, Generic, TypeVar
 from clockout._core.events import exported
 from clockout._core.failures import rebuild
 from clockout._core.limits import Duration, optional_seconds
-from clockout._define.codec import ANY
+from clockout._core.models import RunInfo, Status, TaskInfo
 from clockout._define.definitions import Definition
-from clockout._store import states
-from clockout._store.redis.connection import Link
-from clockout._store.runs import records as runs
-from clockout._store.tasks import queue as tasks
+from clockout._service.service import Service
 
 R = TypeVar("R")
 
-WAITING_PATIENCE = 60.0
-
 
 class _Handle(Generic[R]):
-    __slots__ = ("_definition", "_link", "id")
+    __slots__ = ("_definition", "_service", "id")
 
-    def __init__(self, link: Link, id: str, definition: Definition | None) -> None:
+    def __init__(self, service: Service, id: str, definition: Definition | None) -> None:
         self.id = id
-        self._link = link
+        self._service = service
         self._definition = definition
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises a `Failure` if there is none, and `ResultTimeout` if the wait ends first."""
-        limit = optional_seconds("timeout", timeout, zero=True)
-        patience = WAITING_PATIENCE if limit is None else min(limit, WAITING_PATIENCE)
-        return self._unwrap(states.wait(self._link.with_patience(patience), self.id, limit))
+        return self._unwrap(self._service.inspect.wait(self.id, optional_seconds("timeout", timeout, zero=True)))
 
-    def status(self) -> states.Status:
-        return states.read(self._link, self.id).status
+    def status(self) -> Status:
+        return self._service.inspect.read(self.id).status
 
     def cancel(self) -> None:
         """Ask it to stop. Whatever is running gets to clean up, so this returns before it has ended."""
-        tasks.cancel(self._link, self.id)
+        self._service.control.cancel(self.id)
 
-    def _unwrap(self, state: states.State) -> R:
-        if state.status != "completed":
-            failure = rebuild(state.status, state.error, run=state.is_run)
+    async def _result_async(self, timeout: Duration | None) -> R:
+        limit = optional_seconds("timeout", timeout, zero=True)
+        return self._unwrap(await self._service.inspect.wait_async(self.id, limit))
+
+    def _unwrap(self, ended: TaskInfo | RunInfo) -> R:
+        if ended.status != "completed":
+            failure = rebuild(ended.status, ended.error, run=isinstance(ended, RunInfo))
             if failure.traceback:
                 failure.add_note(f"\nOn the worker:\n{failure.traceback}")
             raise failure
-        result: R = self._definition._signature.load_result(state.result) if self._definition else state.result
+        result: R = self._definition.signature.load_result(ended.result) if self._definition else ended.result
         return result
 
     def __repr__(self) -> str:
@@ -58,7 +55,7 @@ class TaskHandle(_Handle[R]):
 
     def retry(self) -> None:
         """Run a task that failed, timed out or was cancelled again, with its attempts renewed."""
-        tasks.retry(self._link, self.id)
+        self._service.control.retry(self.id)
 
 
 class RunHandle(_Handle[R]):
@@ -68,12 +65,12 @@ class RunHandle(_Handle[R]):
 
     def signal(self, name: str, payload: Any = None) -> None:
         """Send a signal, which the run keeps until it awaits it."""
-        tasks.signal(self._link, self.id, name, ANY.dump(f"signal {name}", payload))
+        self._service.control.signal(self.id, name, payload)
 
     def terminate(self, reason: str = "") -> None:
         """Close the run at once. None of its code runs again."""
-        tasks.terminate(self._link, self.id, reason)
+        self._service.control.terminate(self.id, reason)
 
     def history(self) -> list[dict[str, Any]]:
         """Its events, as `starter history --json` prints them."""
-        return exported(runs.history(self._link, self.id))
+        return exported(self._service.inspect.history(self.id))

@@ -12,7 +12,7 @@ from typing import Any
 Event = dict[str, Any]
 
 # Raise this with any change that would replay an existing history differently, and keep the old behaviour for it.
-ENGINE = 1
+ENGINE = 2
 
 # The events that end a command, and the status that each stands for.
 ENDINGS = {
@@ -42,7 +42,7 @@ CLOSINGS = {
 def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str | None, continued: int = 0) -> Event:
     return {
         "type": "WorkflowExecutionStarted",
-        "engine": ENGINE,
+        "engine": 1,
         "name": name,
         "run_id": id,
         "key": key,
@@ -50,6 +50,11 @@ def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str 
         "continued": continued,
         "input": input,
     }
+
+
+def marks_for(needs: list[str]) -> Event:
+    """What a run's first event gains if it has needs. The first release reads no `needs`, but leaves engine 2 alone."""
+    return {"engine": 2, "needs": needs} if needs else {}
 
 
 def derived_key(key: str, step: int | str) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clockout._core import errors
-from clockout._core.encoding import bounded
-from clockout._core.limits import MAX_DETAILS, MAX_MESSAGE, MAX_NAME, MAX_TRACEBACK
+from clockout._core.limits import MAX_MESSAGE, MAX_NAME, MAX_TRACEBACK
 from clockout._core.text import redact, shorten
 
 _OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
@@ -28,33 +27,6 @@ def record(type: str, message: str, trace: str = "", details: Any = None) -> dic
     error = {"type": shorten(type, MAX_NAME), "message": shorten(redact(message), MAX_MESSAGE)}
     error["traceback"] = shorten(redact(trace), MAX_TRACEBACK)
     return error if details is None else {**error, "details": details}
-
-
-def describe(error: BaseException) -> dict[str, Any]:
-    """The stored form of an exception. A `Failure` keeps the type and traceback of its first cause."""
-    trace = "".join(traceback.format_exception(error))
-    if isinstance(error, errors.Failure):
-        return record(_text(error.type), _text(error.message), _text(error.traceback) or trace, _plain(error.details))
-    return record(type(error).__name__, _text(error), trace)
-
-
-def _text(value: object) -> str:
-    """Describing an error must never raise another."""
-    try:
-        return value.__name__ if isinstance(value, type) else str(value)
-    except Exception:
-        return "(its __str__ raised)"
-
-
-def _plain(details: Any) -> Any:
-    from clockout._define.codec import ANY
-
-    try:
-        plain = ANY.dump("the details", details)
-        bounded("the details", plain, MAX_DETAILS)
-    except Exception as error:
-        return shorten(f"(left out: {_text(error)})", MAX_MESSAGE)
-    return plain
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str:

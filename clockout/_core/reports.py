@@ -35,7 +35,7 @@ class WorkerReport(_Report):
 
     name: str
     host: str
-    outcome: Literal["drained", "handed_back", "lost", "withdrawn", "draining"]
+    outcome: Literal["drained", "handed_back", "lost", "withdrawn", "draining", "planned"]
     tasks_finished: int = 0
     tasks_handed_back: int = 0
     periodic_cancelled: int = 0
@@ -44,7 +44,10 @@ class WorkerReport(_Report):
 
 
 class ShutdownReport(_Report):
-    """The answer to `Client.shutdown`. An outcome is `draining` only if the caller did not wait."""
+    """The answer to `Client.shutdown`. An outcome is `draining` only if the caller did not wait.
+
+    A dry run has a blank `id`, and its outcomes are `planned`.
+    """
 
     id: str
     requested: int

@@ -4,8 +4,9 @@ import contextlib
 import logging
 import os
 import queue
+import select
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from clockout._core.errors import ClockoutError
 
@@ -34,8 +35,19 @@ class Waker:
         with contextlib.suppress(BlockingIOError):
             os.read(self.fd, 65536)
 
+    def close(self) -> None:
+        os.close(self.fd)
+        os.close(self.writer)
 
-class Errands:
+
+def readable(descriptors: Iterable[int], timeout: float) -> list[int]:
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(1000 * min(max(timeout, 0), 3600))]
+
+
+class BackgroundQueue:
     """Runs calls that may block, in order, on threads that start when they are first needed."""
 
     def __init__(self, name: str) -> None:
@@ -43,12 +55,19 @@ class Errands:
         self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._threads = 0
 
-    def add(self, errand: Callable[[], object], *, threads: int = 1) -> None:
-        """`threads` is how many errands must be able to run at once."""
-        self._queue.put(errand)
+    def add(self, call: Callable[[], object], *, threads: int = 1) -> None:
+        """`threads` is how many calls must be able to run at once."""
+        self._queue.put(call)
         while self._threads < threads:
             self._threads += 1
             spawn(f"{self._name}-{self._threads}", self._serve)
+
+    def finish_with(self, last: Callable[[], object], timeout: float) -> None:
+        """Add one more call, and wait until it has been made."""
+        done = threading.Event()
+        self.add(last)
+        self.add(done.set)
+        done.wait(timeout)
 
     def _serve(self) -> None:
         while True:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name
 from clockout._core.text import quoted
-from clockout._define.definitions import Activity, Definition, Workflow
-from clockout._define.options import ActivityKeywords, WorkflowKeywords, check_options
+from clockout._define.definitions import Activity, Defined, Workflow, definition_of
+from clockout._define.options import ActivityKeywords, RunOptions, TaskOptions, WorkflowKeywords
+from clockout._define.periodic_task import PeriodicTask
+from clockout._define.registry import Hooks, Registry
 from clockout._define.schedule import Schedule
-from clockout._execute.ticker import PeriodicTask
 
 if TYPE_CHECKING:
     from clockout._core.reports import ExitReport
@@ -34,16 +35,7 @@ class App:
     """A set of activities, workflows, periodic tasks, schedules and hooks."""
 
     def __init__(self) -> None:
-        self._activities: dict[str, Activity[..., Any]] = {}
-        self._workflows: dict[str, Workflow[..., Any]] = {}
-        self._periodic: dict[str, PeriodicTask] = {}
-        self._schedules: dict[str, Schedule] = {}
-        self._hooks: dict[str, list[Callable[..., Any]]] = {
-            "on_process_start": [],
-            "on_process_exit": [],
-            "on_exit": [],
-            "on_host_exit": [],
-        }
+        self._registry = Registry()
 
     @overload
     def activity(
@@ -53,13 +45,14 @@ class App:
     def activity(self, /, *, name: str | None = None, **options: Unpack[ActivityKeywords]) -> _ActivityDecorator: ...
     def activity(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
         """Register a function, `def` or `async def`, for workers to run as tasks."""
-        given = check_options(options, ActivityKeywords.__optional_keys__)
+        given = TaskOptions.check(options, ActivityKeywords.__optional_keys__)
 
         def register(function: Callable[..., Any]) -> Activity[..., Any]:
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise InvalidInput(f"activity {function.__name__} is a generator; return a list instead")
             made: Activity[..., Any] = Activity(function, _name_of(function, name), given)
-            return _add(self._activities, "an activity", made.name, made)
+            _add(self._registry.activities, "an activity", made.name, definition_of(made))
+            return made
 
         return register if function is None else register(function)
 
@@ -76,13 +69,14 @@ class App:
     def workflow(self, /, *, name: str | None = None, **options: Unpack[WorkflowKeywords]) -> _WorkflowDecorator: ...
     def workflow(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
         """Register an `async def` function for deciders to run durably."""
-        given = check_options(options, WorkflowKeywords.__optional_keys__)
+        given = RunOptions.check(options, WorkflowKeywords.__optional_keys__)
 
         def register(function: Callable[..., Any]) -> Workflow[..., Any]:
             made: Workflow[..., Any] = Workflow(function, _name_of(function, name), given)
-            if not made._is_async:
+            if not definition_of(made).is_async:
                 raise InvalidInput(f"workflow {made.name} must be defined with `async def`")
-            return _add(self._workflows, "a workflow", made.name, made)
+            _add(self._registry.workflows, "a workflow", made.name, definition_of(made))
+            return made
 
         return register if function is None else register(function)
 
@@ -101,7 +95,7 @@ class App:
 
         def register(function: Plain) -> Plain:
             task = PeriodicTask(function, interval, name=name, immediately=immediately, timeout=timeout, jitter=jitter)
-            _add(self._periodic, "a periodic task", task.name, task)
+            _add(self._registry.periodic, "a periodic task", task.name, task)
             return function
 
         return register
@@ -123,11 +117,13 @@ class App:
 
         A tick is skipped while the last one's task or run is unfinished, unless `overlap` is set.
         """
-        if not isinstance(target, Definition):
+        if not isinstance(target, Defined):
             raise InvalidInput(f"app.schedule takes an activity or a workflow, not {quoted(target)}")
         name = check_name("a schedule's name", name or target.name)
-        made = Schedule(name, target, every, cron, timezone, args, kwargs or {}, overlap)
-        _add(self._schedules, "a schedule", name, made)
+        made = Schedule(
+            name, definition_of(target), args, kwargs or {}, every=every, cron=cron, timezone=timezone, overlap=overlap
+        )
+        _add(self._registry.schedules, "a schedule", name, made)
 
     @overload
     def on_process_start(self, function: Plain, /) -> Plain: ...
@@ -135,7 +131,7 @@ class App:
     def on_process_start(self, /) -> Callable[[Plain], Plain]: ...
     def on_process_start(self, function: Any = None, /) -> Any:
         """Run a function in each child process before its first task: the place to open what tasks share."""
-        return self._hook("on_process_start", function)
+        return _hook(self._registry.on_process_start, "on_process_start", function)
 
     @overload
     def on_process_exit(self, function: Plain, /) -> Plain: ...
@@ -143,7 +139,7 @@ class App:
     def on_process_exit(self, /) -> Callable[[Plain], Plain]: ...
     def on_process_exit(self, function: Any = None, /) -> Any:
         """Run a function in each child process after its last task. The last one registered runs first."""
-        return self._hook("on_process_exit", function)
+        return _hook(self._registry.on_process_exit, "on_process_exit", function)
 
     @overload
     def on_exit(self, function: Reporting, /) -> Reporting: ...
@@ -151,7 +147,7 @@ class App:
     def on_exit(self, /) -> Callable[[Reporting], Reporting]: ...
     def on_exit(self, function: Any = None, /) -> Any:
         """Run a function once at every orderly exit, after the report is stored. The last one registered runs first."""
-        return self._hook("on_exit", function)
+        return _hook(self._registry.on_exit, "on_exit", function)
 
     @overload
     def on_host_exit(self, function: Reporting, /) -> Reporting: ...
@@ -159,22 +155,21 @@ class App:
     def on_host_exit(self, /) -> Callable[[Reporting], Reporting]: ...
     def on_host_exit(self, function: Any = None, /) -> Any:
         """Run a function last of all, only on retirement, and only in the last worker on its host."""
-        return self._hook("on_host_exit", function)
+        return _hook(self._registry.on_host_exit, "on_host_exit", function)
 
-    def _find(self, kind: str, name: str) -> Definition:
-        """The activity or workflow of this name; without its code, if this app does not have it."""
-        if kind == "activity":
-            return self._activities.get(name) or Activity.named(name)
-        return self._workflows.get(name) or Workflow.named(name)
 
-    def _hook(self, moment: str, function: Callable[..., Any] | None) -> Callable[..., Any]:
-        def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            if not callable(function):
-                raise InvalidInput(f"@app.{moment} takes a function, not {quoted(function)}")
-            self._hooks[moment].append(function)
-            return function
+def registry_of(app: App) -> Registry:
+    return app._registry
 
-        return register if function is None else register(function)
+
+def _hook(hooks: Hooks, moment: str, function: Callable[..., Any] | None) -> Callable[..., Any]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        if not callable(function):
+            raise InvalidInput(f"@app.{moment} takes a function, not {quoted(function)}")
+        hooks.append(function)
+        return function
+
+    return register if function is None else register(function)
 
 
 def _name_of(function: object, name: str | None) -> str:
@@ -183,8 +178,7 @@ def _name_of(function: object, name: str | None) -> str:
     return name if name is not None else getattr(function, "__name__", "")
 
 
-def _add(registry: dict[str, T], kind: str, name: str, item: T) -> T:
+def _add(registry: dict[str, T], kind: str, name: str, item: T) -> None:
     if name in registry:
         raise InvalidInput(f"this app already has {kind} named {name!r}; give one of them another name=")
     registry[name] = item
-    return item

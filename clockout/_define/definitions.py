@@ -1,15 +1,18 @@
-"""Activities and workflows: a function, its name and its options."""
+"""Activities and workflows: the objects that users hold, and the definition inside each."""
 
 import copy
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name
-from clockout._define.options import RunKeywords, TaskKeywords, check_options
+from clockout._core.text import quoted
+from clockout._define.calls import OPTIONS, WITH_ARTICLE, Call, Kind
+from clockout._define.options import Options, RunKeywords, RunOptions, TaskKeywords, TaskOptions
+from clockout._define.published import Published
 from clockout._define.signature import Signature
 
 P = ParamSpec("P")
@@ -18,41 +21,80 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Definition:
-    """What activities and workflows share. `_given` holds the options that were set, in their JSON form."""
+    """A name and options, with the function if its code is at hand, or else perhaps what workers have published."""
+
+    def __init__(self, kind: Kind, function: Callable[..., Any] | None, name: str, given: Mapping[str, Any]) -> None:
+        self.kind = kind
+        self.name = check_name(f"the name of {kind}", name)
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        # The options that were set, in their JSON form.
+        self.given = dict(given)
+        self.published: Published | None = None
+        self._origin = self
+
+    @cached_property
+    def signature(self) -> Signature:
+        """Built on first use, when the annotations can be resolved, and shared with every copy that has options."""
+        return Signature(self.name, self.function) if self._origin is self else self._origin.signature
+
+    @cached_property
+    def options(self) -> Options:
+        return OPTIONS[self.kind](self.given)
+
+    def with_options(self, given: Mapping[str, Any]) -> "Definition":
+        changed = copy.copy(self)
+        changed.given = {**self.given, **given}
+        vars(changed).pop("options", None)
+        return changed
+
+    def as_published(self, published: Published) -> "Definition":
+        """With the options and the schema that workers have published. Options that were given here still win."""
+        changed = self.with_options({**published.options, **self.given})
+        changed.published = published
+        return changed
+
+    def prepare(self, args: Any, kwargs: Mapping[str, Any]) -> Call:
+        """Check a call's arguments, and put it in the form that is stored. Every task and run begins here."""
+        input = self.signature.dump_input(args, kwargs)
+        if self.published:
+            self.published.check(**input)
+        return Call(self.kind, self.name, self.options, input)
+
+    def code(self) -> Callable[..., Any]:
+        if self.function is None:
+            raise InvalidInput(f"{self.name} is known here by name only, so it cannot be called directly")
+        return self.function
+
+
+class Defined:
+    """What `Activity` and `Workflow` share. They show users a name and little else."""
+
+    _kind: ClassVar[Kind]
 
     def __init__(self, function: Callable[..., Any] | None, name: str, options: Mapping[str, Any]) -> None:
         if function is not None:
             functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self.name = check_name(f"the name of {type(self).__name__.lower()}", name)
-        self._function = function
-        self._given = dict(options)
-        self._origin = self
-
-    @cached_property
-    def _signature(self) -> Signature:
-        """Built on first use, when the annotations can be resolved, and shared with every copy that has options."""
-        return Signature(self.name, self._function) if self._origin is self else self._origin._signature
-
-    @cached_property
-    def _is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self._function)
+        self._definition = Definition(self._kind, function, name, options)
+        self.name = name
 
     def _with(self, options: Mapping[str, Any]) -> Self:
         changed = copy.copy(self)
-        changed._given = {**self._given, **options}
+        changed._definition = self._definition.with_options(options)
         return changed
-
-    def _code(self) -> Callable[..., Any]:
-        if self._function is None:
-            raise InvalidInput(f"{self.name} is known here by name only, so it cannot be called directly")
-        return self._function
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
 
-class Activity(Definition, Generic[P, R_co]):
+def definition_of(defined: Defined) -> Definition:
+    return defined._definition
+
+
+class Activity(Defined, Generic[P, R_co]):
     """A function that workers run as tasks. Made by `@app.activity`, and still an ordinary function when called."""
+
+    _kind = "activity"
 
     @staticmethod
     def named(name: str) -> "Activity[..., Any]":
@@ -61,15 +103,17 @@ class Activity(Definition, Generic[P, R_co]):
 
     def options(self, **options: Unpack[TaskKeywords]) -> Self:
         """A copy with these options, for one call or many."""
-        return self._with(check_options(options, TaskKeywords.__optional_keys__))
+        return self._with(TaskOptions.check(options, TaskOptions.declared))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
-        result: R_co = self._code()(*args, **kwargs)
+        result: R_co = self._definition.code()(*args, **kwargs)
         return result
 
 
-class Workflow(Definition, Generic[P, R]):
+class Workflow(Defined, Generic[P, R]):
     """An `async def` function that deciders run durably. Made by `@app.workflow`."""
+
+    _kind = "workflow"
 
     @staticmethod
     def named(name: str) -> "Workflow[..., Any]":
@@ -78,9 +122,18 @@ class Workflow(Definition, Generic[P, R]):
 
     def options(self, **options: Unpack[RunKeywords]) -> Self:
         """A copy with these options, for one call or many."""
-        return self._with(check_options(options, RunKeywords.__optional_keys__))
+        return self._with(RunOptions.check(options, RunOptions.declared))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """The bare coroutine: awaited in another workflow, its steps become part of that run."""
-        coroutine: Coroutine[Any, Any, R] = self._code()(*args, **kwargs)
+        coroutine: Coroutine[Any, Any, R] = self._definition.code()(*args, **kwargs)
         return coroutine
+
+
+def target_of(kind: Kind, given: object, caller: str) -> Definition:
+    """The definition that a user means by an activity, a workflow or a name."""
+    if isinstance(given, str):
+        return Definition(kind, None, given, {})
+    if not isinstance(given, Defined) or given._kind != kind:
+        raise InvalidInput(f"{caller} takes {WITH_ARTICLE[kind]} or its name, not {quoted(given)}")
+    return given._definition

@@ -1,174 +1,182 @@
-"""The options of activities and workflows, checked where they are written."""
+"""The options of activities and workflows. Each is declared once, here, with its default and its check.
+
+Only the options that were given are stored, so the defaults are part of the stored format.
+"""
 
 import dataclasses
-import random
-from collections.abc import Iterable, Mapping
+import functools
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, Self, TypedDict
+from typing import Annotated, Any, ClassVar, Literal, Self, TypedDict, get_args, get_type_hints
 
-from clockout._core.errors import Failure, InvalidInput
-from clockout._core.limits import MAX_DURATION, Duration, check_id, check_list, seconds
+from clockout._core.encoding import dumps
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, check_id, check_list, millis, optional_seconds, seconds
 from clockout._core.text import quoted, suggest
+from clockout._define.retry import Retry
 
 ChildPolicy = Literal["terminate", "request_cancel", "abandon"]
 
 _WEEK = 7 * 86400.0
 
 
-@dataclass(frozen=True, init=False)
-class Retry:
-    """How often, and how soon, a failed or timed-out activity is run again.
-
-    `attempts` counts the first run. The wait starts at `delay` and is multiplied by `backoff` each time, up to
-    `max_delay` (by default 5 minutes, or 10 times `delay` if that is more). Jitter then takes up to a quarter off.
-    Errors in `never` (classes or their names) end the task at once.
-    """
-
-    attempts: int
-    delay: float
-    backoff: float
-    max_delay: float
-    never: tuple[str, ...]
-
-    def __init__(
-        self,
-        attempts: int = 3,
-        *,
-        delay: Duration = 1,
-        backoff: float = 2,
-        max_delay: Duration | None = None,
-        never: Iterable[type[BaseException] | str] = (),
-    ) -> None:
-        if isinstance(attempts, bool) or not isinstance(attempts, int) or attempts < 1:
-            raise InvalidInput(f"Retry's attempts must be a whole number from 1 up, not {quoted(attempts)}")
-        if not isinstance(backoff, int | float) or not 1 <= backoff <= 1000:
-            raise InvalidInput(f"Retry's backoff must be a factor from 1 to 1000, not {quoted(backoff)}")
-        kinds = [never] if isinstance(never, str | type) else list(never)
-        if not all(isinstance(kind, str | type) for kind in kinds):
-            raise InvalidInput(f"Retry's never takes exception classes or their names, not {quoted(kinds)}")
-        first = seconds("Retry's delay", delay, zero=True)
-        longest = min(max(300, 10 * first), MAX_DURATION) if max_delay is None else max_delay
-        vars(self).update(
-            attempts=attempts,
-            delay=first,
-            backoff=backoff,
-            max_delay=seconds("Retry's max_delay", longest, zero=True),
-            never=tuple(kind if isinstance(kind, str) else kind.__name__ for kind in kinds),
-        )
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    # Takes the option's name and the value given. Returns its JSON form, or raises `InvalidInput`.
+    check: Callable[[str, Any], Any]
+    # If Lua uses the option, this makes the text that it reads as `spec.<name>`. None arrives there as false.
+    for_scripts: Callable[[Any], str | None] | None = None
+    # Whether it is stored with each task, for the worker to read as `claim.options.<name>`.
+    for_workers: bool = False
+    # Whether a worker of a release that lacks the option must leave the task or run alone, rather than ignore it.
+    is_needed: bool = False
 
 
-def retry_wait(retry: Retry | None, attempt: int, error: BaseException) -> float | None:
-    """The seconds until the next attempt, now that `attempt` ended in `error`. None when there is to be none."""
-    if retry is None or attempt >= retry.attempts:
+def _retention(name: str, value: Duration) -> float:
+    return seconds(name, value, zero=True)
+
+
+def _delay(name: str, value: Duration | None) -> float | None:
+    return optional_seconds(name, value, zero=True)
+
+
+def _switch(_: str, value: object) -> bool:
+    return bool(value)
+
+
+def _id(_: str, value: str | None) -> str | None:
+    return None if value is None else check_id(value)
+
+
+def _retry(_: str, value: object) -> dict[str, Any] | None:
+    if value is None:
         return None
-    names = {kind.__name__ for kind in type(error).__mro__}
-    if isinstance(error, Failure):
-        names.add(str(error.type))
-    if names.intersection(retry.never):
-        return None
-    try:
-        wait = min(retry.delay * float(retry.backoff) ** (attempt - 1), retry.max_delay)
-    except OverflowError:
-        wait = retry.max_delay if retry.delay else 0
-    return wait * _jitter.uniform(0.75, 1)
+    if not isinstance(value, Retry):
+        raise InvalidInput(f"retry must be a clockout.Retry, such as Retry(attempts=3), not {quoted(value)}")
+    return {**dataclasses.asdict(value), "never": list(value.never)}
 
 
-_jitter = random.SystemRandom()  # Unmoved by a task's `random.seed`, and different in every forked child.
+def _child_policy(_: str, value: object) -> object:
+    if value not in get_args(ChildPolicy):
+        raise InvalidInput(f"child_policy is 'terminate', 'request_cancel' or 'abandon', not {quoted(value)}")
+    return value
+
+
+def _as_millis(duration: float | None) -> str | None:
+    return str(millis(duration)) if duration else None
+
+
+def _as_rq_timeout(duration: float | None) -> str:
+    return str(math.ceil(duration or -1))
+
+
+def _as_rq_ttl(retention: float) -> str:
+    """RQ counts retention in whole seconds, and whoever is waiting needs at least one."""
+    return str(max(math.ceil(retention), 1))
+
+
+def _as_switch(value: bool) -> str | None:
+    return "1" if value else None
 
 
 class ActivityKeywords(TypedDict, total=False):
-    task_list: str
-    retry: Retry | None
-    schedule_to_start: Duration | None
-    start_to_close: Duration | None
-    schedule_to_close: Duration | None
-    heartbeat_timeout: Duration | None
-    keep_result: Duration
-    keep_failure: Duration
+    """For `@app.activity`."""
+
+    task_list: Annotated[str, Option("default", check_list, for_scripts=str)]
+    retry: Annotated[Retry | None, Option(None, _retry, for_workers=True)]
+    schedule_to_start: Annotated[Duration | None, Option(None, optional_seconds, for_scripts=_as_millis)]
+    start_to_close: Annotated[
+        Duration | None, Option(3600.0, optional_seconds, for_scripts=_as_rq_timeout, for_workers=True)
+    ]
+    schedule_to_close: Annotated[Duration | None, Option(None, optional_seconds, for_scripts=_as_millis)]
+    heartbeat_timeout: Annotated[Duration | None, Option(None, optional_seconds, for_workers=True)]
+    keep_result: Annotated[Duration, Option(600.0, _retention, for_scripts=_as_rq_ttl)]
+    keep_failure: Annotated[Duration, Option(_WEEK, _retention, for_scripts=_as_rq_ttl)]
 
 
 class TaskKeywords(ActivityKeywords, total=False):
-    id: str | None
-    delay: Duration | None
-    at_front: bool
+    """For `activity.options`."""
+
+    id: Annotated[str | None, Option(None, _id)]
+    delay: Annotated[Duration | None, Option(None, _delay, for_scripts=_as_millis)]
+    at_front: Annotated[bool, Option(False, _switch, for_scripts=_as_switch)]
 
 
 class WorkflowKeywords(TypedDict, total=False):
-    decider_list: str
-    timeout: Duration | None
-    keep_history: Duration
+    """For `@app.workflow`."""
+
+    decider_list: Annotated[str, Option("default", check_list, for_scripts=str)]
+    timeout: Annotated[Duration | None, Option(None, optional_seconds, for_scripts=_as_millis)]
+    keep_history: Annotated[Duration, Option(_WEEK, _retention, for_scripts=_as_rq_ttl)]
 
 
 class RunKeywords(WorkflowKeywords, total=False):
-    id: str | None
-    child_policy: ChildPolicy
+    """For `workflow.options`."""
+
+    id: Annotated[str | None, Option(None, _id)]
+    child_policy: Annotated[ChildPolicy, Option("terminate", _child_policy, for_scripts=str)]
 
 
-def check_options(given: Mapping[str, Any], allowed: Iterable[str]) -> dict[str, Any]:
-    """The options in their JSON form, with every duration in seconds."""
-    for name in given.keys() - set(allowed):
-        raise InvalidInput(f"there is no option {name!r} here.{suggest(name, allowed)}")
-    return {name: _check(name, value) for name, value in given.items()}
+def _declared_in(keywords: type) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in get_type_hints(keywords, include_extras=True).items()}
 
 
-def _check(name: str, value: Any) -> Any:
-    if name in ("task_list", "decider_list"):
-        return check_list(name, value)
-    if name in ("keep_result", "keep_failure", "keep_history"):
-        return seconds(name, value, zero=True)
-    if name == "at_front":
-        return bool(value)
-    if name == "child_policy":
-        if value not in ("terminate", "request_cancel", "abandon"):
-            raise InvalidInput(f"child_policy is 'terminate', 'request_cancel' or 'abandon', not {quoted(value)}")
-        return value
-    if value is None:
-        return None
-    if name == "id":
-        return check_id(value)
-    if name == "retry":
-        if not isinstance(value, Retry):
-            raise InvalidInput(f"retry must be a clockout.Retry, such as Retry(attempts=3), not {quoted(value)}")
-        return {**dataclasses.asdict(value), "never": list(value.never)}
-    return seconds(name, value, zero=name == "delay")
+class Options:
+    """Every option as an attribute, in its JSON form: what was `given`, and otherwise its default.
 
+    Options of a later release are passed over. Those that must not be are in `needs`.
+    """
 
-@dataclass(frozen=True)
-class _Options:
-    """Options with their defaults. Only what was given is stored, so the defaults are part of the stored format."""
+    declared: ClassVar[dict[str, Option]]
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = given
+        vars(self).update({name: given.get(name, option.default) for name, option in self.declared.items()})
+        self.needs = sorted(
+            name for name, option in self.declared.items() if option.is_needed and vars(self)[name] != option.default
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"there is no option {name}")
 
     @classmethod
-    def load(cls, stored: Mapping[str, Any]) -> Self:
-        """From the JSON form. Options of a later release are passed over, so that a rolling deploy fails nothing."""
-        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
+    def check(cls, given: Mapping[str, Any], allowed: Iterable[str]) -> dict[str, Any]:
+        """A user's keywords in their JSON form, with every duration in seconds."""
+        for name in given.keys() - set(allowed):
+            raise InvalidInput(f"there is no option {name!r} here.{suggest(name, allowed)}")
+        return {name: cls.declared[name].check(name, value) for name, value in given.items()}
+
+    @classmethod
+    def load(cls, stored: bytes | Mapping[str, Any]) -> Self:
+        """The same few sets of options come again and again, so each is made once."""
+        kind: type = cls
+        loaded: Self = _load(kind, stored if isinstance(stored, bytes) else dumps(stored))
+        return loaded
+
+    @functools.cached_property
+    def for_scripts(self) -> list[str]:
+        return [it.for_scripts(vars(self)[name]) or "" for name, it in self.declared.items() if it.for_scripts]
+
+    def for_workers(self) -> dict[str, Any]:
+        return {name: self.given[name] for name, it in self.declared.items() if it.for_workers and name in self.given}
 
 
-@dataclass(frozen=True)
-class TaskOptions(_Options):
-    task_list: str = "default"
-    retry: Mapping[str, Any] | None = None
-    schedule_to_start: float | None = None
-    start_to_close: float | None = 3600.0
-    schedule_to_close: float | None = None
-    heartbeat_timeout: float | None = None
-    keep_result: float = 600.0
-    keep_failure: float = _WEEK
-    id: str | None = None
-    delay: float | None = None
-    at_front: bool = False
-
-    @cached_property
-    def retry_policy(self) -> Retry | None:
-        if self.retry is None:
-            return None
-        return Retry(**{name: value for name, value in self.retry.items() if name in Retry.__dataclass_fields__})
+@functools.lru_cache(maxsize=512)
+def _load(kind: type, stored: bytes) -> Any:
+    return kind(json.loads(stored))
 
 
-@dataclass(frozen=True)
-class RunOptions(_Options):
-    decider_list: str = "default"
-    timeout: float | None = None
-    keep_history: float = _WEEK
-    id: str | None = None
-    child_policy: ChildPolicy = "terminate"
+class TaskOptions(Options):
+    declared = _declared_in(TaskKeywords)
+
+
+class RunOptions(Options):
+    declared = _declared_in(RunKeywords)
+
+
+def unmet(needs: Iterable[str]) -> list[str]:
+    """What a task or run needs that this release lacks."""
+    return [need for need in needs if need not in TaskOptions.declared and need not in RunOptions.declared]

@@ -17,20 +17,20 @@ class Schedule:
         self,
         name: str,
         target: Definition,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        *,
         every: Duration | None,
         cron: str | None,
         timezone: str,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
         overlap: bool,
     ) -> None:
         if (every is None) == (cron is None):
             raise InvalidInput(f"schedule {name} needs either every= or cron=, and not both")
-        if target._given.get("id"):
+        if target.options.id:
             raise InvalidInput(f"schedule {name} cannot use the id option: each firing gets an id of its own")
         self.name = name
-        self.target = target
-        self.input = target._signature.dump_input(args, kwargs)
+        self.call = target.prepare(args, kwargs)
         self.overlap = overlap
         self._every = optional_seconds(f"the interval (every=) of schedule {name}", every)
         self._cron = cron or ""

@@ -1,25 +1,17 @@
-"""The arguments and result of a function, as JSON.
-
-A call's *input* is `{"args": [...], "kwargs": {...}}`. Whatever can go by name does, so that stored tasks survive a
-reordering of the parameters.
-"""
+"""The arguments and result of a function, as JSON."""
 
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import Any, TypedDict
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest
+from clockout._define.calls import Input
 from clockout._define.codec import ANY, Codec
-
-
-class Input(TypedDict):
-    args: list[Any]
-    kwargs: dict[str, Any]
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import CoroutineType
 from typing import Any
 
+from clockout._core.callbacks import never
 from clockout._core.errors import Cancelled
+from clockout._core.reasons import StopReason
 
 
 @dataclass(frozen=True)
@@ -26,38 +28,54 @@ class ActivityInfo:
     details: Any
 
 
+@dataclass(eq=False, slots=True)
 class Attempt:
-    """Shared between the task's own thread and whichever thread cancels it."""
+    """Shared between the task's own thread and whichever thread cancels it. Times are from the monotonic clock."""
 
-    number = 1
-    worker = ""
-    task_list = ""
+    id: str
+    name: str
+    number: int = 1
+    worker: str = ""
+    task_list: str = ""
     run_id: str | None = None
     details: Any = None
+    timeout: float = math.inf
+    heartbeat_timeout: float = math.inf
+    is_draining: Callable[[], bool] = never
+    # Takes a heartbeat's details in place of `record_heartbeat`, where they must also be stored.
+    on_heartbeat: Callable[[Any], None] | None = None
 
+    started: float = 0
+    last_heartbeat: float = 0
     # Why it was cancelled, once it was.
-    reason: str | None = None
+    reason: StopReason | None = None
     # Whether the task learned of that. If so, whatever it returns may be partial, and is not taken for a result.
-    noticed = False
-    # Set while an async task runs.
+    noticed: bool = False
+    # Whether a plain function is running, into which a signal's handler may raise.
+    interruptible: bool = False
+    # Set while an async function runs.
     future: "asyncio.Task[Any] | None" = None
-
     _woken: threading.Event | None = None
 
-    def __init__(self, id: str, name: str) -> None:
-        self.id = id
-        self.name = name
+    def __post_init__(self) -> None:
         self.started = self.last_heartbeat = time.monotonic()
 
-    def draining(self) -> bool:
-        return False
+    @property
+    def deadline(self) -> float:
+        return min(self.started + self.timeout, self.last_heartbeat + self.heartbeat_timeout)
 
-    def heartbeat(self, details: Any) -> None:
+    @property
+    def first_timeout(self) -> StopReason:
+        """The timeout that the deadline stands for."""
+        by_heartbeat = self.last_heartbeat + self.heartbeat_timeout < self.started + self.timeout
+        return StopReason.HEARTBEAT_TIMEOUT if by_heartbeat else StopReason.TIMEOUT
+
+    def record_heartbeat(self, details: Any) -> None:
         self.last_heartbeat = time.monotonic()
         if details is not None:
             self.details = details
 
-    def cancel(self, reason: str) -> None:
+    def cancel(self, reason: StopReason) -> None:
         if self.reason is not None:
             return
         self.reason = reason
@@ -71,38 +89,23 @@ class Attempt:
         if self.future is not None and not self.noticed:
             self.noticed = self.future.cancel()
 
-    def cancelled(self) -> bool:
+    def notice_cancellation(self) -> bool:
+        """Tell the task whether it has been cancelled, and remember that it knows."""
         self.noticed = self.reason is not None
         return self.noticed
 
     def raise_if_cancelled(self) -> None:
-        if self.cancelled():
-            raise Cancelled(f"{self.name} was cancelled ({self.reason})")
+        if self.notice_cancellation():
+            raise self.cancellation()
+
+    def cancellation(self) -> Cancelled:
+        return Cancelled(f"{self.name} was cancelled ({self.reason})")
 
     def sleep(self, seconds: float) -> None:
         woken = self._woken = self._woken or threading.Event()
         if self.reason is None:  # Read after the event is in place, so a cancellation cannot slip between the two.
             woken.wait(seconds)
         self.raise_if_cancelled()
-
-    def call(self, function: Callable[[], Any]) -> Any:
-        """Run a plain function as this attempt. It may turn out to wrap an async one, as a lambda or decorator can."""
-        token = current.set(self)
-        try:
-            result = function()
-            return asyncio.run(self.call_async(lambda: result)) if isinstance(result, CoroutineType) else result
-        finally:
-            current.reset(token)
-
-    async def call_async(self, function: Callable[[], Any]) -> Any:
-        """Run an async function as this attempt, in an asyncio task that has no other job."""
-        current.set(self)
-        self.future = asyncio.current_task()
-        try:
-            self.raise_if_cancelled()
-            return await function()
-        finally:
-            self.future = None
 
 
 current: ContextVar[Attempt | None] = ContextVar("clockout.attempt", default=None)

@@ -8,28 +8,29 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from clockout._core.callbacks import do_nothing
 from clockout._core.errors import InvalidInput
 from clockout._core.ladder import Ladder, Rung
 from clockout._core.limits import Duration, optional_seconds, seconds
+from clockout._core.reasons import StopReason
+from clockout._define.periodic_task import PeriodicTask
 from clockout._execute.attempt import Attempt
-from clockout._execute.ticker import PeriodicTask, Ticker
+from clockout._execute.invoke import invoke, invoke_async
+from clockout._execute.ticker import Ticker
 
 log = logging.getLogger("clockout.periodic")
 
 Outcome = Literal["finished", "cancelled", "abandoned"]
 
 
-class _Run(Attempt):
-    def __init__(self, task: PeriodicTask, draining: Callable[[], bool]) -> None:
-        super().__init__(task.name, task.name)
-        self._draining = draining
-        self.deadline = self.started + (task.timeout or math.inf)
-        self.ended = False
-
-    def draining(self) -> bool:
-        return self._draining()
+@dataclass
+class _Run:
+    attempt: Attempt
+    has_ended: bool = False
+    was_cancelled: bool = False
 
 
 class Periodic:
@@ -55,7 +56,7 @@ class Periodic:
         self._cancel_timeout = seconds("cancel_timeout", cancel_timeout, zero=True)
         self._ladder = Ladder(self._cancel_timeout)
         self._clock = time.monotonic
-        self._wake: Callable[[], object] = bool
+        self._wake: Callable[[], object] = do_nothing
         self._started = False
         self._async_run: asyncio.Task[None] | None = None
         self.runs = 0
@@ -88,7 +89,7 @@ class Periodic:
             woken.clear()
             now = self._clock()
             rung = self._ladder.climb(now)
-            if run is not None and run.ended and rung is Rung.RUNNING:
+            if run is not None and run.has_ended and rung is Rung.RUNNING:
                 run = None
                 ticker.resume(now)
             if run is None and ticker.begin(now, self._stopping()):
@@ -110,10 +111,10 @@ class Periodic:
         return self._ladder.began is not None
 
     def _outcome(self, run: _Run | None, rung: Rung) -> Outcome | None:
-        if run is None or run.ended:
-            return "cancelled" if run and run.noticed else "finished"
+        if run is None or run.has_ended:
+            return "cancelled" if run and run.was_cancelled else "finished"
         if rung is Rung.KILLING:
-            log.warning("%s ignored its cancellation, and is abandoned", run.name)
+            log.warning("%s ignored its cancellation, and is abandoned", run.attempt.name)
             return "abandoned"
         return None
 
@@ -121,51 +122,52 @@ class Periodic:
         """Cancel the run if its time has come. Returns the seconds until it does."""
         if run is None:
             return math.inf
-        left = run.deadline - time.monotonic()
+        left = run.attempt.deadline - time.monotonic()
         if rung >= Rung.CANCELLING:
-            run.cancel("shutdown")
+            run.attempt.cancel(StopReason.SHUTDOWN)
         elif left <= 0:
-            run.cancel("timeout")
+            run.attempt.cancel(StopReason.TIMEOUT)
             if rung is Rung.DRAINING:  # Its own timeout bounds a stop that has none.
                 self._ladder.stop(self._clock(), 0)
                 return 0
         return left if left > 0 else math.inf
 
     def _begin(self, loop: asyncio.AbstractEventLoop) -> _Run:
-        run, function = _Run(self._task, self._stopping), self._task.function
-
-        @contextlib.contextmanager
-        def counted() -> Iterator[bool]:
-            begins = not self._stopping()  # A stop may have come while this waited for its thread.
-            self.runs += begins
-            try:
-                yield begins
-            except BaseException as error:
-                run.noticed = run.reason is not None
-                if run.reason != "shutdown":
-                    self.failures += 1
-                    log.error("%s %s", run.name, "timed out" if run.reason else "failed", exc_info=error)
-            run.ended = True
-            self._wake()
+        """A stop may come while the run waits for its thread or its turn, and then it never begins."""
+        task = self._task
+        run = _Run(Attempt(task.name, task.name, timeout=task.timeout or math.inf, is_draining=self._stopping))
 
         def call() -> None:
-            with counted() as begins:
-                if begins:
-                    run.call(function)
+            if not self._stopping():
+                self.runs += 1
+                self._note(run, invoke(run.attempt, task.function).error)
+            self._end(run)
 
         async def call_async() -> None:
-            with counted() as begins:
-                if begins:
-                    await run.call_async(function)
+            if not self._stopping():
+                self.runs += 1
+                self._note(run, (await invoke_async(run.attempt, task.function)).error)
+            self._end(run)
 
         def start_async() -> None:
             self._async_run = loop.create_task(call_async())
 
-        if self._task.is_async:
+        if task.is_async:
             loop.call_soon_threadsafe(start_async)
         else:  # A daemon, so that a run which is abandoned does not hold up the exit.
-            threading.Thread(target=call, name=run.name, daemon=True).start()
+            threading.Thread(target=call, name=task.name, daemon=True).start()
         return run
+
+    def _note(self, run: _Run, error: BaseException | None) -> None:
+        reason = run.attempt.reason
+        run.was_cancelled = reason is not None and (run.attempt.noticed or error is not None)
+        if error is not None and reason is not StopReason.SHUTDOWN:
+            self.failures += 1
+            log.error("%s %s", run.attempt.name, "timed out" if reason else "failed", exc_info=error)
+
+    def _end(self, run: _Run) -> None:
+        run.has_ended = True
+        self._wake()
 
     @contextlib.contextmanager
     def _signals(self) -> Iterator[None]:

@@ -1,43 +1,9 @@
 """When a periodic task is due. The caller supplies the time, so this is free of clocks and threads."""
 
-import inspect
 import math
 import random
-from collections.abc import Callable
-from typing import Any
 
-from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration, check_name, optional_seconds, seconds
-from clockout._core.text import quoted
-
-
-class PeriodicTask:
-    """A function and the rate at which it runs."""
-
-    def __init__(
-        self,
-        function: Callable[[], Any],
-        interval: Duration,
-        *,
-        name: str | None = None,
-        immediately: bool = True,
-        timeout: Duration | None = None,
-        jitter: Duration = 0,
-    ) -> None:
-        if not callable(function):
-            raise InvalidInput(f"a periodic task must be a function, not {quoted(function)}")
-        self.function = function
-        self.name = check_name("a periodic task's name", name or getattr(function, "__name__", "periodic"))
-        code = getattr(function, "_function", function)  # It may be an activity too.
-        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
-            raise InvalidInput(f"periodic task {self.name} is a generator, so calling it would run none of it")
-        self.is_async = inspect.iscoroutinefunction(code)
-        self.interval = seconds(f"the interval of {self.name}", interval)
-        self.immediately = immediately
-        self.timeout = optional_seconds(f"the timeout of {self.name}", timeout)
-        self.jitter = seconds(f"the jitter of {self.name}", jitter, zero=True)
-        if self.jitter > self.interval:
-            raise InvalidInput(f"the jitter of {self.name} cannot be longer than its interval")
+from clockout._define.periodic_task import PeriodicTask
 
 
 class Ticker:

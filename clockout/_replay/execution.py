@@ -12,15 +12,18 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from clockout._core import events, failures
+from clockout._core.callbacks import do_nothing
 from clockout._core.encoding import bounded
 from clockout._core.errors import Failure, InvalidInput, NonDeterminism
 from clockout._core.events import Event
 from clockout._core.limits import MAX_HISTORY, seconds
-from clockout._define.definitions import Definition, Workflow
+from clockout._define import stored_errors
+from clockout._define.calls import Kind
+from clockout._define.definitions import Definition
+from clockout._replay import ordering
 from clockout._replay.loop import Loop
-from clockout._replay.matching import PATCH, Recorded
+from clockout._replay.matching import PATCH, Mismatch, Recorded
 from clockout._replay.signals import Mailbox
-from clockout._store.fleet.registry import Kind
 
 log = logging.getLogger("clockout.workflow")
 
@@ -39,7 +42,10 @@ class _Continue(BaseException):
 class Execution:
     """After `decide` raises, or if its commands are not committed, this object is spoilt and must be dropped."""
 
-    def __init__(self, definition: Workflow[..., Any], resolve: Resolver, services: Any = None) -> None:
+    def __init__(self, definition: Definition, resolve: Resolver, services: Any = None) -> None:
+        """Only the built-in workflow has `services`. It has no use for our changes to asyncio."""
+        if services is None:
+            ordering.install(Loop)
         self.definition = definition
         self.resolve = resolve
         self.services = services
@@ -75,7 +81,7 @@ class Execution:
         first = self.position
         self.replay(news)
         if self.closing:
-            raise NonDeterminism(f"the code ended, but the history goes on after event {self.position}")
+            raise Mismatch(f"the code ended, but the history goes on after event {self.position}")
         self._run(news[self.position - first :], now)
         commands, self._commands = self._commands, []
         return [*commands, self.closing] if self.closing else commands
@@ -125,14 +131,14 @@ class Execution:
                 deliver(event)
         elif kind == "WorkflowExecutionStarted":
             self.start = event
-            self._main = self.loop.create_task(self._lead(), context=contextvars.Context())
+            self._main = self.loop.create_task(self._run_to_close(), context=contextvars.Context())
         elif kind == "WorkflowExecutionSignaled":
             self.mailbox.wake(event["name"])
         elif kind == "WorkflowExecutionCancelRequested" and self._main:
             self._cancel_requested = True
             self._main.cancel()
 
-    async def _lead(self) -> None:
+    async def _run_to_close(self) -> None:
         try:
             closing = await self._call()
             self._ending = True
@@ -144,13 +150,13 @@ class Execution:
 
     async def _call(self) -> Event:
         """Returns the command that closes the run. A bug is raised instead."""
-        signature = self.definition._signature
+        signature = self.definition.signature
         try:
             try:
                 args, kwargs = signature.load_input(**self.start["input"])
             except InvalidInput as error:
                 raise Failure(str(error), type="InvalidInput") from None
-            value = await self.definition(*args, **kwargs)
+            value = await self.definition.code()(*args, **kwargs)
         except BaseException as error:
             if self.loop.is_dropped:
                 raise
@@ -161,7 +167,7 @@ class Execution:
                 cancelled = failures.record("Cancelled", "the run was cancelled")
                 return {"type": "WorkflowExecutionCanceled", "error": cancelled}
             if causes := _leaves(error, (Failure, TimeoutError)):
-                return {"type": "WorkflowExecutionFailed", "error": failures.describe(causes[0])}
+                return {"type": "WorkflowExecutionFailed", "error": stored_errors.describe(causes[0])}
             raise
         result = None if self._next_input else signature.dump_result(value)
         bounded(f"the result of {self.definition.name}", result)
@@ -169,7 +175,6 @@ class Execution:
 
     def continue_as_new(self, input: Mapping[str, Any]) -> NoReturn:
         """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
-        bounded(f"the input of {self.definition.name}", input)
         self._next_input = input
         if self._main and asyncio.current_task() is not self._main and not self._ending:
             self._main.cancel()
@@ -178,6 +183,7 @@ class Execution:
     def _continuation(self, input: Mapping[str, Any]) -> Event:
         start, key = self.start, events.derived_key(self.start["key"], "next")
         first = events.started(start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1)
+        first |= events.marks_for(start.get("needs", []))
         return {"type": "WorkflowExecutionContinuedAsNew", "next": first, "signals": self.mailbox.unread()}
 
     def issue(self, command: Event) -> Event:
@@ -227,7 +233,7 @@ class Execution:
 
     def start_timer(self, length: float, fire: Callable[[], None]) -> Callable[[], object]:
         if length == math.inf:
-            return bool
+            return do_nothing
         command = {"type": "TimerStarted", "seconds": seconds("a timer's length", length)}
         return self.begin(command, lambda _: fire(), "TimerCanceled")
 

@@ -11,7 +11,6 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, NoReturn, Protocol
 
 from clockout._core.errors import NonDeterminism
-from clockout._replay import ordering
 
 _FORBIDDEN_PREFIXES = ("sock_", "add_", "remove_", "subprocess_", "connect_", "getaddrinfo", "getnameinfo", "send")
 _FORBIDDEN_NAMES = (
@@ -213,4 +212,3 @@ def _forbid(name: str) -> None:
 for _name in dir(asyncio.AbstractEventLoop):
     if _name.startswith(_FORBIDDEN_PREFIXES) or _name in _FORBIDDEN_NAMES:
         _forbid(_name)
-ordering.install(Loop)

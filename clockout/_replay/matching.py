@@ -11,6 +11,10 @@ from clockout._core.events import Event, describe
 PATCH = "patch"
 
 
+class Mismatch(NonDeterminism):
+    """The code cannot go on from its history, and the message says all: a traceback would only show our own frames."""
+
+
 class Recorded:
     """A command must have the kind and name of a recorded one. Its input may have changed.
 
@@ -40,14 +44,12 @@ class Recorded:
                 if (found := self._left.pop(self._index[key].popleft(), None)) is not None:
                     return found
         if expected is None:
-            raise NonDeterminism(
-                f"the code issued {describe(command)}, which the decision at event {self._number} did not"
-            )
-        raise NonDeterminism(f"event {self._next} is {describe(expected)}, but the code issued {describe(command)}")
+            raise Mismatch(f"the code issued {describe(command)}, which the decision at event {self._number} did not")
+        raise Mismatch(f"event {self._next} is {describe(expected)}, but the code issued {describe(command)}")
 
     def check_all_taken(self, instead: str) -> None:
         if (expected := self._first()) is not None:
-            raise NonDeterminism(f"event {self._next} is {describe(expected)}, but the code {instead}")
+            raise Mismatch(f"event {self._next} is {describe(expected)}, but the code {instead}")
 
     def _first(self) -> Event | None:
         while self._left and self._next not in self._left:

@@ -6,6 +6,7 @@ they offer no hook. So `asyncio.tasks` is given a `set` of its own. Outside a wo
 
 import asyncio
 import builtins
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,7 +34,10 @@ class OrderedSet(set[Any]):
         raise KeyError("pop from an empty set")
 
 
+@functools.cache
 def install(loop_type: type[asyncio.AbstractEventLoop]) -> None:
+    """Called as a process runs its first workflow, so that no other process is touched."""
+
     def make_set(members: Iterable[Any] = ()) -> set[Any]:
         if not isinstance(asyncio._get_running_loop(), loop_type):
             return builtins.set(members)

@@ -1,12 +1,12 @@
 """What Redis and the workers do for a run, in memory and on a clock that jumps. It is behind `clockout.testing`."""
 
 import asyncio
-import contextlib
 import heapq
 import itertools
 import json
+import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,18 +19,19 @@ from clockout._core.errors import (
     ClockoutError,
     InvalidInput,
     Refused,
-    StartToCloseTimeout,
 )
 from clockout._core.events import Event
+from clockout._core.ids import new_id
 from clockout._core.limits import millis
-from clockout._define.app import App
-from clockout._define.definitions import Activity, Definition, Workflow
-from clockout._define.options import RunOptions, TaskOptions, retry_wait
+from clockout._core.models import Status
+from clockout._core.reasons import StopReason
+from clockout._define.app import App, registry_of
+from clockout._define.calls import Call, Kind
+from clockout._define.definitions import Definition
+from clockout._execute.activity_call import ActivityCall, Completed, Failed
 from clockout._execute.attempt import Attempt
+from clockout._execute.invoke import invoke
 from clockout._replay.execution import Execution, Resolver
-from clockout._store.fleet.registry import Kind
-from clockout._store.redis.connection import new_id
-from clockout._store.states import Status
 
 _MOST_DECISIONS = 100_000
 _SUFFIXES = {
@@ -45,10 +46,10 @@ _SUFFIXES = {
 def resolver(app: App, seen: dict[tuple[str, str], Definition]) -> Resolver:
     """Finds a definition by name. Those that workflows pass as code are added to `seen`."""
 
-    def resolve(kind: str, target: Definition | str) -> Definition:
+    def resolve(kind: Kind, target: Definition | str) -> Definition:
         if isinstance(target, str):
-            target = app._find(kind, target)
-        if target._function or (kind, target.name) not in seen:
+            target = registry_of(app).find(kind, target)
+        if target.function or (kind, target.name) not in seen:
             seen[kind, target.name] = target
         return target
 
@@ -67,13 +68,13 @@ class Simulation:
         self._order = itertools.count()
         self._decisions = 0
 
-    def definition(self, kind: Kind, name: str) -> Any:
+    def definition(self, kind: Kind, name: str) -> Definition:
         found = self._seen[kind, name]
-        return found if found._function else self.resolve(kind, name)
+        return found if found.function else self.resolve(kind, name)
 
-    def start(self, workflow: Workflow[..., Any], input: Mapping[str, Any]) -> "SimulatedRun":
+    def start(self, definition: Definition, call: Call) -> "SimulatedRun":
         key = new_id()
-        run = SimulatedRun(self, workflow, workflow._given, input, workflow._given.get("id") or key, key, None)
+        run = SimulatedRun(self, definition, call, call.options.id or key, key, None)
         self.advance(0)
         return run
 
@@ -128,26 +129,25 @@ class SimulatedRun:
     def __init__(
         self,
         simulation: Simulation,
-        definition: Workflow[..., Any],
-        given: Mapping[str, Any],
-        input: Mapping[str, Any],
+        definition: Definition,
+        call: Call,
         id: str,
         key: str,
         parent: "tuple[SimulatedRun, int] | None",
     ) -> None:
         if id in simulation.runs and simulation.runs[id].status == "running":
             raise AlreadyRunning(f"the id {id} is in use")
-        if definition._function is None:
+        if definition.function is None:
             raise InvalidInput(f"the code of workflow {definition.name} is not at hand; give Environment the app")
         simulation.runs[id] = self
         self.id = id
         self.definition = definition
         self.status: Status = "running"
         self._simulation = simulation
-        self._options = RunOptions.load(given)
+        self._options = call.options
         self._parent = parent
         self._cancel_requested = False
-        self._begin(events.started(definition.name, input, id, key, parent[0].id if parent else None))
+        self._begin(events.started(definition.name, call.input, id, key, parent[0].id if parent else None))
 
     def _begin(self, started: Event) -> None:
         self.history: list[Event] = []
@@ -229,10 +229,10 @@ class SimulatedRun:
             case "WorkflowExecutionContinuedAsNew":
                 self._wind_up(force=False)
                 self._begin(command["next"])
-                for event in (
-                    command["signals"] + [{"type": "WorkflowExecutionCancelRequested"}] * self._cancel_requested
-                ):
-                    self.append(event)
+                for signal in command["signals"]:
+                    self.append(signal)
+                if self._cancel_requested:
+                    self.append({"type": "WorkflowExecutionCancelRequested"})
             case kind if kind in events.CLOSINGS:
                 self._close(events.CLOSINGS[kind], {key: command[key] for key in ("result", "error") if key in command})
 
@@ -241,7 +241,7 @@ class SimulatedRun:
         key = events.derived_key(self._execution.start["key"], seq)
         try:
             self._open[seq] = SimulatedRun(
-                self._simulation, definition, command["options"], command["input"], command["run_id"], key, (self, seq)
+                self._simulation, definition, Call.load("workflow", command), command["run_id"], key, (self, seq)
             )
             self.append({"type": "ChildWorkflowExecutionStarted", "seq": seq})
         except AlreadyRunning as error:
@@ -279,17 +279,23 @@ class _Task:
     """An activity's attempts. Each is called when it ends, which for a mock may be later than it begins."""
 
     def __init__(self, simulation: Simulation, run: SimulatedRun, command: Event, is_open: Callable[[], bool]) -> None:
-        self._simulation, self._run, self._command, self._is_open = simulation, run, command, is_open
-        self._options = options = TaskOptions.load(command["options"])
-        self._activity: Activity[..., Any] = simulation.definition("activity", command["name"])
-        mock, self._takes = simulation.mocks.get(command["name"], (None, 0))
-        if not (function := mock or self._activity._function):
+        self._simulation, self._run, self._seq, self._is_open = simulation, run, command["seq"], is_open
+        self._stored = Call.load("activity", command)
+        self._definition = simulation.definition("activity", command["name"])
+        self._mock, self._takes = simulation.mocks.get(command["name"], (None, 0))
+        if not (self._mock or self._definition.function):
             raise InvalidInput(
                 f"the code of activity {command['name']} is not at hand; mock it, or give Environment the app"
             )
-        self._function = function
-        self._attempt = Attempt(command["task_id"], command["name"])
-        self._attempt.run_id, self._attempt.task_list, self._attempt.worker = run.id, options.task_list, "test"
+        options = self._stored.options
+        self._attempt = Attempt(
+            command["task_id"],
+            command["name"],
+            worker="test",
+            task_list=options.task_list,
+            run_id=run.id,
+            timeout=options.start_to_close or math.inf,
+        )
         simulation.later(options.delay or 0, is_open, self._begin)
         if options.schedule_to_close:
             late = failures.record("ScheduleToCloseTimeout", "the task did not finish within schedule_to_close")
@@ -297,46 +303,42 @@ class _Task:
             simulation.later(wait, is_open, lambda: self._end("TimedOut", error=late))
 
     def _begin(self) -> None:
-        seq, limit = self._command["seq"], self._options.start_to_close
-        self._run.append({"type": "ActivityTaskStarted", "seq": seq, "attempt": self._attempt.number, "worker": "test"})
-        if limit is not None and self._takes > limit:
-            self._simulation.later(limit, self._is_open, lambda: self._fail(StartToCloseTimeout("it ran for too long")))
+        attempt = self._attempt
+        self._run.append({"type": "ActivityTaskStarted", "seq": self._seq, "attempt": attempt.number, "worker": "test"})
+        _, _, args, kwargs = json.loads(self._stored.data)
+        call = ActivityCall(self._definition, attempt, args, kwargs, self._stored.options.retry, self._mock)
+        if self._takes > attempt.timeout:
+            self._simulation.later(
+                attempt.timeout, self._is_open, lambda: self._fail(call.failed_by(StopReason.TIMEOUT))
+            )
         else:
-            self._simulation.later(self._takes, self._is_open, self._call)
+            self._simulation.later(self._takes, self._is_open, lambda: self._call(call))
 
-    def _call(self) -> None:
-        signature = self._activity._signature
-        args, kwargs = signature.load_input(**json.loads(dumps(self._command["input"])))
+    def _call(self, call: ActivityCall) -> None:
+        if asyncio._get_running_loop() is None:
+            outcome = invoke(self._attempt, call.run)
+        else:  # In an async test, whose loop must not be taken for the activity's.
+            with ThreadPoolExecutor(1) as thread:
+                outcome = thread.submit(invoke, self._attempt, call.run).result()
+        error = outcome.error
+        if error is not None and (
+            not isinstance(error, Exception) or (self._mock and isinstance(error, AssertionError))
+        ):
+            raise error  # It should end the test, not the activity.
+        match call.conclude(outcome):
+            case Completed(result):
+                self._end("Completed", result=json.loads(result))
+            case Failed() as failure if isinstance(error, Cancelled):
+                self._end("Canceled", error=failure.error)
+            case Failed() as failure:  # A mock may stand for a timeout by raising its error.
+                self._fail(failure._replace(timed_out=isinstance(error, ActivityTimedOut)))
 
-        def call() -> Any:
-            # A mock need not repeat the names of the parameters, so it gets them in order.
-            bound = signature.in_order(args, kwargs)
-            return self._function(*bound[0], **bound[1])
-
-        try:
-            with contextlib.ExitStack() as stack:
-                if asyncio._get_running_loop() is None:
-                    value = self._attempt.call(call)
-                else:  # In an async test, whose loop must not be taken for the activity's.
-                    value = stack.enter_context(ThreadPoolExecutor(1)).submit(self._attempt.call, call).result()
-        except Exception as error:
-            if isinstance(error, AssertionError) and self._function is not self._activity._function:
-                raise  # From a mock: it should fail the test, not the activity.
-            return self._fail(error)
-        try:
-            result = signature.dump_result(value)
-        except InvalidInput as error:
-            return self._end("Failed", error=failures.describe(error))
-        return self._end("Completed", result=result)
-
-    def _fail(self, error: Exception) -> None:
-        wait = retry_wait(self._options.retry_policy, self._attempt.number, error)
-        if wait is None or isinstance(error, Cancelled):
-            ending = "TimedOut" if isinstance(error, ActivityTimedOut) else "Failed"
-            self._end("Canceled" if isinstance(error, Cancelled) else ending, error=failures.describe(error))
+    def _fail(self, failure: Failed) -> None:
+        if failure.retry_in is None:
+            self._end("TimedOut" if failure.timed_out else "Failed", error=failure.error)
         else:
             self._attempt.number += 1
-            self._simulation.later(wait, self._is_open, self._begin)
+            self._simulation.later(failure.retry_in, self._is_open, self._begin)
 
     def _end(self, suffix: str, **outcome: Any) -> None:
-        self._run.end(self._command["seq"], {"type": f"ActivityTask{suffix}", **outcome})
+        self._run.end(self._seq, {"type": f"ActivityTask{suffix}", **outcome})

@@ -1,118 +1,43 @@
-"""Calls by name: the options and input schema come from what workers have published."""
+"""Calls by name: finding what workers have published, with a short memory."""
 
-import datetime
-import decimal
 import time
-import uuid
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
 
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import check_name
-from clockout._core.text import quoted, shorten, suggest
-from clockout._store.fleet import registry
-from clockout._store.redis.connection import Link
+from clockout._core.text import suggest
+from clockout._core.wording import Parameter, Wording
+from clockout._define.calls import WITH_ARTICLE, Kind
+from clockout._define.definitions import Definition
+from clockout._define.published import Published
+from clockout._store.fleet import types
+from clockout._store.store import Store
 
 _FRESH_FOR = 2.0
-_FORMATS = {
-    "date-time": datetime.datetime,
-    "date": datetime.date,
-    "time": datetime.time,
-    "duration": datetime.timedelta,
-    "uuid": uuid.UUID,
-    "decimal": decimal.Decimal,
-}
-
-
-class Published:
-    """An activity or workflow as its workers describe it. An empty schema allows any input."""
-
-    def __init__(self, name: str, options: Mapping[str, Any], schema: Mapping[str, Any]) -> None:
-        self.name = name
-        self.options = options
-        self.schema = schema
-
-    def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Refuse plain JSON arguments that the function would."""
-        if not self.schema:
-            return
-        positions, name = self.schema["x-positions"], self.name
-        if len(args) > len(positions) and not self.schema["x-more-args"]:
-            raise InvalidInput(f"{name} takes {len(positions)} arguments in order, not {len(args)}")
-        given = dict(zip(positions, args, strict=False))
-        for key in given.keys() & kwargs.keys():
-            raise InvalidInput(f"{name} got argument {key} twice")
-        given.update(kwargs)
-        known = self.schema["properties"]
-        if self.schema["additionalProperties"] is False:
-            for key in given.keys() - known.keys():
-                hint = suggest(key, known) or f" It takes: {', '.join(known) or 'nothing'}."
-                raise InvalidInput(f"{name} has no argument {quoted(key)}.{hint}")
-        if absent := [key for key in self.schema["required"] if key not in given]:
-            raise InvalidInput(f"{name} is missing argument {', '.join(absent)}")
-        if not self._validator.is_valid(given):
-            from jsonschema.exceptions import best_match
-
-            error = best_match(self._validator.iter_errors(given))
-            raise InvalidInput(f"{name}: argument {error.json_path[2:]}: {shorten(error.message, 200)}")
-
-    def accepts(self, key: str, value: Any) -> bool:
-        """Whether one argument may have this value."""
-        part = self.schema.get("properties", {}).get(key, self.schema.get("additionalProperties", True))
-        return bool(self._validator.evolve(schema=part).is_valid(value))
-
-    @cached_property
-    def _validator(self) -> Any:
-        import jsonschema
-
-        formats = jsonschema.FormatChecker(())
-        for name, kind in _FORMATS.items():
-            formats.checks(name, raises=ValueError)(_parses_as(kind))
-        return jsonschema.Draft202012Validator(self.schema, format_checker=formats)
-
-
-def _parses_as(kind: type) -> Callable[[object], bool]:
-    def check(value: object) -> bool:
-        if isinstance(value, str):
-            if kind not in _adapters:
-                from pydantic import TypeAdapter
-
-                _adapters[kind] = TypeAdapter(kind)
-            _adapters[kind].validate_python(value)
-        return True
-
-    return check
-
-
-_adapters: dict[type, Any] = {}
 
 
 class Catalog:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._seen: dict[tuple[str, str], tuple[float, Published]] = {}
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._seen: dict[tuple[Kind, str], tuple[float, Published]] = {}
 
-    def find(self, kind: registry.Kind, name: str, given: Mapping[str, Any]) -> Published:
+    def find(self, target: Definition) -> Published:
         """A name that no worker has published is refused, unless the options say which list it goes to."""
+        kind, name = target.kind, target.name
         read_at, found = self._seen.get((kind, name), (0.0, None))
         if found is not None and time.monotonic() - read_at < _FRESH_FOR:
             return found
-        about = registry.describe(self._link, kind, check_name(f"the name of the {kind}", name))
-        if about is not None:
-            same = found is not None and (found.options, found.schema) == (about["options"], about["schema"])
-            found = found if found and same else Published(name, about["options"], about["schema"])
+        if (about := types.describe(self._store, kind, name)) is not None:
+            if found is None or (found.options, found.schema) != (about["options"], about["schema"]):
+                found = Published(name, about["options"], about["schema"])
             self._seen[kind, name] = (time.monotonic(), found)
             return found
         where = "task_list" if kind == "activity" else "decider_list"
-        if where in given:
+        if where in target.given:
             return Published(name, {}, {})
-        other: registry.Kind = "workflow" if kind == "activity" else "activity"
-        if registry.describe(self._link, other, name):
+        other: Kind = "workflow" if kind == "activity" else "activity"
+        if types.describe(self._store, other, name):
             verb = "start" if other == "workflow" else "enqueue"
-            raise InvalidInput(f"{name} is registered as {'a' if verb == 'start' else 'an'} {other}: use `{verb}`")
-        raise InvalidInput(
-            f"no worker has registered {'an' if kind == 'activity' else 'a'} {kind} named {name!r}."
-            f"{suggest(name, registry.names(self._link, kind))} Start a worker that has it, or name its "
-            f"{where.replace('_', ' ')} (--{where.replace('_', '-')}) to send it anyway."
-        )
+            raise InvalidInput(f"{name} is registered as {WITH_ARTICLE[other]}: use `{verb}`")
+        unknown = f"no worker has registered {WITH_ARTICLE[kind]} named {name!r}."
+        unknown += suggest(name, types.names(self._store, kind))
+        advice = "{} Start a worker that has it, or name its {} ({}) to send it anyway."
+        raise InvalidInput(Wording(advice, unknown, where.replace("_", " "), Parameter(where)))

@@ -8,16 +8,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from clockout._core import failures
+from clockout._core.callbacks import do_nothing, never
 from clockout._core.errors import InvalidInput, NonDeterminism, RedisUnavailable
 from clockout._core.events import CLOSINGS, ENGINE, Event
 from clockout._core.failures import users_line
 from clockout._core.limits import MAX_HISTORY, WARN_HISTORY
-from clockout._define.app import App
+from clockout._define import stored_errors
+from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
+from clockout._define.options import unmet
+from clockout._define.registry import Registry
 from clockout._replay.execution import Execution, Halt
-from clockout._store.fleet import registry
-from clockout._store.redis.connection import Link
-from clockout._store.runs.decisions import Answer, DeciderSeat, Decision
+from clockout._replay.matching import Mismatch
+from clockout._store.fleet import types
+from clockout._store.runs.decisions import Answer, Decision, DecisionPoller
+from clockout._store.store import Store
 
 T = TypeVar("T")
 
@@ -28,45 +33,56 @@ _CACHED_EVENTS = 500_000
 
 
 class Decider:
-    """`watchdog` is told whose code is about to run, and None when it has returned."""
+    """`watchdog` is told whose code is about to run, and None when it has returned.
+
+    Only the built-in app's workflow may reach the store from inside a decision.
+    """
 
     def __init__(
-        self, app: App, link: Link, seat: DeciderSeat, watchdog: Callable[[Execution | None], object] = bool
+        self,
+        registry: Registry,
+        store: Store,
+        poller: DecisionPoller,
+        watchdog: Callable[[Execution | None], object] = do_nothing,
+        *,
+        is_built_in: bool = False,
     ) -> None:
-        self._app = app
-        self._link = link
-        self._seat = seat
+        self._registry = registry
+        self._store = store
+        self._poller = poller
+        self._services = store if is_built_in else None
         self._cache: OrderedDict[str, Execution] = OrderedDict()
         self._cached_events = 0
         self._watchdog = watchdog
-        self._published: dict[tuple[str, str], dict[str, Any]] = {}
+        self._published: dict[tuple[Kind, str], dict[str, Any]] = {}
 
-    def serve(self, bell: str = "", stopping: Callable[[], bool] = bool) -> None:
+    def serve(self, bell: str | None = None, stopping: Callable[[], bool] = never) -> None:
         """Decide until the lists are empty, the worker may not claim, or `stopping()`."""
-        seat = self._seat
-        decision = seat.exchange((), not stopping(), bell)
-        while decision is not None or not (seat.saw_empty or not seat.is_open or stopping()):
-            key = decision.key if decision else ""
-            answer = () if decision is None else decision.handed_back() if stopping() else self._decide(decision)
+        poller = self._poller
+        decision = poller.commit_and_claim(None, not stopping(), bell)
+        while decision is not None or not (poller.saw_empty or not poller.is_open or stopping()):
+            key, answer = "", None
+            if decision is not None:
+                key, answer = decision.key, decision.handed_back() if stopping() else self._decide(decision)
             try:
-                decision = seat.exchange(answer, not stopping())
+                decision = poller.commit_and_claim(answer, not stopping())
             except BaseException:
                 self._evict(key)
                 raise
-            if not seat.committed:
+            if not poller.committed:
                 self._evict(key)
 
     def _decide(self, decision: Decision) -> Answer:
-        definition = self._app._workflows.get(decision.name)
+        definition = self._registry.workflows.get(decision.name)
         if definition is None:
             return decision.deferred(f"waiting for a worker that knows the workflow {decision.name}")
-        execution = self._take(decision.key) or Execution(definition, self._resolve, self._link)
+        execution = self._take(decision.key) or Execution(definition, self._resolve, self._services)
         keep = False
         try:
             news = decision.events_from(execution.position)
             if len(news) != decision.length - execution.position:
                 return decision.handed_back()  # Its history is gone, so the run has closed and the answer is moot.
-            if not execution.position and news[0]["engine"] > ENGINE:
+            if not execution.position and (news[0]["engine"] > ENGINE or unmet(news[0].get("needs", ()))):
                 return decision.deferred("waiting for a worker with a later release of Clockout")
             if not decision.has_begun and self._is_for_newer_code(definition, news[0]["input"]):
                 return decision.deferred(f"waiting for a worker whose {decision.name} takes its arguments")
@@ -88,19 +104,19 @@ class Decider:
 
     def _is_for_newer_code(self, definition: Definition, input: dict[str, Any]) -> bool:
         try:
-            definition._signature.load_input(**input)
+            definition.signature.load_input(**input)
         except InvalidInput:
-            return registry.is_superseded(self._link, "workflow", definition.name, definition._signature.schema())
+            return types.is_superseded(self._store, definition)
         return False
 
-    def _resolve(self, kind: registry.Kind, target: Definition | str) -> Definition:
+    def _resolve(self, kind: Kind, target: Definition | str) -> Definition:
         if isinstance(target, str):
-            target = self._app._find(kind, target)
-        if target._function:
+            target = self._registry.find(kind, target)
+        if target.function:
             return target
         if (key := (kind, target.name)) not in self._published:  # Options are not compared on replay, so may change.
-            self._published[key] = (registry.describe(self._link, *key) or {}).get("options", {})
-        return target._with(self._published[key] | target._given)
+            self._published[key] = (types.describe(self._store, *key) or {}).get("options", {})
+        return target.with_options(self._published[key] | target.given)
 
     def _take(self, key: str) -> Execution | None:
         execution = self._cache.pop(key, None)
@@ -146,10 +162,11 @@ def _within_limits(decision: Decision, commands: list[Event], new_events: int) -
 
 
 def _stuck(decision: Decision, error: BaseException) -> Answer:
-    described = failures.describe(error)
-    note = f"stuck: {described['type']}: {described['message']}"
+    described = stored_errors.describe(error)
+    kind = NonDeterminism.__name__ if isinstance(error, NonDeterminism) else described["type"]
+    note = f"stuck: {kind}: {described['message']}"
     trace: Any = error
-    if isinstance(error, NonDeterminism) and str(error).startswith(("event ", "the code ")):
+    if isinstance(error, Mismatch):
         trace = None
     elif line := users_line(traceback.extract_tb(error.__traceback__)):
         note += f" (at {line}, deciding after event {decision.length})"

@@ -1,77 +1,94 @@
-"""The key schema. Scripts reach these as `K.name`; a name that ends in a colon takes a suffix.
+"""The names of the keys. Lua reaches them as `Key.name`; one that ends in a colon takes a suffix.
 
-docs/architecture.md says what each key holds, and for how long.
+docs/architecture.md says what each holds, and for how long.
 """
 
 import os
 import re
-from types import SimpleNamespace
+from collections.abc import Iterable
 
 from clockout._core.errors import InvalidInput
+from clockout._core.text import quoted
 
 FORMAT = 1
 SHUTDOWN_LIST = "graceful-shutdown"
 OWN_LIST = "clockout.worker."  # Then an incarnation: the task list that only this worker's supervisor serves.
 
-_RQ = os.environ.get("RQ_KEY_PREFIX", "rq") + ":"
-_OURS = _RQ + "clockout:"
 
-K = SimpleNamespace(
-    # What we assume of RQ's layout. The fields of its hashes are in lua/lib/rq.lua.
-    canceled=_RQ + "canceled:",
-    execution=_RQ + "execution:",
-    executions=_RQ + "executions:",
-    failed=_RQ + "failed:",
-    finished=_RQ + "finished:",
-    job=_RQ + "job:",
-    queue=_RQ + "queue:",
-    queues=_RQ + "queues",
-    results=_RQ + "results:",
-    rq_channel=_RQ + "pubsub:",
-    rq_worker=_RQ + "worker:",
-    rq_workers=_RQ + "workers",
-    rq_workers_of=_RQ + "workers:",
-    scheduled=_RQ + "scheduled:",
-    started=_RQ + "wip:",
-    suspended=_RQ + "suspended",
-    # The fleet.
-    claims=_OURS + "claims:",
-    deciding=_OURS + "deciding:",
-    fleet=_OURS + "fleet",
-    format=_OURS + "format",
-    host=_OURS + "host:",
-    leases=_OURS + "leases",
-    lost=_OURS + "lost:",
-    names=_OURS + "names",
-    request=_OURS + "request:",
-    types=_OURS + "types:",
-    worker=_OURS + "worker:",
-    # Tasks, runs and schedules.
-    batch=_OURS + "batch:",
-    decisions=_OURS + "decisions:",
-    decider_lists=_OURS + "decider-lists",
-    deploy=_OURS + "deploy:",
-    history=_OURS + "history:",
-    isolated=_OURS + "isolated:",
-    once=_OURS + "once:",
-    open=_OURS + "open:",
-    run=_OURS + "run:",
-    runs=_OURS + "runs:",
-    schedule=_OURS + "schedule:",
-    schedules=_OURS + "schedules",
-    stuck=_OURS + "stuck",
-    timers=_OURS + "timers",
-    watcher=_OURS + "watcher:",
-    # Bells: lists of at most one token, on which idle processes block.
-    decision_bell=_OURS + "bell:decisions:",
-    empty_bell=_OURS + "bell:empty:",
-    task_bell=_OURS + "bell:tasks:",
-    timer_bell=_OURS + "bell:timers",
-    worker_bell=_OURS + "bell:worker:",
-)
+class Keys:
+    def __init__(self, prefix: str | None) -> None:
+        rq = _checked(prefix) + ":"
+        ours = rq + "clockout:"
+        self.prefix = rq[:-1]
+
+        # What we assume of RQ's layout.
+        self.canceled = rq + "canceled:"
+        self.execution = rq + "execution:"
+        self.executions = rq + "executions:"
+        self.failed = rq + "failed:"
+        self.finished = rq + "finished:"
+        self.job = rq + "job:"
+        self.queue = rq + "queue:"
+        self.queues = rq + "queues"
+        self.results = rq + "results:"
+        self.rq_channel = rq + "pubsub:"
+        self.rq_worker = rq + "worker:"
+        self.rq_workers = rq + "workers"
+        self.rq_workers_of = rq + "workers:"
+        self.scheduled = rq + "scheduled:"
+        self.started = rq + "wip:"
+        self.suspended = rq + "suspended"
+
+        # The fleet.
+        self.claims = ours + "claims:"
+        self.deciding = ours + "deciding:"
+        self.fleet = ours + "fleet"
+        self.format = ours + "format"
+        self.host = ours + "host:"
+        self.leases = ours + "leases"
+        self.lost = ours + "lost:"
+        self.names = ours + "names"
+        self.request = ours + "request:"
+        self.types = ours + "types:"
+        self.worker = ours + "worker:"
+
+        # Tasks, runs and schedules.
+        self.batch = ours + "batch:"
+        self.decisions = ours + "decisions:"
+        self.decider_lists = ours + "decider-lists"
+        self.deploy = ours + "deploy:"
+        self.history = ours + "history:"
+        self.once = ours + "once:"
+        self.open = ours + "open:"
+        self.run = ours + "run:"
+        self.runs = ours + "runs:"
+        self.schedule = ours + "schedule:"
+        self.schedules = ours + "schedules"
+        self.stuck = ours + "stuck"
+        self.suspects = ours + "isolated:"
+        self.timers = ours + "timers"
+        self.watcher = ours + "watcher:"
+
+        # Bells: lists of at most one token, on which idle processes block.
+        self.decision_bell = ours + "bell:decisions:"
+        self.empty_bell = ours + "bell:empty:"
+        self.task_bell = ours + "bell:tasks:"
+        self.timer_bell = ours + "bell:timers"
+        self.worker_bell = ours + "bell:worker:"
+
+    def task_bells(self, lists: Iterable[str]) -> list[str]:
+        return [self.task_bell + name for name in lists]
+
+    def decision_bells(self, lists: Iterable[str]) -> list[str]:
+        return [self.decision_bell + name for name in lists]
+
+    def supervisor_bells(self, incarnation: str) -> list[str]:
+        return [self.worker_bell + incarnation, self.timer_bell]
 
 
-def check_prefix() -> None:
+def _checked(given: str | None) -> str:
     """RQ's own rule, which also makes the prefix safe to write into a script."""
-    if not re.fullmatch(r"[A-Za-z0-9_.:/{}-]+:", _RQ):
-        raise InvalidInput(f"RQ_KEY_PREFIX may hold only letters, digits and _ . : / - {{ }}, not {_RQ[:-1]!r}")
+    what, prefix = ("RQ_KEY_PREFIX", os.environ.get("RQ_KEY_PREFIX", "rq")) if given is None else ("a prefix", given)
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z0-9_.:/{}-]+", prefix):
+        raise InvalidInput(f"{what} may hold only letters, digits and _ . : / - {{ }}, not {quoted(prefix)}")
+    return prefix

@@ -11,10 +11,12 @@ from clockout._core.text import suggest
 
 _MODULES = {
     "enqueue": ("enqueue", "start"),
-    "result": ("result", "history", "runs", "tasks"),
+    "result": ("result", "history"),
+    "runs": ("runs", "tasks"),
     "cancel": ("retry", "signal", "cancel", "terminate"),
     "workers": ("workers", "lists"),
-    "shutdown": ("shutdown", "quiet", "resume"),
+    "shutdown": ("shutdown",),
+    "quiet": ("quiet", "resume"),
     "schedules": ("schedules",),
     "doctor": ("doctor",),
     "server": ("server",),

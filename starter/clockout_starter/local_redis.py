@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from clockout._core.errors import RedisUnavailable, Refused
-from clockout._store.redis.connection import Link
+from clockout._service.service import Service
 
 INSTALL = "Install Redis or Valkey, as with `apt install redis-server` or `brew install valkey`"
 
@@ -64,11 +64,11 @@ def last_words(log: Path) -> str:
     return log.read_text(errors="replace").strip().rpartition("\n")[2]
 
 
-def wait_until_up(server: "subprocess.Popen[bytes]", port: int, log: Path) -> Link:
-    link = Link(f"redis://127.0.0.1:{port}/0")
+def wait_until_up(server: "subprocess.Popen[bytes]", port: int, log: Path) -> Service:
+    service = Service(f"redis://127.0.0.1:{port}/0")
     while server.poll() is None:
         with contextlib.suppress(RedisUnavailable):
-            link.call("PING")
-            return link
+            service.inspect.now()
+            return service
         time.sleep(0.02)
     raise Refused(f"the Redis server did not start: {last_words(log)}")

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from clockout import App, activity, workflow
-from clockout._store.redis import scripts
+from clockout._store.scripting import library
 from tests.support.ledger import note
 
 app = App()
@@ -34,5 +34,12 @@ def goodbye(report):
 
 
 if os.environ.get("CHAOS_WITHOUT_STALE_CHECK"):
-    assemble = scripts._assemble
-    scripts._assemble = lambda name: assemble(name).replace("if task.claim ~= held then", "if not task.status then")
+    read, check = library.read, "  if task.claim ~= token then"
+
+    def without_the_check(file):
+        return [
+            line._replace(text="  if not task.status then") if "settling" in line.place and line.text == check else line
+            for line in read(file)
+        ]
+
+    library.read = without_the_check

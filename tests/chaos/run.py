@@ -51,8 +51,8 @@ class Chaos:
 
     def client(self):
         client = Client(self.server.url)
-        client._link.patience = 25  # Redis reads its whole append-only file at each restart.
-        client._link.with_patience(math.inf).call("PING")
+        client._service._store.retry_for = 25  # Redis reads its whole append-only file at each restart.
+        client._service._store.retrying_for(math.inf).call("PING")
         return client
 
     def serving(self):

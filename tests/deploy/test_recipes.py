@@ -47,7 +47,7 @@ def test_keda_watches_the_real_task_list(fake_url, make_fleet):
     fleet = make_fleet(fake_url)
     fleet.starter("enqueue", "anything", "--task-list", "default")
     (trigger,) = yaml.safe_load((DEPLOY / "kubernetes/keda.yaml").read_text())["spec"]["triggers"]
-    assert fleet.link.call("LLEN", trigger["metadata"]["listName"]) == 1
+    assert fleet.store.call("LLEN", trigger["metadata"]["listName"]) == 1
 
 
 def test_compose_keeps_retired_workers_down_and_redis_private():

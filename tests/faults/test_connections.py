@@ -10,10 +10,9 @@ from rq import Callback, Queue
 from rq.job import Dependency
 
 from clockout import Client, RedisFull, Refused
-from clockout._store.redis import scripts
 from tests.rq_jobs import jobs
 from tests.rq_jobs.scenarios import ended, observed
-from tests.support import app
+from tests.support import app, stored
 from tests.support.servers import free_port, wait_until
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
@@ -48,8 +47,11 @@ def test_a_slow_connection_only_slows(fleet, client, proxy):
 
 
 def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy):
-    names = [path.stem for path in (Path(scripts.__file__).parents[1] / "lua").glob("*.lua")]
-    digests = {scripts.load(name + urgent).digest.encode(): name for name in names for urgent in ("", "!")}
+    names = stored.scripts()
+    texts = {
+        fleet.store.assembled(it): name for name, script in names.items() for it in (script, script.even_when_full)
+    }
+    digests = {assembled.digest.encode(): name for assembled, name in texts.items()}
     sent = collections.Counter()
 
     def loses(request):
@@ -59,8 +61,8 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
         # Every script loses its first reply, and the repeat gets through. A heartbeat is the same every time.
         return name if (sent[key] % 2 if name == "RQ's commit" else sent[key] == 1) else None
 
-    for digest_name in [name + urgent for name in names for urgent in ("", "!")]:
-        server.raw.script_load(scripts.load(digest_name).text)
+    for assembled in texts:
+        server.raw.script_load(assembled.text)
     proxy.loses = loses
     source = "from tests.support.app import app, mark\napp.schedule(mark, cron='@yearly', args=['tick'])"
     worker = fleet.worker(
@@ -81,6 +83,11 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
         wait_until(lambda task=task: task.status() == "failed")
     (task := client.enqueue(app.mark.options(delay=600), "d")).cancel()
     task.retry()
+    client.start(app.collect, 1).terminate()
+    stopped = client.enqueue(app.polite, "e")
+    fleet.sees("begin e")
+    server.raw.publish("rq:pubsub:w1", f'{{"command": "stop-job", "job_id": "{stopped.id}"}}')
+    wait_until(lambda: stopped.status() == "cancelled")
     queue = Queue(connection=server.raw)
     parent = queue.create_job(jobs.fail, on_failure=Callback(jobs.on_failure))
     parent.save()
@@ -104,6 +111,8 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
         "try c": 3,
         "begin exit": 3,
         "ran d": 1,
+        "begin e": 1,
+        "cleanup e": 1,
         "ran tick": 1,
     }
     assert (observed(queue), len(parent.results()), len(dependent.results())) == (
@@ -111,7 +120,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
         1,
         1,
     )
-    assert set(names) - set(proxy.lost) == {"withdraw"}, "which the state machine repeats"
+    assert set(names) - set(proxy.lost) == {"shutdown/give_up.lua"}, "which the state machine repeats"
     assert "RQ's commit" in proxy.lost
 
 
@@ -266,7 +275,7 @@ def test_with_the_documented_acl(server, make_fleet):
     fleet = make_fleet(f"redis://clockout:hunter2@127.0.0.1:{server.port}/0")
     for forbidden in (("KEYS", "*"), ("CONFIG", "GET", "save")):
         with pytest.raises(Refused):
-            fleet.link.call(*forbidden)
+            fleet.store.call(*forbidden)
     whole_story(fleet)
     assert {entry["object"] for entry in server.raw.acl_log()} <= {"keys", "config|get", "client|setinfo"}
 

@@ -16,11 +16,12 @@ import clockout
 from clockout import App, Client, InvalidInput, Retry, activity
 from clockout._cli.shared import parse_duration
 from clockout._core.encoding import dumps
-from clockout._core.failures import describe
 from clockout._core.text import inert
 from clockout._define.codec import ANY, Codec
-from clockout._define.options import retry_wait
-from clockout._store import states
+from clockout._define.definitions import definition_of
+from clockout._define.retry import retry_wait
+from clockout._define.stored_errors import describe
+from clockout._store import reading
 from tests.support import app
 from tests.support.fleet import ROOT
 
@@ -91,8 +92,11 @@ def test_every_kind_of_parameter_is_bound():
     @App().activity
     def mixed(a: int, /, b: Point, *rest: int, c: int = 0, **more: decimal.Decimal): ...
 
-    stored = json.loads(dumps(mixed._signature.dump_input((1, {"x": 2}, "3"), {"c": 4, "d": "5.0"})))
-    assert mixed._signature.load_input(**stored) == ([1, Point(2), 3], {"c": 4, "d": decimal.Decimal("5.0")})
+    stored = json.loads(dumps(definition_of(mixed).signature.dump_input((1, {"x": 2}, "3"), {"c": 4, "d": "5.0"})))
+    assert definition_of(mixed).signature.load_input(**stored) == (
+        [1, Point(2), 3],
+        {"c": 4, "d": decimal.Decimal("5.0")},
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,13 +127,13 @@ def test_bad_input_is_refused_before_anything_is_stored(fake_url, call, message)
     with Client(fake_url) as client:
         with pytest.raises(InvalidInput, match=message):
             call(client)
-        assert client._link.call("DBSIZE") == 0
+        assert client._service._store.call("DBSIZE") == 0
 
 
 def test_the_client_works_on_fakeredis(fake_url):
     with Client(fake_url) as client:
         handle = client.enqueue(app.add.options(delay=60), 1)
-        assert states.read(client._link, handle.id).note == "scheduled"
+        assert reading.read(client._service._store, handle.id).note == "scheduled"
         handle.cancel()
         with pytest.raises(clockout.Cancelled):
             handle.result(1)

@@ -10,7 +10,9 @@ import pytest
 
 from clockout import App, InvalidInput, Periodic, activity
 from clockout._core.ladder import Ladder, Rung
-from clockout._execute.ticker import PeriodicTask, Ticker
+from clockout._define.app import registry_of
+from clockout._define.periodic_task import PeriodicTask
+from clockout._execute.ticker import Ticker
 from tests.support import app
 
 
@@ -191,7 +193,7 @@ def test_cron_across_daylight_saving_changes(cron, start, expected):
     own.schedule(app.echo, cron=cron, timezone=zone.key)
     now, found = int(datetime.fromisoformat(start).replace(tzinfo=zone).timestamp() * 1000), []
     for _ in expected:
-        now = own._schedules["echo"].next_after(now)
+        now = registry_of(own).schedules["echo"].next_after(now)
         found.append(
             (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=now)).astimezone(zone).strftime("%d %H:%M %Z")
         )

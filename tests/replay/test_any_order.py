@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 
 from clockout import testing
 from clockout._core import events
+from clockout._define.definitions import definition_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation import resolver
 from tests.support.shapes import app, shaped, shapes
 
 
 def fresh():
-    return Execution(shaped, resolver(app, {}))
+    return Execution(definition_of(shaped), resolver(app, {}))
 
 
 def decide(execution, history, now):

@@ -9,6 +9,7 @@ import pytest
 
 import clockout
 from clockout import ActivityFailed, App, NonDeterminism, Retry, WorkflowFailed, testing, workflow
+from clockout._define.definitions import definition_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation import resolver
 
@@ -220,7 +221,7 @@ def test_a_dropped_coroutine_issues_no_command_here_or_in_another_run():
     async def collects():
         gc.collect()
 
-    execution = Execution(define(cleans_up), resolver(app, {}))
+    execution = Execution(definition_of(define(cleans_up)), resolver(app, {}))
     assert len(execution.decide(start(cleans_up).history()[:1], 0)) == 1
     execution.drop()
     assert execution._commands == []

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from clockout import testing
+from clockout._define.app import registry_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation import resolver
 from clockout_workflows import examples, shutdown
@@ -18,9 +19,9 @@ APPS = (examples.app, shutdown.app, shapes.app)
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_stored_history_replays_to_its_recorded_result(file):
     history = json.loads(file.read_text())
-    (app,) = [app for app in APPS if history[0]["name"] in app._workflows]
+    (app,) = [app for app in APPS if history[0]["name"] in registry_of(app).workflows]
     testing.replay(app, file)
-    execution = Execution(app._workflows[history[0]["name"]], resolver(app, {}))
+    execution = Execution(registry_of(app).workflows[history[0]["name"]], resolver(app, {}))
     execution.replay(history)
     execution.drop()
     assert execution.closing.get("result") == history[-1].get("result")
@@ -28,4 +29,4 @@ def test_a_stored_history_replays_to_its_recorded_result(file):
 
 def test_there_are_histories_of_every_app():
     names = {json.loads(file.read_text())[0]["name"] for file in FILES}
-    assert names == {name for app in APPS for name in app._workflows}
+    assert names == {name for app in APPS for name in registry_of(app).workflows}

@@ -10,9 +10,8 @@ from rq import Queue, SimpleWorker
 
 from clockout._store.fleet import membership
 from clockout._store.fleet.membership import Identity
-from clockout._store.tasks import queue as tasks
 from clockout_starter.render import watch
-from tests.support import app, servers
+from tests.support import app, servers, stored
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until
 
@@ -137,9 +136,9 @@ def test_the_live_view_fits_80_columns_with_1000_workers(fleet, monkeypatch):
     monkeypatch.setenv("LINES", "24")
     for number in range(1000):
         lists = [f"{'列' * 50}-{number % 20}"]
-        membership.join(fleet.link, Identity(f"{'long-' * 20}{number}", 600, "h", task_lists=lists, processes=1))
-    tasks.enqueue(fleet.link, spec := tasks.TaskSpec("x", {}), [("t", spec.data({"args": [], "kwargs": {}}))])
-    frames = watch.frames(fleet.link)
+        membership.join(fleet.store, Identity(f"{'long-' * 20}{number}", 600, "h", task_lists=lists, processes=1))
+    stored.enqueue(fleet.store, ["t"])
+    frames = watch.frames(fleet.client._service.inspect)
     next(frames)
     frame = next(frames)
     assert (frame[0], frame[3].split()[:2]) == ("1,000 workers (1,000 idle), 0.0 tasks/s", ["default", "1"])
@@ -170,7 +169,7 @@ def test_server_keeps_its_data(make_fleet):
     assert "cannot listen on port" in fleet.starter("server", "--port", port, status=1).stderr
     running.term().exits()
     running = fleet.background("server", "--port", port).says("Redis is up")
-    assert (handle.status(), fleet.link.call("CONFIG", "GET", "bind")[1]) == ("queued", b"127.0.0.1")
+    assert (handle.status(), fleet.store.call("CONFIG", "GET", "bind")[1]) == ("queued", b"127.0.0.1")
     running.term().exits()
 
 

@@ -4,10 +4,8 @@ import json
 import pytest
 
 from clockout import InvalidInput, RedisUnavailable
-from clockout._define.definitions import Activity
-from clockout._service.catalog import Catalog
-from clockout._service.target import Target
-from clockout._store.tasks import queue as tasks
+from clockout._define.definitions import Activity, definition_of
+from clockout._store.tasks import queue
 from clockout_starter.input.batch import enqueue_file
 from clockout_starter.input.task_file import records
 
@@ -75,20 +73,21 @@ def test_every_line_is_checked_before_any_is_enqueued(fleet, server):
 def test_a_repeat_after_an_interruption_adds_no_duplicates_even_once_tasks_have_expired(fleet, server, monkeypatch):
     path = fleet.folder / "inputs.jsonl"
     path.write_text("".join(f'{{"a": {number}}}\n' for number in range(1000)))
-    target = Target(Catalog(fleet.link), Activity.named("add").options(task_list="default"), Activity)
-    real = tasks.enqueue
+    submit = fleet.client._service.submit
+    target = submit.resolve(definition_of(Activity.named("add").options(task_list="default")))
+    real = queue.enqueue
 
     def loses_its_reply(*arguments):
         real(*arguments)
         raise RedisUnavailable("cut")
 
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "enqueue", loses_its_reply)
+        patch.setattr(queue, "enqueue", loses_its_reply)
         with pytest.raises(RedisUnavailable):
-            enqueue_file(fleet.link, target, str(path), {}, "b")
+            enqueue_file(submit, target, str(path), {}, "b")
     server.raw.delete(*(f"rq:job:b-{number}" for number in range(1, 100)))
-    assert [enqueue_file(fleet.link, target, str(path), {}, "b") for _ in range(2)] == [(1000, 750), (1000, 0)]
+    assert [enqueue_file(submit, target, str(path), {}, "b") for _ in range(2)] == [(1000, 750), (1000, 0)]
     assert server.raw.lrange("rq:queue:default", 0, -1) == [f"b-{number}".encode() for number in range(1, 1001)]
     path.write_text('{"a": 5}')
     with pytest.raises(InvalidInput, match="does not begin with"):
-        enqueue_file(fleet.link, target, str(path), {}, "b")
+        enqueue_file(submit, target, str(path), {}, "b")

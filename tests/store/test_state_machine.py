@@ -9,76 +9,77 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from clockout import Refused
 from clockout._core.failures import record
-from clockout._store import states
-from clockout._store.fleet import membership
+from clockout._core.selection import Selection
+from clockout._store import reading, steering
+from clockout._store.fleet import heartbeat, membership
 from clockout._store.fleet.membership import Identity
-from clockout._store.keys import K
-from clockout._store.redis.connection import Link
-from clockout._store.shutdown import orders
-from clockout._store.shutdown.orders import Selection
+from clockout._store.shutdown import choosing, orders
+from clockout._store.shutdown.choosing import Action
+from clockout._store.store import Store
 from clockout._store.tasks import claims
-from clockout._store.tasks import queue as tasks
+from tests.support import stored
+from tests.support.stored import KEYS
 
 NAMES = ("a", "b", "c")
 workers = st.sampled_from(NAMES)
 OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back")
 
 
-class Repeating(Link):
+class Repeating(Store):
     """Sends each script twice while `repeats` is set, as after a lost reply, and remembers the workers' calls."""
 
     repeats = False
 
-    def script(self, name, *arguments):
-        if name in ("exchange", "release"):
-            self.sent.append((name, *arguments))
+    def run_script(self, script, words):
+        if script.file in ("tasks/settle_and_claim.lua", "tasks/release.lua"):
+            self.sent.append((script, words))
         if self.repeats:
-            super().script(name, *arguments)
-        return super().script(name, *arguments)
+            super().run_script(script, words)
+        return super().run_script(script, words)
 
 
-class Store(RuleBasedStateMachine):
+class Machine(RuleBasedStateMachine):
     def __init__(self, server):
         super().__init__()
         self.raw = server.raw
         self.raw.flushall()
-        self.link = Repeating(server.url)
-        self.link.sent = []
+        self.store = Repeating(server.url)
+        self.store.sent = []
         self.who = {  # Leases of different lengths, so that ties between workers always break the same way.
             name: Identity(name, 600 * n, name, task_lists=["default"], processes=1) for n, name in enumerate(NAMES, 1)
         }
         for who in self.who.values():
-            membership.join(self.link, who)
+            membership.join(self.store, who)
         self.live, self.ordered = set(NAMES), {}
         self.held = []  # Every claim not yet settled by its holder, stale ones too.
         self.owner, self.cancelled, self.final = {}, set(), {}
         self.ids = []
 
     def teardown(self):
-        self.link.close()
+        self.store.close()
 
-    def seat(self, name):
-        return claims.Seat(self.link, self.who[name].incarnation, "0", "alone")
+    def poller(self, name):
+        return claims.TaskPoller(self.store, self.who[name].incarnation, "0", claims.PollerRole.ONE_SLOT)
 
     @rule(repeats=st.booleans())
     def lose_replies(self, repeats):
-        self.link.repeats = repeats
+        self.store.repeats = repeats
 
-    @precondition(lambda self: self.link.sent)
+    @precondition(lambda self: self.store.sent)
     @rule(data=st.data())
     def an_old_call_arrives_late(self, data):
-        call = data.draw(st.integers(0, len(self.link.sent) - 1))
-        Link.script(self.link, *self.link.sent[call])
+        call = data.draw(st.integers(0, len(self.store.sent) - 1))
+        Store.run_script(self.store, *self.store.sent[call])
 
     @rule(delay=st.sampled_from([None, None, 600]), count=st.integers(1, 3))
     def enqueue(self, delay, count):
         new = [f"t{len(self.ids) + n}" for n in range(count)]
-        tasks.enqueue(self.link, tasks.TaskSpec("x", {"delay": delay}), [(id, b"[]") for id in new])
+        stored.enqueue(self.store, new, delay=delay)
         self.ids += new
 
     @rule(name=workers, want=st.integers(1, 2))
     def claim(self, name, want):
-        claimed = self.seat(name).exchange((), want, ["default"])
+        claimed = self.poller(name).settle_and_claim([], want, ["default"])
         assert len(claimed) <= (want if name in self.live and name not in self.ordered else 0)
         for claim in claimed:
             assert claim.id not in self.owner
@@ -97,7 +98,7 @@ class Store(RuleBasedStateMachine):
             "delayed": claim.retried(record("E", "m"), 600, 0),
             "handed_back": claim.handed_back(),
         }
-        self.seat(name).exchange([settlement[outcome]], 0, ())
+        self.poller(name).settle([settlement[outcome]])
         if self.owner.get(claim.id) == (name, claim.token):
             if outcome == "completed" or (outcome == "failed" and claim.id not in self.cancelled):
                 self.final[claim.id] = (outcome, claim.token if outcome == "completed" else None)
@@ -114,35 +115,35 @@ class Store(RuleBasedStateMachine):
 
     @rule(name=workers)
     def a_child_dies(self, name):
-        claims.release(self.link, self.who[name].incarnation, "0", crashed=True, note="", verdicts={})
+        claims.release(self.store, self.who[name].incarnation, "0", crashed=True, note=None, timed_out={})
         self.give_up_all(name)
 
     @rule(name=workers)
     def expire_a_lease(self, name):
-        self.raw.zadd(K.leases, {self.who[name].incarnation: 1}, xx=True)
-        self.raw.hset(K.fleet, mapping={"outage": 0, "pulse": 2**50})
-        membership.upkeep(self.link, 600)
+        self.raw.zadd(KEYS.leases, {self.who[name].incarnation: 1}, xx=True)
+        self.raw.hset(KEYS.fleet, mapping={"outage": 0, "pulse": 2**50})
+        heartbeat.upkeep(self.store, 600)
         self.live.discard(name)
         self.give_up_all(name)
 
     @rule(name=workers)
     def rejoin(self, name):
-        membership.join(self.link, self.who[name])
+        membership.join(self.store, self.who[name])
         self.live.add(name)
 
     @rule()
     def time_passes(self):
-        for timer in self.raw.zrange(K.timers, 0, -1):
+        for timer in self.raw.zrange(KEYS.timers, 0, -1):
             if timer.startswith(b"due"):
-                self.raw.zadd(K.timers, {timer: 1})
-        membership.upkeep(self.link, 600)
+                self.raw.zadd(KEYS.timers, {timer: 1})
+        heartbeat.upkeep(self.store, 600)
 
     @precondition(lambda self: self.ids)
     @rule(data=st.data())
     def cancel(self, data):
         id = data.draw(st.sampled_from(self.ids))
         with contextlib.suppress(Refused):
-            tasks.cancel(self.link, id)
+            steering.cancel(self.store, id)
             assert id not in self.final
             self.cancelled.add(id)
             if id not in self.owner:
@@ -151,9 +152,9 @@ class Store(RuleBasedStateMachine):
     @rule(count=st.integers(1, 2))
     def order_a_shutdown(self, count):
         eligible = self.live - self.ordered.keys()
-        id, key = orders.request(self.link, None, {"args": [], "kwargs": {}})
+        id, key = orders.request(self.store, None, {"args": [], "kwargs": {}})
         try:
-            chosen = orders.choose(self.link, "retire", Selection(count=count), key, id)
+            chosen = choosing.choose(self.store, Action.RETIRE, Selection(count=count), key, id)
         except Refused:
             assert len(eligible) < count
         else:
@@ -164,23 +165,25 @@ class Store(RuleBasedStateMachine):
     @rule(data=st.data())
     def withdraw_an_order(self, data):
         name = data.draw(st.sampled_from(sorted(self.ordered)))
-        if orders.withdraw(self.link, *self.ordered[name]) == "withdrawn":
+        if orders.give_up(self.store, *self.ordered[name]) == "withdrawn":
             assert name in self.live
             del self.ordered[name]
 
     @invariant()
     def every_task_is_in_one_place_and_settled_once(self):
-        listed = Counter(id.decode() for id in self.raw.lrange(K.queue + "default", 0, -1))
-        listed.update(it[4:].decode() for it in self.raw.zrange(K.timers, 0, -1) if it.startswith(b"due"))
+        listed = Counter(id.decode() for id in self.raw.lrange(KEYS.queue + "default", 0, -1))
+        listed.update(it[4:].decode() for it in self.raw.zrange(KEYS.timers, 0, -1) if it.startswith(b"due"))
         owned = {f"{id}:{token}".encode() for id, (_, token) in self.owner.items()}
-        assert set(self.raw.zrange(K.started + "default", 0, -1)) == owned
-        assert {claim for name in self.live for claim in self.raw.hkeys(K.claims + self.who[name].incarnation)} == owned
+        assert set(self.raw.zrange(KEYS.started + "default", 0, -1)) == owned
+        assert {
+            claim for name in self.live for claim in self.raw.hkeys(KEYS.claims + self.who[name].incarnation)
+        } == owned
         for id in self.ids:
-            state = states.read(self.link, id)
+            state = reading.read(self.store, id)
             waiting = ("running" if id in self.owner else "queued", None)
             assert (state.status, state.result) == self.final.get(id, waiting)
-            assert (listed[id], self.raw.xlen(K.results + id)) == (state.status == "queued", id in self.final)
+            assert (listed[id], self.raw.xlen(KEYS.results + id)) == (state.status == "queued", id in self.final)
 
 
 def test_the_store_keeps_its_guarantees(server):
-    run_state_machine_as_test(lambda: Store(server), settings=settings(max_examples=60, stateful_step_count=40))
+    run_state_machine_as_test(lambda: Machine(server), settings=settings(max_examples=60, stateful_step_count=40))

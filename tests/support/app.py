@@ -237,7 +237,7 @@ async def guarded(key: str) -> str:
 @app.workflow
 async def catching(name: str, kwargs: dict[str, Any], options: dict[str, Any]) -> list[Any]:
     try:
-        return [await workflow.execute(app._activities[name].options(**options), **kwargs)]
+        return [await workflow.execute(globals()[name].options(**options), **kwargs)]
     except ActivityFailed as error:
         return [type(error).__name__, error.type, error.message, error.traceback, error.details]
 

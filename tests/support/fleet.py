@@ -13,7 +13,7 @@ from pathlib import Path
 
 from clockout import Client
 from clockout._store.fleet import overview
-from clockout._store.redis.connection import Link
+from clockout._store.store import Store
 from tests.support.servers import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -96,7 +96,7 @@ class Fleet:
         self.folder = folder
         self.url = url
         self.client = Client(url)
-        self.link = Link(url)
+        self.store = Store(url)
         self.processes = []
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("CLOCKOUT_", "RQ_"))}
         self.env = {
@@ -145,7 +145,11 @@ class Fleet:
         return name
 
     def states(self):
-        return {worker.name: worker.state for worker in overview.workers(self.link)}
+        return {worker.name: worker.state for worker in overview.workers(self.store)}
+
+    def note(self, id):
+        """What holds a task or run up."""
+        return self.client._service.inspect.read(id).note or ""
 
     def entries(self):
         ledger = self.folder / "ledger"
@@ -174,4 +178,4 @@ class Fleet:
             for child in filter(is_alive, children):
                 os.kill(child, signal.SIGKILL)
         self.client.close()
-        self.link.close()
+        self.store.close()

@@ -34,7 +34,7 @@ def test_an_overrun_neither_overlaps_nor_runs_again_after_a_stop(fleet, client):
     (busy,) = deploy(fleet, source)
     fleet.sees("failing", 10)
     fleet.worker(name="idle")
-    wait_until(lambda: "slow" in [task.name for task in overview.workers(fleet.link)[1].tasks])
+    wait_until(lambda: "slow" in [task.name for task in overview.workers(fleet.store)[1].tasks])
     assert fleet.json("workers")[1]["state"] == "busy"
     assert [worker.name for worker in client.shutdown(count=1).workers] == ["idle"]
     client.shutdown(count=1, id="r", wait=False)
@@ -111,7 +111,7 @@ def test_a_tick_is_skipped_while_the_last_is_unfinished_and_schedules_can_be_ste
         "--concurrency",
         2,
     )
-    wait_until(lambda: schedules.views(fleet.link)[0].skipped >= 3)
+    wait_until(lambda: schedules.read_all(fleet.store)[0].skipped >= 3)
     assert fleet.events() == ["begin a"]
     fleet.starter("schedules", "pause", "hold")
     fleet.open("a")
@@ -147,7 +147,7 @@ def test_a_deploy_stops_the_old_form_even_on_old_workers(fleet):
     stale = fleet.events("ran old"), fleet.events("ran gone")
     fleet.sees("ran new", 12)
     assert (fleet.events("ran old"), fleet.events("ran gone"), before.running) == (*stale, True)
-    assert [view.name for view in schedules.views(fleet.link)] == ["mark"]
+    assert [view.name for view in schedules.read_all(fleet.store)] == ["mark"]
 
 
 def test_an_unrelated_app_of_the_same_module_name_leaves_schedules_alone(fleet):
@@ -156,4 +156,4 @@ def test_an_unrelated_app_of_the_same_module_name_leaves_schedules_alone(fleet):
             f"import clockout\napp = clockout.App()\napp.schedule(app.activity(lambda: 1, name='{name}'), every=60)"
         )
         fleet.worker(app=fleet.write("tasks", source), env={"PYTHONDONTWRITEBYTECODE": "1"})
-    assert [view.name for view in schedules.views(fleet.link)] == ["one", "two"]
+    assert [view.name for view in schedules.read_all(fleet.store)] == ["one", "two"]

@@ -11,7 +11,6 @@ from rq.serializers import JSONSerializer
 
 import clockout
 from clockout import Activity, ActivityFailed, AsyncClient, Retry
-from clockout._store import states
 from tests.support import app
 from tests.support.app import QUICKLY
 from tests.support.fleet import is_alive
@@ -215,8 +214,8 @@ def test_a_cancelled_task_stays_cancelled_despite_its_retries(fleet, client):
 def test_an_unknown_type_waits_for_the_deploy_that_knows_it(fleet, client):
     fleet.worker(app=fleet.write("old", "from clockout import App\napp = App()\n@app.workflow\nasync def other(): ..."))
     task, run = client.enqueue(app.flaky, "a", 0), client.start(app.total, [1])
-    wait_until(lambda: "knows the activity flaky" in states.read(fleet.link, task.id).note)
-    wait_until(lambda: "knows the workflow total" in states.read(fleet.link, run.id).note)
+    wait_until(lambda: "knows the activity flaky" in fleet.note(task.id))
+    wait_until(lambda: "knows the workflow total" in fleet.note(run.id))
     assert "knows the workflow total" in fleet.starter("result", run.id).stderr
     fleet.processes[0].term().exits()
     fleet.worker()
@@ -301,6 +300,6 @@ def test_an_argument_that_only_the_new_deploy_takes_fails_nothing(fleet, client)
     fleet.worker().term().exits()
     task, run = client.enqueue(app.add, 1, 2), client.start(app.total, [1])
     for handle in (task, run):
-        wait_until(lambda handle=handle: "takes its arguments" in states.read(fleet.link, handle.id).note)
+        wait_until(lambda handle=handle: "takes its arguments" in fleet.note(handle.id))
     fleet.worker()
     assert (task.result(30), run.result(30)) == (3, 2)

@@ -4,7 +4,7 @@ import pytest
 
 import clockout
 from clockout import Workflow, testing
-from clockout._store import states
+from clockout._store import reading
 from tests.support import app
 from tests.support.fleet import children_of
 from tests.support.servers import wait_until
@@ -15,7 +15,7 @@ def count(run, kind):
 
 
 def stuck(fleet, run):
-    return wait_until(lambda: (state := states.read(fleet.link, run.id)).stuck and state.note)
+    return wait_until(lambda: (state := reading.read(fleet.store, run.id)).stuck and state.note)
 
 
 def test_runs_fan_out_and_sleep_across_deciders_and_leave_no_jobs(fleet, client, server):
@@ -195,7 +195,7 @@ def test_a_long_history_is_warned_of_and_then_refused(fleet, client):
     worker = fleet.worker(app=fleet.write("long", source))
     run = client.start(Workflow.named("marks"))
     worker.says("the run fails at 50,000; workflow.continue_as_new")
-    wait_until(lambda: "continue_as_new" in states.read(fleet.link, run.id).note)
+    wait_until(lambda: "continue_as_new" in fleet.note(run.id))
     for _ in range(4):
         run.signal("more")
     with pytest.raises(clockout.WorkflowFailed, match=r"HistoryLimit.*continue_as_new"):

@@ -16,6 +16,8 @@ from clockout import App, InvalidInput, __version__
 from clockout._cli.shared import DURATION, URL_HELP, DurationType, parse_labels
 from clockout._core.limits import check_list, check_name, max_payload
 from clockout._core.text import quoted
+from clockout._define.app import registry_of
+from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.redis import url
@@ -107,7 +109,7 @@ def command(**flags: Any) -> int:
     level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
     handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
     settings = _settings(flags)
-    handler.worker = settings.who.name
+    handler.worker = settings.identity.name
     supervisor = Supervisor(settings)
     if settings.http:
         from clockout_worker.supervisor import http
@@ -130,7 +132,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
     loading.set_up_django()
     config = rq_flags.read_config(flags["config"])
     app = loading.load_app(flags["app"]) if flags["app"] else App()
-    if (flags["host_hook"] or app._hooks["on_host_exit"]) and not flags["host"] and _in_container():
+    registry = registry_of(app)
+    if (flags["host_hook"] or registry.on_host_exit) and not flags["host"] and _in_container():
         raise InvalidInput(
             "a host hook needs --host in a container, where the hostname names the container and not the machine"
         )
@@ -139,11 +142,11 @@ def _settings(flags: dict[str, Any]) -> Settings:
         *("burst", "park", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
     )
     return Settings(
-        app=app,
+        registry=registry,
         app_name=(flags["app"] or "").removesuffix(":app").removesuffix(".py"),
         url=url.resolve(flags["url"] or rq_flags.url_of(config)),
-        who=_identity(flags, config, app),
-        runs_periodic=bool(app._periodic) and not flags["decider_only"],
+        identity=_identity(flags, config, registry),
+        runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
         host_hooks=flags["host_hook"],
         rq=rq_flags.settings(flags),
@@ -151,7 +154,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
 
 
-def _identity(flags: dict[str, Any], config: dict[str, Any], app: App) -> Identity:
+def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry) -> Identity:
     decider_only = flags["decider_only"]
     if flags["no_decider"] and (decider_only or flags["decider_list"]):
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
@@ -160,10 +163,8 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], app: App) -> Identi
     if SHUTDOWN_LIST in flags["decider_list"]:
         raise click.UsageError(f"every worker serves the decider list {SHUTDOWN_LIST} already; leave it out.")
     task_lists = flags["task_lists"] or config.get("QUEUES")
-    task_lists = task_lists or [it._given.get("task_list", "default") for it in app._activities.values()] or ["default"]
-    decider_lists = flags["decider_list"] or [
-        it._given.get("decider_list", "default") for it in app._workflows.values()
-    ]
+    task_lists = task_lists or [it.options.task_list for it in registry.activities.values()] or ["default"]
+    decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
     name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
     if ":" in check_name("the worker's name", name):
         raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")

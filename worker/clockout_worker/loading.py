@@ -3,16 +3,12 @@
 import importlib
 import importlib.util
 import os
-import sys
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 from clockout import App, InvalidInput
 from clockout._core.failures import users_line
 from clockout._core.text import suggest
-from clockout._define.definitions import Definition
-from clockout._store.fleet.registry import Kind
 
 
 def load_app(spec: str) -> App:
@@ -47,17 +43,6 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" + (f" (at {line})" if line else "")
 
 
-def published_types(app: App) -> Iterator[tuple[Kind, str, dict[str, Any]]]:
-    """Building the schemas also refuses unusable annotations, before the worker takes anything."""
-    kinds: dict[Kind, list[Definition]] = {
-        "activity": [*app._activities.values()],
-        "workflow": [*app._workflows.values()],
-    }
-    for kind, definitions in kinds.items():
-        for definition in definitions:
-            yield kind, definition.name, {"options": definition._given, "schema": definition._signature.schema()}
-
-
 def set_up_django() -> None:
     """`manage.py rqworker` does this, and a Django project's jobs count on it."""
     if os.environ.get("DJANGO_SETTINGS_MODULE") and importlib.util.find_spec("django"):
@@ -65,16 +50,3 @@ def set_up_django() -> None:
             importlib.import_module("django").setup()
         except Exception as error:
             raise InvalidInput(f"cannot set up Django: {_cause(error)}") from None
-
-
-def close_django_connections(*, only_stale: bool) -> None:
-    """All of them before a fork, so that no child shares one; the stale ones around a task, as around a request."""
-    db = sys.modules.get("django.db")
-    if db is None or not sys.modules["django.conf"].settings.configured:
-        return
-    if only_stale:
-        db.close_old_connections()
-        return
-    for connection in db.connections.all(initialized_only=True):
-        connection.close()
-        getattr(connection, "close_pool", bool)()

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clockout import App
+from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
-from clockout._store.redis.connection import Link
+from clockout._store.store import Store
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class RqSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    app: App
+    registry: Registry
     app_name: str
     url: str
-    who: Identity
+    identity: Identity
     runs_periodic: bool
     shutdown_timeout: float | None
     term_timeout: float | None
@@ -42,6 +42,6 @@ class Settings:
     dequeue_strategy: str
     rq: RqSettings | None
 
-    def link(self, patience: float) -> Link:
+    def store(self, retry_for: float) -> Store:
         """A connection that goes silent is given up in time to renew the lease on a new one."""
-        return Link(self.url, timeout=min(max(self.who.lease / 4, 0.5), 5), patience=patience)
+        return Store(self.url, timeout=min(max(self.identity.lease / 4, 0.5), 5), retry_for=retry_for)

@@ -1,4 +1,8 @@
-"""The graceful-shutdown workflow, and the activity that it sends to each chosen worker."""
+"""The graceful-shutdown workflow, and the activity that it sends to each chosen worker.
+
+Workers of every release decide these runs and run this activity. So both take, and ignore, arguments that a later
+release may add.
+"""
 
 import asyncio
 import dataclasses
@@ -6,13 +10,15 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from clockout import ActivityFailed, App, Cancelled, ExitReport, Refused, WorkflowFailed, workflow
+from clockout import ActivityFailed, App, Cancelled, ExitReport, InvalidInput, Refused, WorkflowFailed, workflow
+from clockout._core.selection import Selection
 from clockout._replay.execution import current
 from clockout._service.shutdown import report
+from clockout._store.fields import OrderState
 from clockout._store.keys import SHUTDOWN_LIST
-from clockout._store.redis.connection import Link
-from clockout._store.shutdown import orders
-from clockout._store.shutdown.orders import Chosen, Selection
+from clockout._store.shutdown import choosing, orders
+from clockout._store.shutdown.choosing import Action, Chosen
+from clockout._store.store import Store
 
 app = App()
 
@@ -21,42 +27,46 @@ drain: ContextVar[Callable[[float | None, int], ExitReport]] = ContextVar("drain
 
 
 @app.activity(start_to_close=None)
-def graceful_shutdown(timeout: float | None, running: int) -> ExitReport:
+def graceful_shutdown(*, timeout: float | None, running: int, **_: Any) -> ExitReport:
     """Completes after the worker's tasks have ended, and before its hooks run. It had `running` when chosen."""
     return drain.get()(timeout, running)
 
 
 @app.workflow(name=orders.WORKFLOW, decider_list=SHUTDOWN_LIST)
-async def shut_down(selection: dict[str, Any], by: str, origin: str) -> dict[str, Any]:
+async def shut_down(*, selection: dict[str, Any], by: str, origin: str, **_: Any) -> dict[str, Any]:
     """Reserve the workers, send each the activity, and gather what became of them.
 
     Choosing happens inside a decision and is recorded in the history, so it never waits for a free slot.
     """
-    run, wanted = current(), Selection(**selection)
+    run = current()
     id, key = run.start["run_id"], run.start["key"]
+    try:
+        wanted = Selection.load(selection)
+    except InvalidInput as error:
+        raise WorkflowFailed(str(error), type="InvalidInput") from None
 
-    def choose(link: Link) -> list[dict[str, Any]] | str:
+    def choose(store: Store) -> list[dict[str, Any]] | str:
         try:
-            return _plain(orders.choose(link, "retire", wanted, key, id))
+            return _plain(choosing.choose(store, Action.RETIRE, wanted, key, id))
         except Refused as refusal:
             return str(refusal)
 
-    def withdraw(link: Link, worker: Chosen) -> list[dict[str, Any]]:
-        withdrawn = orders.withdraw(link, key, worker) == "withdrawn"
-        return _plain(orders.replace(link, wanted, key, id, worker)) if withdrawn else []
+    def replace(store: Store, worker: Chosen) -> list[dict[str, Any]]:
+        is_withdrawn = orders.give_up(store, key, worker) is OrderState.WITHDRAWN
+        return _plain(choosing.replace(store, wanted, key, id, worker)) if is_withdrawn else []
 
-    def collect(link: Link) -> dict[str, Any]:
-        return report(id, *(orders.progress(link, key) or (0, []))).model_dump(mode="json")
+    def collect(store: Store) -> dict[str, Any]:
+        return report(id, *(orders.progress(store, key) or (0, []))).model_dump(mode="json")
 
     async def retire(worker: Chosen) -> None:
         order = graceful_shutdown.options(task_list=worker.own_list, schedule_to_start=worker.lease)
         try:
-            await workflow.execute(order, wanted.timeout, worker.running)
+            await workflow.execute(order, timeout=wanted.timeout, running=worker.running)
         except (ActivityFailed, Cancelled):
-            await retire_all(run.record(f"no answer from {worker.name}", lambda link: withdraw(link, worker)))
+            await retire_all(run.record(f"no answer from {worker.name}", lambda store: replace(store, worker)))
 
     async def retire_all(chosen: list[dict[str, Any]]) -> None:
-        await asyncio.gather(*(retire(Chosen(**worker)) for worker in chosen))
+        await asyncio.gather(*(retire(Chosen.load(worker)) for worker in chosen))
 
     choice = run.record("choose", choose)
     if isinstance(choice, str):

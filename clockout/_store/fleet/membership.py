@@ -1,22 +1,25 @@
-"""A worker's life in Redis: joining, renewing its lease, reporting and leaving."""
+"""Joining the fleet, and leaving it."""
 
 import functools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from clockout import __version__
 from clockout._core.encoding import dumps
 from clockout._core.errors import Refused
+from clockout._core.ids import new_id
 from clockout._core.limits import millis
-from clockout._store.keys import OWN_LIST, SHUTDOWN_LIST, K
-from clockout._store.redis.connection import Link, new_id
+from clockout._core.version import __version__
+from clockout._core.wording import Parameter, Wording
+from clockout._store.fields import Task
+from clockout._store.keys import OWN_LIST
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
 
 
 @dataclass(frozen=True)
 class Identity:
-    """One incarnation of a worker: a later worker of the same name is another. A guest has no name."""
+    """One incarnation of a worker: a later worker of the same name is another."""
 
     name: str
     lease: float
@@ -35,18 +38,40 @@ class Identity:
         return OWN_LIST + self.incarnation
 
 
-@dataclass(frozen=True)
-class Beat:
-    """What a heartbeat learned. beat.lua lists the states and flags."""
+@script("fleet/join.lua", WhenFull.RUN)
+def _join(
+    *,
+    incarnation: str,
+    name: str,
+    host: str,
+    pid: int,
+    lease: int,
+    task_lists: list[str],
+    decider_lists: list[str],
+    labels: bytes,
+    processes: int,
+    concurrency: int,
+    runs_rq_jobs: bool,
+    version: str,
+    rq_version: str,
+    python_version: str,
+) -> bool:
+    """Add a worker to the fleet, or bring back one that was taken for dead. False if a live worker has the name."""
 
-    state: str
-    next_timer: float | None
-    flags: frozenset[str]
-    order_timeout: float | None
-    revoked: list[tuple[str, str, str]]
 
-    def has_decisions(self, lists: Sequence[str]) -> bool:
-        return any(f"decisions {name}" in self.flags for name in lists)
+@script("fleet/join_as_guest.lua", WhenFull.RUN)
+def _join_as_guest(*, incarnation: str, lease: int) -> None:
+    """Take or renew a lease that serves only for making decisions."""
+
+
+@script("fleet/leave_host.lua", WhenFull.RUN)
+def _leave_host(*, incarnation: str) -> str | None:
+    """Count a worker whose exit hooks have ended as off its host, and say why the host must stay up, if it must."""
+
+
+@script("fleet/leave.lua", WhenFull.RUN)
+def _leave(*, incarnation: str) -> None:
+    """Take a worker out of the fleet at its own wish."""
 
 
 @functools.cache
@@ -56,71 +81,50 @@ def _rq_version() -> str:
     return version("rq")
 
 
-def join(link: Link, who: Identity) -> None:
-    more = {
-        "decider_lists": ",".join(who.decider_lists),
-        "labels": dumps(dict(who.labels)).decode(),
-        "processes": str(who.processes),
-        "concurrency": str(who.concurrency),
-        "version": __version__,
-        **({"rq_jobs": "1"} if who.rq_jobs else {}),
-    }
-    reply = link.script(
-        "join", who.incarnation, who.name, who.host, who.pid, millis(who.lease), ",".join(who.task_lists),
-        _rq_version(), sys.version, *(word for pair in more.items() for word in pair),
-    )  # fmt: skip
-    if reply != b"ok":
-        raise Refused(
-            f"a worker named {who.name} is already running. Choose another --name; "
+def join(store: Store, identity: Identity) -> None:
+    has_joined = _join(
+        store,
+        incarnation=identity.incarnation,
+        name=identity.name,
+        host=identity.host,
+        pid=identity.pid,
+        lease=millis(identity.lease),
+        task_lists=list(identity.task_lists),
+        decider_lists=list(identity.decider_lists),
+        labels=dumps(dict(identity.labels)),
+        processes=identity.processes,
+        concurrency=identity.concurrency,
+        runs_rq_jobs=identity.rq_jobs,
+        version=__version__,
+        rq_version=_rq_version(),
+        python_version=sys.version,
+    )
+    if not has_joined:
+        taken = (
+            "a worker named {} is already running. Choose another {}; "
             "if that one has died, the name is free once its lease ends"
         )
+        raise Refused(Wording(taken, identity.name, Parameter("name")))
 
 
-def beat(link: Link, who: Identity, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
-    """`periodic` maps the periodic tasks that are running to the seconds they have run."""
-    lists = ",".join([SHUTDOWN_LIST, *who.decider_lists])
-    state, wait, flags, timeout, revoked = link.script(
-        "beat", who.incarnation, millis(outage_gap), int(draining), dumps(periodic), len(periodic), lists
-    )
-    return Beat(
-        state.decode(),
-        None if wait < 0 else wait / 1000,
-        frozenset(flag.decode() for flag in flags),
-        float(timeout) if timeout else None,
-        [(id.decode(), token.decode(), reason.decode()) for id, token, reason in revoked],
-    )
+def join_as_guest(store: Store, identity: Identity) -> None:
+    _join_as_guest(store, incarnation=identity.incarnation, lease=millis(identity.lease))
 
 
-def upkeep(link: Link, outage_gap: float) -> None:
-    link.script("upkeep", millis(outage_gap))
+def why_host_stays(store: Store, identity: Identity) -> str | None:
+    """None for exactly one of a host's workers: the last whose exit hooks end."""
+    return _leave_host(store, incarnation=identity.incarnation)
 
 
-def store_report(link: Link, who: Identity, report: Mapping[str, Any]) -> None:
-    link.script("report", who.incarnation, "report", dumps(report))
+def leave(store: Store, identity: Identity) -> None:
+    _leave(store, incarnation=identity.incarnation)
 
 
-def store_hooks(link: Link, who: Identity, hooks: Sequence[Mapping[str, Any]]) -> None:
-    link.script("report", who.incarnation, "hooks", dumps(hooks))
-
-
-def why_host_stays(link: Link, who: Identity) -> str:
-    """Empty for exactly one of a host's workers: the last whose exit hooks end."""
-    return str(link.script("elect", who.incarnation).decode())
-
-
-def leave(link: Link, who: Identity) -> None:
-    link.script("leave", who.incarnation)
-
-
-def headed_by_foreign_job(link: Link, lists: Sequence[str]) -> str | None:
+def headed_by_rq_job(store: Store, lists: Sequence[str]) -> str | None:
     """The first of these lists whose next job was enqueued with plain RQ."""
     for name in lists:
-        if (head := link.call("LINDEX", K.queue + name, 0)) and b":" not in head:
-            ours, origin = link.call("HMGET", K.job.encode() + head, "clockout", "origin")
-            if origin and not ours:
+        if (head := store.call("LINDEX", store.keys.queue + name, 0)) and b":" not in head:
+            native, origin = store.call("HMGET", store.keys.job.encode() + head, Task.native, Task.task_list)
+            if origin and not native:
                 return name
     return None
-
-
-def anybody_leased(link: Link, now: float) -> bool:
-    return bool(link.call("ZCOUNT", K.leases, int(now * 1000), "+inf"))

@@ -6,37 +6,24 @@ it is claimed. A token that is lost with its taker is replaced by the next heart
 """
 
 import math
-import select
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import redis
 
-from clockout._store.keys import K
-from clockout._store.redis.connection import Link
+from clockout._core.threads import readable
+from clockout._store.redis.connections import Connections
 
 _RECONNECT = 0.25
-
-
-def task_bells(lists: Iterable[str]) -> list[str]:
-    return [K.task_bell + name for name in lists]
-
-
-def decision_bells(lists: Iterable[str]) -> list[str]:
-    return [K.decision_bell + name for name in lists]
-
-
-def supervisor_bells(incarnation: str) -> list[str]:
-    return [K.worker_bell + incarnation, K.timer_bell]
 
 
 class Listener:
     """A `BLPOP` that stays outstanding while its thread also watches a file descriptor and a clock."""
 
-    def __init__(self, link: Link, bells: Sequence[str]) -> None:
-        self._link = link
+    def __init__(self, connections: Connections, bells: Sequence[str]) -> None:
+        self._timeout = connections.timeout
         self._bells = bells
-        self._connection = link.connection()
+        self._connection = connections.new()
         self._answer_by: float | None = None
         self._retry_at = 0.0
 
@@ -50,8 +37,8 @@ class Listener:
                         return None
                     continue
                 if self._answer_by is None:
-                    self._connection.send_command("BLPOP", *self._bells, self._link.timeout)
-                    self._answer_by = time.monotonic() + 2 * self._link.timeout
+                    self._connection.send_command("BLPOP", *self._bells, self._timeout)
+                    self._answer_by = time.monotonic() + 2 * self._timeout
                 socket = self._connection._sock.fileno()
                 ready = readable([socket, interrupt], min(until, self._answer_by) - time.monotonic())
                 if socket in ready:
@@ -78,10 +65,3 @@ class Listener:
     def close(self) -> None:
         self._connection.disconnect()
         self._answer_by = None
-
-
-def readable(descriptors: Iterable[int], timeout: float) -> list[int]:
-    poll = select.poll()
-    for descriptor in descriptors:
-        poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(1000 * min(max(timeout, 0), 3600))]

@@ -9,8 +9,7 @@ from typing import Any
 
 import redis
 
-from clockout._store.keys import K
-from clockout._store.redis.connection import Link
+from clockout._store.store import Store
 
 log = logging.getLogger("clockout.worker")
 
@@ -18,10 +17,10 @@ log = logging.getLogger("clockout.worker")
 class Commands:
     """Subscribes at once, so that a worker which RQ's tools can see can also hear them."""
 
-    def __init__(self, link: Link, worker: str) -> None:
-        self._link = link
-        self._channel = K.rq_channel + worker
-        self._connection = link.connection()
+    def __init__(self, store: Store, worker: str) -> None:
+        self._store = store
+        self._channel = store.keys.rq_channel + worker
+        self._connection = store.redis.new()
         self._subscribed = False
         with contextlib.suppress(redis.RedisError):
             self._subscribe()
@@ -32,7 +31,7 @@ class Commands:
             try:
                 if not self._subscribed:
                     self._subscribe()
-                if self._connection.can_read(self._link.timeout):
+                if self._connection.can_read(self._store.redis.timeout):
                     kind, *_, body = self._connection.read_response() or [b"", b""]
                     pinged = False
                     if kind == b"message" and (command := _parse(body)):

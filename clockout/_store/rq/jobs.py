@@ -14,16 +14,17 @@ from rq.job import Job, JobStatus
 from rq.rate_limit import release_slot
 from rq.worker import SimpleWorker
 
-from clockout._store.keys import K
+from clockout._store.fields import Task
+from clockout._store.keys import Keys
 from clockout._store.redis import url
-from clockout._store.redis.connection import Link
+from clockout._store.store import Store
 from clockout._store.tasks.claims import Claim
 
 log = logging.getLogger("clockout.worker")
 
 _JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
 _TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
-_OUR_FIELDS = ("co_claim", "co_execution", "co_cancel", "co_verdict", "co_deaths", "co_losses", "co_alone")
+_OUR_FIELDS = (Task.claim, Task.execution, Task.cancel, Task.pending_failure, Task.deaths, Task.losses, Task.is_suspect)
 
 
 class _NotCommitted(BaseException):
@@ -31,15 +32,17 @@ class _NotCommitted(BaseException):
 
 
 class _FencedPipeline(Pipeline):
-    claim: Claim | None = None
+    # A job's key, and the token that it must still hold for the transaction to commit.
+    fence: tuple[str, str] | None = None
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
-        if (claim := self.claim) is None:
+        if self.fence is None:
             return super().execute(raise_on_error)
+        key, token = self.fence
         immediately: Callable[..., Any] = self.immediate_execute_command
         try:
-            immediately("WATCH", K.job + claim.id)
-            if immediately("HGET", K.job + claim.id, "co_claim") != claim.token.encode():
+            immediately("WATCH", key)
+            if immediately("HGET", key, Task.claim) != token.encode():
                 raise _NotCommitted
             return super().execute(raise_on_error)
         except redis.RedisError as cause:
@@ -55,27 +58,29 @@ class _Settler(SimpleWorker):
     """RQ's worker, used for its handlers only. Each ends the execution in the transaction that stores the outcome."""
 
     claim: Claim
+    keys: Keys
 
     def _set_connection(self, connection: Any) -> Any:
         return connection
 
     def cleanup_execution(self, job: Job, pipeline: Any, execution: Execution | None = None) -> None:
         super().cleanup_execution(job, pipeline, execution)
-        pipeline.claim = claim = self.claim
-        pipeline.hdel(K.claims + claim.token.partition(".")[0], f"{claim.id}:{claim.token}")
-        pipeline.hdel(K.job + claim.id, *_OUR_FIELDS)
+        claim = self.claim
+        pipeline.fence = (self.keys.job + claim.id, claim.token)
+        pipeline.hdel(self.keys.claims + claim.token.partition(".")[0], f"{claim.id}:{claim.token}")
+        pipeline.hdel(self.keys.job + claim.id, *_OUR_FIELDS)
 
 
 class RqJobs:
     """`load` may be called from any thread; the rest from one."""
 
     def __init__(
-        self, link: Link, worker: str, serializer: Any, job_class: type[Job], result_ttl: int, keep_failed: bool
+        self, store: Store, worker: str, *, serializer: Any, job_class: type[Job], result_ttl: int, keep_failed: bool
     ) -> None:
-        self._link = link
+        self._store = store
         self._job_class = job_class
-        self._for_jobs = redis.Redis(connection_pool=url.open_pool(link.url, _JOBS_TIMEOUT))
-        self._redis = _FencedRedis(connection_pool=url.open_pool(link.url, link.timeout))
+        self._for_jobs = redis.Redis(connection_pool=url.open_pool(store.redis.url, _JOBS_TIMEOUT))
+        self._redis = _FencedRedis(connection_pool=url.open_pool(store.redis.url, store.redis.timeout))
         self._settler = _Settler(
             [],
             name=worker,
@@ -86,6 +91,7 @@ class RqJobs:
             disable_default_exception_handler=not keep_failed,
             prepare_for_work=False,
         )
+        self._settler.keys = store.keys
         self._queues: dict[str, Queue] = {}
 
     def load(self, claim: Claim) -> Job:
@@ -122,7 +128,7 @@ class RqJobs:
         return self._commit(claim, job, handle)
 
     def _commit(self, claim: Claim, original: Job, handle: Callable[[Job, Queue, Execution], object]) -> bool:
-        settler, queue = self._settler, self._queue(claim.list)
+        settler, queue = self._settler, self._queue(claim.task_list)
         settler.claim = claim
         run = Execution(claim.token, claim.id, self._redis, settler.name)
         run.created_at = original.started_at or run.created_at
@@ -133,7 +139,7 @@ class RqJobs:
             while True:
                 job = copy.copy(original)  # RQ's handlers count retries and repeats down as they go.
                 job.connection = self._redis
-                held, status = self._link.call("HMGET", job.key, "co_claim", "status")
+                held, status = self._store.call("HMGET", job.key, Task.claim, Task.status)
                 if held != claim.token.encode():
                     # With `tried`, the commit may have taken effect and lost its reply, so do what RQ does next.
                     if tried and status in (b"failed", b"finished"):
@@ -152,7 +158,7 @@ class RqJobs:
                 else:
                     return True
 
-        return self._link.persist(attempt)
+        return self._store.with_retries(attempt)
 
     def _queue(self, name: str) -> Queue:
         if name not in self._queues:
@@ -175,6 +181,6 @@ def needs_rq(job: Job) -> bool:
     )
 
 
-def queues(link: Link, names: Sequence[str], serializer: Any, job_class: type[Job]) -> list[Queue]:
-    connection = redis.Redis(connection_pool=url.open_pool(link.url, link.timeout))
+def queues(store: Store, names: Sequence[str], serializer: Any, job_class: type[Job]) -> list[Queue]:
+    connection = redis.Redis(connection_pool=url.open_pool(store.redis.url, store.redis.timeout))
     return [Queue(name, connection, job_class=job_class, serializer=serializer) for name in names]

@@ -1,5 +1,6 @@
 """What stock RQ workers do between jobs, for lists that may have none of them left."""
 
+import enum
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +13,11 @@ from rq.scripts import acquire_or_refresh_lock, release_lock
 from rq.worker import SimpleWorker
 from rq.worker_registration import clean_worker_registry
 
+from clockout._core.ids import new_id
 from clockout._core.limits import millis
-from clockout._store.keys import K
-from clockout._store.redis.connection import Link, new_id
+from clockout._store.fields import Task
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
 
 _LOCK_SECONDS = 15
 _WATCH = 1.0
@@ -30,8 +33,8 @@ class _DueJobs(ScheduledJobRegistry):
         due = super().get_jobs_to_schedule(self.connection.time()[0], chunk_size)
         with self.connection.pipeline(transaction=False) as pipeline:
             for id in due:
-                pipeline.hexists(K.job + id, "clockout")
-            return [id for id, ours in zip(due, pipeline.execute(), strict=True) if not ours]
+                pipeline.hexists(self.job_class.key_for(id), Task.native)
+            return [id for id, native in zip(due, pipeline.execute(), strict=True) if not native]
 
 
 def enqueue_due_jobs(queue: Queue) -> None:
@@ -74,14 +77,26 @@ def clean(queue: Queue, exception_handlers: Sequence[Callable[..., Any]]) -> Non
         queue.release_maintenance_lock()
 
 
-def watch(link: Link, name: str, incarnation: str) -> bool:
+class Watch(enum.StrEnum):
+    BY_ANOTHER = "by another"
+    EMPTY = "empty"
+    RANG = "rang"
+
+
+@script("rq/watch.lua", WhenFull.RUN)
+def _watch(*, task_list: str, incarnation: str, millis: int) -> Watch:
+    """Elect the one worker that watches a list for RQ's producers, which ring no bell, and ring for them."""
+
+
+def watch(store: Store, name: str, incarnation: str) -> bool:
     """Block for a moment, to ring a list's bell when RQ pushes to it. False if another worker is doing so.
 
     Moving the head of a list onto itself waits for a job without hiding it, but wakes every waiter. So one is elected.
     """
-    state = link.script("watch", name, incarnation, millis(3 * _WATCH))
-    if state == 1:
-        link.call("BLMOVE", K.queue + name, K.queue + name, "LEFT", "LEFT", _WATCH, blocks=_WATCH)
-    elif state == 2:
-        link.call("BLPOP", K.empty_bell + name, _WATCH, blocks=_WATCH)
-    return bool(state)
+    found = _watch(store, task_list=name, incarnation=incarnation, millis=millis(3 * _WATCH))
+    if found is Watch.EMPTY:
+        queue = store.keys.queue + name
+        store.call("BLMOVE", queue, queue, "LEFT", "LEFT", _WATCH, blocks=_WATCH)
+    elif found is Watch.RANG:
+        store.call("BLPOP", store.keys.empty_bell + name, _WATCH, blocks=_WATCH)
+    return found is not Watch.BY_ANOTHER

@@ -1,40 +1,35 @@
 """Fleet-wide schedules: installing them, firing a tick once, and steering them."""
 
+import enum
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._core.errors import NotFound
+from clockout._core.ids import new_id
+from clockout._core.models import ScheduleInfo
 from clockout._core.text import suggest
-from clockout._store.keys import K
-from clockout._store.redis.connection import Argument, Link, fields, new_id
-from clockout._store.runs import records as runs
-from clockout._store.tasks.queue import TaskSpec
+from clockout._define.calls import Call
+from clockout._store.fields import Schedule
+from clockout._store.redis.connections import as_dict
+from clockout._store.runs.listing import from_millis
+from clockout._store.runs.records import RunSpec, run_spec
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.tasks.queue import NewTask, new_task
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A schedule as it is stored. `action` has the `kind`, `name`, `options` and `input` of what it starts."""
+    """A schedule as it is stored. `action` is the plain form of a `Call`, with its `kind`."""
 
     name: str
     timing: str
     rule: str
     action: Mapping[str, Any]
     overlap: bool = False
-
-
-@dataclass(frozen=True)
-class ScheduleView:
-    name: str
-    rule: str
-    target: str
-    paused: bool
-    last: float | None
-    last_id: str | None
-    next: float
-    skipped: int
 
 
 @dataclass(frozen=True)
@@ -46,63 +41,109 @@ class Deploy:
     digest: str
 
 
-def install(
-    link: Link, deploy: Deploy, plans: Sequence[tuple[Plan, int]], *, fresh: bool
-) -> tuple[int, list[str], list[int]]:
-    """Takes each plan with its first tick. Returns Redis's time, what was removed, and each next tick (or 0)."""
-    words: list[Argument] = [deploy.module, deploy.digest, int(fresh), "\n".join(["", *deploy.types, ""])]
-    for plan, first in plans:
-        words += (plan.name, plan.timing, plan.rule, first, dumps(plan.action))
-    now, removed, *ticks = link.script("install_schedules", *words)
-    return now, [name.decode() for name in removed], ticks
+class NewPlan(NamedTuple):
+    name: str
+    timing: str
+    rule: str
+    first_tick: int
+    action: bytes
 
 
-def fire(link: Link, plan: Plan, deploy: str, tick: int | str, following: int) -> tuple[str, str]:
-    """Returns what came of it (see fire.lua), and the id of the task or run."""
-    id, action = new_id(), plan.action
-    what: Sequence[Argument]
-    if action["kind"] == "activity":
-        spec = TaskSpec(action["name"], action["options"])
-        what = ("task", spec.data(action["input"]), *spec.words)
-    else:
-        what = ("run", *runs.run_spec(action["name"], action["options"], action["input"], id, id))
-    return link.script("fire", plan.name, deploy, tick, following, int(plan.overlap), id, *what).decode(), id
+class Installed(NamedTuple):
+    now: int
+    removed: list[str]
+    # For each plan, its next tick; or 0 if another form of it is in force.
+    ticks: list[int]
 
 
-def views(link: Link) -> list[ScheduleView]:
+class Tick(NamedTuple):
+    deploy: str
+    time: int
+    following: int
+    may_overlap: bool
+
+
+class Firing(enum.StrEnum):
+    FIRED = "fired"
+    SKIPPED = "skipped"  # The last one is unfinished.
+    PAUSED = "paused"
+    STALE = "stale"  # Another worker has fired it, or another deploy has replaced it.
+
+
+@script("schedules/install.lua", WhenFull.RUN)
+def _install(*, app: str, deploy: str, just_started: bool, types: list[str], plans: list[NewPlan]) -> Installed:
+    """Put a deploy's schedules in force.
+
+    A worker that has just started always wins. Later, it only takes over from a deploy that has no worker left.
+    """
+
+
+@script("schedules/fire.lua", WhenFull.REFUSE)
+def _fire(*, name: str, tick: Tick | None, task: NewTask | None, run: RunSpec | None) -> Firing:
+    """Fire one tick of a schedule, if nobody else has; or with no tick, fire it on request."""
+
+
+@script("schedules/pause.lua", WhenFull.RUN)
+def _pause(*, name: str, paused: bool) -> None:
+    """Pause a schedule, or resume it."""
+
+
+def install(store: Store, deploy: Deploy, plans: Sequence[tuple[Plan, int]], *, just_started: bool) -> Installed:
+    """Takes each plan with its first tick."""
+    new = [NewPlan(plan.name, plan.timing, plan.rule, first, dumps(plan.action)) for plan, first in plans]
+    return _install(
+        store, app=deploy.module, deploy=deploy.digest, just_started=just_started, types=list(deploy.types), plans=new
+    )
+
+
+def fire(store: Store, plan: Plan, deploy: str, tick: int, following: int) -> tuple[Firing, str]:
+    """Returns what came of it, and the id of the task or run."""
+    return _start(store, plan.name, plan.action, Tick(deploy, tick, following, plan.overlap))
+
+
+def trigger(store: Store, name: str) -> str:
+    """Fire it now, paused or not, without moving its next tick."""
+    return _start(store, name, json.loads(_record(store, name)[Schedule.action]), None)[1]
+
+
+def _start(store: Store, name: str, action: Mapping[str, Any], tick: Tick | None) -> tuple[Firing, str]:
+    id, call = new_id(), Call.load(action["kind"], action)
+    if call.kind == "activity":
+        return _fire(store, name=name, tick=tick, task=new_task(id, call), run=None), id
+    return _fire(store, name=name, tick=tick, task=None, run=run_spec(call, id, id)), id
+
+
+def set_paused(store: Store, name: str, paused: bool) -> None:
+    _record(store, name)
+    _pause(store, name=name, paused=paused)
+
+
+def read_all(store: Store) -> list[ScheduleInfo]:
     return [
-        ScheduleView(
+        ScheduleInfo(
             name=name,
-            rule=record["rule"],
-            target=json.loads(record["action"])["name"],
-            paused="paused" in record,
-            last=int(record["last"]) / 1000 if "last" in record else None,
-            last_id=record.get("last_id"),
-            next=int(record["next"]) / 1000,
-            skipped=int(record.get("skipped", 0)),
+            rule=record[Schedule.rule],
+            target=json.loads(record[Schedule.action])["name"],
+            paused=Schedule.is_paused in record,
+            last=from_millis(record.get(Schedule.last_fired)),
+            last_id=record.get(Schedule.last_id),
+            next=None if Schedule.is_paused in record else from_millis(record[Schedule.next_tick]),
+            skipped=int(record.get(Schedule.skipped, 0)),
         )
-        for name, record in _records(link).items()
+        for name, record in _records(store).items()
     ]
 
 
-def set_paused(link: Link, name: str, paused: bool) -> None:
-    _record(link, name)
-    link.script("pause_schedule", name, int(paused))
+def _records(store: Store) -> dict[str, dict[str, str]]:
+    names = sorted(name.decode() for name in store.call("SMEMBERS", store.keys.schedules))
+    records = zip(
+        names, map(as_dict, store.batch([("HGETALL", store.keys.schedule + it) for it in names])), strict=True
+    )
+    return {name: record for name, record in records if record and Schedule.is_removed not in record}
 
 
-def trigger(link: Link, name: str) -> str:
-    """Fire it now, paused or not, without moving its next tick."""
-    return fire(link, Plan(name, "", "", json.loads(_record(link, name)["action"])), "", "", 0)[1]
-
-
-def _records(link: Link) -> dict[str, dict[str, str]]:
-    names = sorted(name.decode() for name in link.call("SMEMBERS", K.schedules))
-    records = map(fields, link.batch([("HGETALL", K.schedule + name) for name in names]))
-    return {name: record for name, record in zip(names, records, strict=True) if record and "removed" not in record}
-
-
-def _record(link: Link, name: str) -> dict[str, str]:
-    records = _records(link)
+def _record(store: Store, name: str) -> dict[str, str]:
+    records = _records(store)
     if name not in records:
         raise NotFound(f"there is no schedule named {name}.{suggest(name, records)}")
     return records[name]

@@ -1,150 +1,284 @@
 """The worker's side of a task: claiming it and settling it, in one call."""
 
 import base64
-import functools
+import enum
 import json
 import logging
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._core.limits import millis
-from clockout._define.options import TaskOptions
-from clockout._store.keys import FORMAT
-from clockout._store.redis.connection import Argument, Link
-from clockout._store.redis.scripts import rq_exc_string
-from clockout._store.states import rq_time
+from clockout._core.reasons import StopReason
+from clockout._define.options import TaskOptions, unmet
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.tasks.listing import rq_time
+from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
+from clockout._store.vocabulary import Polling, rq_exc_string
 
 log = logging.getLogger("clockout.worker")
 
-Role = Literal["alone", "shared", "solo", "orders"]
-Settlement = tuple[Argument, ...]
 
-_AMISS = {
-    b"stale": "task %s is no longer this worker's, so its outcome here was rejected",
-    b"deleted": "task %s was deleted or timed out while it ran, so its outcome is dropped",
-    b"missing": "dropped %.200r from a task list: there is no such job",
+class PollerRole(enum.StrEnum):
+    ONE_SLOT = "one slot"
+    MANY_SLOTS = "many slots"  # It passes suspects on, to be run one at a time.
+    SUSPECTS = "suspects"
+    ORDERS = "orders"  # The supervisor's, which goes on while the worker drains and while Redis is full.
+
+
+class Outcome(enum.StrEnum):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    RETRIED = "retried"
+    DEFERRED = "deferred"
+    HANDED_BACK = "handed_back"
+
+
+class Settlement(NamedTuple):
+    id: str
+    token: str
+    task_list: str
+    outcome: Outcome
+    # The last heartbeat's, if this attempt sent any.
+    details: bytes | None
+    # In microseconds.
+    took: int = 0
+    result: bytes | None = None
+    # For a plain RQ job that sets no `result_ttl`.
+    default_ttl: int | None = None
+    error: bytes | None = None
+    # The error as RQ's tools show it.
+    rq_text: bytes | None = None
+    # The milliseconds until it is back on its list.
+    wait: int | None = None
+    note: str | None = None
+
+
+class ClaimedTask(NamedTuple):
+    id: str
+    task_list: str
+    # None for a job that was enqueued with plain RQ. Its `data` is then its whole hash, which may hold a pickle.
+    format: int | None
+    needs: str
+    data: Any
+    options: bytes | None
+    failures: int
+    deferrals: int
+    details: bytes | None
+    run_id: str | None
+    # How an earlier attempt ended whose process did not live to say so.
+    pending_failure: StopReason | None
+    enqueued_at: bytes | None
+
+
+class Why(enum.StrEnum):
+    STALE = "stale"
+    DELETED = "deleted"
+    MISSING = "missing"
+    HAS_DEPENDENTS = "has dependents"
+
+
+class Rejection(NamedTuple):
+    id: str
+    why: Why
+
+
+class Polled(NamedTuple):
+    polling: Polling
+    claimed: list[ClaimedTask]
+    rejected: list[Rejection]
+
+
+class TimedOutTask(NamedTuple):
+    id: str
+    reason: StopReason
+
+
+@script("tasks/settle_and_claim.lua", WhenFull.REFUSE)
+def _settle_and_claim(
+    *,
+    incarnation: str,
+    poller: str,
+    call_number: str,
+    role: PollerRole,
+    settlements: list[Settlement],
+    want: int,
+    task_lists: list[str],
+    bell: str | None,
+) -> Polled:
+    """Settle the tasks that a process has finished, and claim one for each of its free slots.
+
+    The `bell` that woke the caller is rung again if work remains.
+    """
+
+
+@script("tasks/store_details.lua", WhenFull.RUN)
+def _store_details(*, id: str, token: str, details: bytes) -> StopReason | None:
+    """Store a running task's heartbeat details, and say why the attempt should stop, if it should."""
+
+
+@script("tasks/release.lua", WhenFull.RUN)
+def _release(
+    *, incarnation: str, poller: str, call_number: str, crashed: bool, note: str | None, timed_out: list[TimedOutTask]
+) -> int:
+    """Take back whatever a child that has ended still held, and void any call of its that is still on the way."""
+
+
+_WARNINGS = {
+    Why.STALE: "task %s is no longer this worker's, so its outcome here was rejected",
+    Why.DELETED: "task %s was deleted or timed out while it ran, so its outcome is dropped",
+    Why.MISSING: "dropped %.200r from a task list: there is no such job",
 }
 
 
 class Claim:
     """A task that this process holds. Its methods write the settlement for each way that it can end."""
 
-    def __init__(self, token: str, reply: Sequence[Any]) -> None:
-        id, list, format, self._data, self._options, failures, self._details, run, verdict, deferrals, *rest = reply
+    def __init__(self, token: str, task: ClaimedTask) -> None:
+        self._task = task
         self.token = token
-        self.id: str = id.decode()
-        self.list: str = list.decode()
-        # Enqueued with plain RQ, so its data may be a pickle.
-        self.is_foreign = format is None
-        self.is_too_new = format is not None and int(format) > FORMAT
-        self.attempt = int(failures or 0) + 1
-        self.run_id: str | None = run and run.decode()
-        self.deferrals = int(deferrals or 0)
-        self._enqueued_at, cancel = rest
-        # How an earlier attempt ended whose process did not live to say so.
-        self.verdict: str | None = (verdict or cancel) and (verdict or cancel).decode()
+        self.id = task.id
+        self.task_list = task.task_list
+        self.run_id = task.run_id
+        self.is_rq_job = task.format is None
+        self.attempt = task.failures + 1
+        self.deferrals = task.deferrals
+        self.pending_failure = task.pending_failure
         self.new_details = b""
 
     @property
+    def needs_later_release(self) -> bool:
+        task = self._task
+        return (task.format or 0) > FORMAT_WITH_NEEDS or bool(task.needs and unmet(task.needs.split(",")))
+
+    @property
     def options(self) -> TaskOptions:
-        return _options(self._options or b"{}")
+        return TaskOptions.load(self._task.options or b"{}")
 
     @property
     def details(self) -> Any:
-        return json.loads(self._details) if self._details else None
+        return json.loads(self._task.details) if self._task.details else None
 
     @property
     def job_hash(self) -> dict[bytes, bytes]:
-        """The hash of a foreign job, without its empty fields, which mean the same to RQ as absent ones."""
-        words = iter(self._data)
+        """The hash of a plain RQ job, without its empty fields, which mean the same to RQ as absent ones."""
+        words = iter(self._task.data)
         return {field: value for field, value in zip(words, words, strict=True) if value}
 
     @property
     def waited(self) -> float:
-        return max(time.time() - (rq_time(self._enqueued_at) or time.time()), 0)
+        enqueued = rq_time(self._task.enqueued_at)
+        return max(time.time() - enqueued.timestamp(), 0) if enqueued else 0
 
     def call(self) -> tuple[str, list[Any], dict[str, Any]]:
         """The activity's name and input. RQ compresses them if it saves the job again, as a requeue does."""
-        name, _, args, kwargs = json.loads(self._data if self._data[:1] == b"[" else zlib.decompress(self._data))
+        data = self._task.data
+        name, _, args, kwargs = json.loads(data if data[:1] == b"[" else zlib.decompress(data))
         return name, args, kwargs
 
     def completed(self, result: bytes, took: float) -> Settlement:
         if self.run_id is None:
             result = b"" if result == b"null" else base64.b64encode(result)
-        return self._settlement("completed", result, "", took)
+        return Settlement(
+            self.id, self.token, self.task_list, Outcome.COMPLETED, self.new_details, int(took * 1e6), result
+        )
 
-    def completed_foreign(self, serialized: bytes, default_ttl: int, took: float) -> Settlement:
-        return self._settlement("completed", base64.b64encode(serialized), default_ttl, took)
+    def completed_rq_job(self, serialized: bytes, default_ttl: int, took: float) -> Settlement:
+        return self._settlement(Outcome.COMPLETED, took, result=base64.b64encode(serialized), default_ttl=default_ttl)
 
     def failed(self, error: Mapping[str, Any], took: float = 0, *, timed_out: bool = False) -> Settlement:
         text = rq_exc_string(error["traceback"] or f"{error['type']}: {error['message']}")
-        return self._settlement("timed_out" if timed_out else "failed", dumps(error), text, took)
+        return self._settlement(
+            Outcome.TIMED_OUT if timed_out else Outcome.FAILED, took, error=dumps(error), rq_text=text
+        )
 
     def retried(self, error: Mapping[str, Any], wait: float, took: float) -> Settlement:
-        return self._settlement("retried", dumps(error), millis(wait), took)
+        return self._settlement(Outcome.RETRIED, took, error=dumps(error), wait=millis(wait) or None)
 
     def deferred(self, note: str, wait: float) -> Settlement:
-        return self._settlement("deferred", note, millis(wait), 0)
+        return self._settlement(Outcome.DEFERRED, 0, note=note, wait=millis(wait))
 
     def handed_back(self) -> Settlement:
         """Back to the front of its list, with no retry spent; or cancelled for good, if somebody asked for that."""
-        return self._settlement("handed_back", "", "", 0)
+        return self._settlement(Outcome.HANDED_BACK, 0)
 
-    def _settlement(self, outcome: str, payload: Argument, text: Argument, took: float) -> Settlement:
-        return self.id, self.token, self.list, outcome, payload, text, self.new_details, f"{took:.6f}"
-
-
-@functools.lru_cache(maxsize=512)
-def _options(stored: bytes) -> TaskOptions:
-    return TaskOptions.load(json.loads(stored))
+    def _settlement(self, outcome: Outcome, took: float, **more: Any) -> Settlement:
+        return Settlement(self.id, self.token, self.task_list, outcome, self.new_details, int(took * 1e6), **more)
 
 
-def call_number() -> int:
-    """Rises across all the processes of a machine, so a seat's new occupant carries on from the last one."""
-    return time.monotonic_ns() // 1000
+def call_number() -> str:
+    """Rises across all the processes of a machine, so a child carries on from the one that it replaces."""
+    return str(time.monotonic_ns() // 1000)
 
 
-class Seat:
-    """One process's place in a worker. Only one thread may claim through it."""
+def poller_of(token: str) -> str:
+    return token.split(".")[1]
 
-    def __init__(self, link: Link, incarnation: str, name: str, role: Role) -> None:
-        self._link = link
+
+class TaskPoller:
+    """One process's way to its task lists, under a name that is unique in its worker. Only one thread may use it."""
+
+    def __init__(self, store: Store, incarnation: str, name: str, role: PollerRole) -> None:
+        self._store = store
         self._incarnation = incarnation
         self._name = name
         self._role = role
-        self._script = "exchange!" if role == "orders" else "exchange"
-        # Whether the worker could claim, at the last exchange.
+        self._script = _settle_and_claim.even_when_full if role is PollerRole.ORDERS else _settle_and_claim
+        # Whether the worker could claim, at the last call.
         self.is_open = True
-        # Whether that exchange showed the lists to have no more.
+        # Whether that call showed the lists to have no more.
         self.saw_empty = False
-        # Foreign jobs that it could not settle, because they have dependents.
+        # Plain RQ jobs that it could not settle, because they have dependents.
         self.left_to_rq: list[str] = []
 
-    def exchange(self, settled: Iterable[Settlement], want: int, lists: Sequence[str], bell: str = "") -> list[Claim]:
+    def settle(self, settlements: list[Settlement]) -> None:
+        self.settle_and_claim(settlements, 0, [])
+
+    def settle_and_claim(
+        self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None = None
+    ) -> list[Claim]:
         number = call_number()
-        words = [word for settlement in settled for word in settlement]
-        state, claimed, amiss = self._link.script(
-            self._script, self._incarnation, self._name, number, want, self._role, ",".join(lists), bell, *words
+        polling, claimed, rejected = self._script(
+            self._store,
+            incarnation=self._incarnation,
+            poller=self._name,
+            call_number=number,
+            role=self._role,
+            settlements=settlements,
+            want=want,
+            task_lists=lists,
+            bell=bell,
         )
-        self.is_open, self.saw_empty, self.left_to_rq = state != 0, state == 1 and len(claimed) < want, []
-        for id, what in zip(amiss[::2], amiss[1::2], strict=True):
-            if what == b"dependents":
-                self.left_to_rq.append(id.decode())
+        self.is_open = polling is not Polling.CLOSED
+        self.saw_empty = polling is Polling.OPEN and len(claimed) < want
+        self.left_to_rq = []
+        for id, why in rejected:
+            if why is Why.HAS_DEPENDENTS:
+                self.left_to_rq.append(id)
             else:
-                log.warning(_AMISS[what], id.decode(errors="replace"))
+                log.warning(_WARNINGS[why], id)
         token = f"{self._incarnation}.{self._name}.{number}"
-        return [Claim(token, reply) for reply in claimed]
+        return [Claim(token, task) for task in claimed]
 
 
-def store_details(link: Link, claim: Claim) -> str:
-    """Returns why the attempt should stop, if it should."""
-    return str(link.script("progress", claim.id, claim.token, claim.new_details).decode())
+def store_details(store: Store, claim: Claim) -> StopReason | None:
+    return _store_details(store, id=claim.id, token=claim.token, details=claim.new_details)
 
 
-def release(link: Link, incarnation: str, seat: str, *, crashed: bool, note: str, verdicts: Mapping[str, str]) -> int:
-    """Take back what the seat's last occupant held. Returns how many tasks went back to their lists."""
-    pairs = [word for pair in verdicts.items() for word in pair]
-    return int(link.script("release", incarnation, seat, call_number(), "crash" if crashed else "", note, *pairs))
+def release(
+    store: Store, incarnation: str, poller: str, *, crashed: bool, note: str | None, timed_out: Mapping[str, StopReason]
+) -> int:
+    """Returns how many tasks went back to their lists. With a `note`, a decision that it held is stuck."""
+    return _release(
+        store,
+        incarnation=incarnation,
+        poller=poller,
+        call_number=call_number(),
+        crashed=crashed,
+        note=note,
+        timed_out=[TimedOutTask(*pair) for pair in timed_out.items()],
+    )

@@ -1,63 +1,102 @@
-"""Creating tasks, and steering tasks and runs."""
+"""Putting tasks on their lists."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from clockout._core.encoding import bounded, dumps
-from clockout._core.errors import InvalidInput, NotFound, Refused
-from clockout._core.failures import record
-from clockout._core.limits import MAX_HISTORY, check_name, millis
-from clockout._define.options import TaskOptions
-from clockout._store.keys import K
-from clockout._store.redis.connection import Argument, Link, new_id
-from clockout._store.redis.scripts import REPEAT_WINDOW
+from clockout._core.encoding import dumps
+from clockout._core.errors import NotFound, Refused
+from clockout._core.ids import new_id
+from clockout._define.calls import Call
+from clockout._define.options import Options, TaskOptions
+from clockout._store.keys import FORMAT
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.vocabulary import REPEAT_WINDOW
 
-Task = tuple[str, bytes]  # An id and its data.
+# The format of a task that has needs. The first release reads no needs, but leaves a later format alone.
+FORMAT_WITH_NEEDS = 2
 
-_WORKER_OPTIONS = ("retry", "start_to_close", "heartbeat_timeout")
 _GROUP_TASKS = 250
 _GROUP_BYTES = 2**20
 
 
-class TaskSpec:
-    """What the tasks of one activity and one set of options share. `words` is what `task_spec` in Lua reads."""
+class TaskSpec(NamedTuple):
+    """What the tasks of one activity and one set of options share."""
 
-    def __init__(self, name: str, given: Mapping[str, Any]) -> None:
-        options = TaskOptions.load(given)
-        self.name = name
-        self.id = options.id
-        self.is_brief = min(options.keep_result, options.keep_failure) < REPEAT_WINDOW
-        self.words: tuple[Argument, ...] = (
-            options.task_list,
-            name,
-            dumps({key: given[key] for key in _WORKER_OPTIONS if key in given}),
-            math.ceil(options.start_to_close or -1),
-            whole_seconds(options.keep_result),
-            whole_seconds(options.keep_failure),
-            millis(options.delay),
-            int(options.at_front),
-            millis(options.schedule_to_start),
-            millis(options.schedule_to_close),
-        )
-
-    def data(self, input: Mapping[str, Any]) -> bytes:
-        """The job's `data`, as RQ's JSON serializer writes it."""
-        return bounded(f"the input of {self.name}", [self.name, None, input["args"], input["kwargs"]])
+    name: str
+    format: str
+    needs: str | None
+    options: TaskOptions
+    options_for_worker: bytes
 
 
-def whole_seconds(retention: float) -> int:
-    """RQ counts retention in whole seconds, and whoever is waiting needs at least one."""
-    return max(math.ceil(retention), 1)
+class TaskData(NamedTuple):
+    id: str
+    data: bytes
 
 
-def in_groups(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+class NewTask(NamedTuple):
+    id: str
+    data: bytes
+    spec: TaskSpec
+
+
+class BatchMark(NamedTuple):
+    """How far a file of inputs has come."""
+
+    batch: str
+    progress: str
+
+
+class Enqueued(NamedTuple):
+    created: int
+    # An id that an open run holds, in which case nothing was written.
+    open_run: str | None
+
+
+class Retried(NamedTuple):
+    is_done: bool
+    # Otherwise its status, as RQ spells it, if there is such a task.
+    status: str | None
+
+
+@script("tasks/enqueue.lua", WhenFull.REFUSE)
+def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> Enqueued:
+    """Create tasks of one activity. An id that is already a task's is left as it is.
+
+    The nonce is needed only if the tasks could run and expire before this call is repeated.
+    """
+
+
+@script("tasks/retry.lua", WhenFull.REFUSE)
+def _retry(*, id: str, nonce: str) -> Retried:
+    """Put a task that failed, timed out or was cancelled back on its list."""
+
+
+@script("tasks/stop.lua", WhenFull.RUN)
+def _stop(*, id: str, nonce: str, incarnation: str) -> None:
+    """RQ's stop command, which applies only while this worker runs the job."""
+
+
+@functools.lru_cache(maxsize=512)
+def task_spec(name: str, options: Options) -> TaskSpec:
+    assert isinstance(options, TaskOptions)
+    format = FORMAT_WITH_NEEDS if options.needs else FORMAT
+    return TaskSpec(name, str(format), ",".join(options.needs), options, dumps(options.for_workers()))
+
+
+def new_task(id: str, call: Call) -> NewTask:
+    return NewTask(id, call.data, task_spec(call.name, call.options))
+
+
+def in_groups(tasks: Iterable[TaskData]) -> Iterator[list[TaskData]]:
     """Groups small enough for one call not to hold Redis up."""
-    group: list[Task] = []
+    group: list[TaskData] = []
     size = 0
     for task in tasks:
         group.append(task)
-        size += len(task[1])
+        size += len(task.data)
         if len(group) >= _GROUP_TASKS or size >= _GROUP_BYTES:
             yield group
             group, size = [], 0
@@ -65,63 +104,28 @@ def in_groups(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         yield group
 
 
-def enqueue(link: Link, spec: TaskSpec, group: Iterable[Task], batch: str = "", mark: str = "") -> int:
-    """Returns how many were new. In the same step, `mark` is stored as how far the `batch` has come."""
-    words: list[Argument] = []
-    for task in group:
-        words += task
-    reply = link.script("enqueue", *spec.words, batch, mark, new_id() if spec.is_brief else "", *words)
-    if isinstance(reply, bytes):
-        raise Refused(f"the id {reply.decode()} belongs to an open run; tasks and runs share their ids")
-    return int(reply)
+def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> int:
+    """Returns how many were new. The `mark` is stored in the same step."""
+    is_brief = min(spec.options.keep_result, spec.options.keep_failure) < REPEAT_WINDOW
+    reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=new_id() if is_brief else None)
+    if reply.open_run:
+        raise Refused(f"the id {reply.open_run} belongs to an open run; tasks and runs share their ids")
+    return reply.created
 
 
-def batch_mark(link: Link, batch: str) -> str:
-    return str((link.call("GET", K.batch + batch) or b"").decode())
+def batch_progress(store: Store, batch: str) -> str:
+    return str((store.call("GET", store.keys.batch + batch) or b"").decode())
 
 
-def missing(id: str) -> NoReturn:
-    raise NotFound(f"there is no task or run with the id {id}; it may have passed its retention")
-
-
-def retry(link: Link, id: str) -> None:
-    reply = link.script("retry", id, new_id()).decode()
-    if reply == "missing":
+def retry(store: Store, id: str) -> None:
+    reply = _retry(store, id=id, nonce=new_id())
+    if reply.is_done:
+        return
+    if reply.status is None:
         raise NotFound(f"there is no task with the id {id}; it may have passed its retention, or be a run's")
-    if reply != "ok":
-        state = {"finished": "completed", "started": "running"}.get(reply, reply)
-        raise Refused(f"task {id} is {state}, and only a failed or cancelled task can be retried")
+    status = {"finished": "completed", "started": "running"}.get(reply.status, reply.status)
+    raise Refused(f"task {id} is {status}, and only a failed or cancelled task can be retried")
 
 
-def signal(link: Link, id: str, name: str, payload: Any) -> None:
-    attributes = {"name": check_name("a signal's name", name), "payload": payload}
-    _steer(link, "signal", id, bounded(f"signal {name}", attributes)[1:-1])
-
-
-def cancel(link: Link, id: str) -> None:
-    _steer(link, "cancel", id, "")
-
-
-def terminate(link: Link, id: str, reason: str) -> None:
-    if not isinstance(reason, str):
-        raise InvalidInput("the reason for a termination must be text")
-    _steer(link, "terminate", id, dumps(record("Terminated", reason or "the run was terminated")))
-
-
-def stop(link: Link, id: str, incarnation: str) -> None:
-    """RQ's stop command: it applies only while this worker runs the job."""
-    link.script("steer", "stop", id, new_id(), incarnation)
-
-
-def _steer(link: Link, verb: str, id: str, detail: Argument) -> None:
-    reply = link.script("steer", verb, id, new_id(), detail).decode()
-    if reply == "missing":
-        missing(id)
-    if reply != "ok":
-        why = {
-            "closed": "it has already ended",
-            "task": "it is a task, not a run",
-            "foreign": "it was enqueued with plain RQ. Use RQ's job.cancel(), which also sees to its dependents",
-            "full": f"its history has reached {MAX_HISTORY:,} events. Long runs need workflow.continue_as_new",
-        }
-        raise Refused(f"cannot {verb} {id}: {why[reply]}")
+def stop(store: Store, id: str, incarnation: str) -> None:
+    _stop(store, id=id, nonce=new_id(), incarnation=incarnation)

@@ -3,18 +3,18 @@
 import click
 
 from clockout._core.errors import InvalidInput
-from clockout._define.codec import ANY
-from clockout._store import states
-from clockout._store.tasks import queue as tasks
+from clockout._core.models import TaskInfo
+from clockout_starter.commands.waiting import read_or
 from clockout_starter.input.arguments import parse_json
-from clockout_starter.render.output import Session, command, id_argument, state_document
+from clockout_starter.render.progress import document
+from clockout_starter.session import Session, command, id_argument
 
 
 @command
 @id_argument
 def retry(session: Session, id: str) -> None:
     """Run a failed or cancelled task again."""
-    tasks.retry(session.link, id)
+    session.service.control.retry(id)
     _done(session, id, f"{id} is back on its list")
 
 
@@ -28,7 +28,7 @@ def signal(session: Session, id: str, name: str, payload: str) -> None:
         value = parse_json("the payload", payload)
     except InvalidInput as error:
         raise InvalidInput(f"{error}. Text needs quotes of its own, as in '\"yes\"'.") from None
-    tasks.signal(session.link, id, name, ANY.dump(f"signal {name}", value))
+    session.service.control.signal(id, name, value)
     _done(session, id, f"sent {name} to {id}")
 
 
@@ -39,7 +39,7 @@ signal.ignore_unknown_options = True  # So that a payload may be a negative numb
 @id_argument
 def cancel(session: Session, id: str) -> None:
     """Ask a task or run to stop. It gets to clean up."""
-    tasks.cancel(session.link, id)
+    session.service.control.cancel(id)
     _done(session, id, f"cancelled {id}", f"asked {id} to stop; `starter result {id} --wait` shows how it ends")
 
 
@@ -48,10 +48,10 @@ def cancel(session: Session, id: str) -> None:
 @click.option("--reason", default="", help="Recorded in its history.")
 def terminate(session: Session, id: str, reason: str) -> None:
     """Close a run at once, with no clean-up."""
-    tasks.terminate(session.link, id, reason)
+    session.service.control.terminate(id, reason)
     _done(session, id, f"terminated {id}")
 
 
 def _done(session: Session, id: str, message: str, while_open: str = "") -> None:
-    state = states.read_or(session.link, states.State(id, "cancelled"))
-    session.emit(state_document(state), lambda: [while_open if while_open and state.is_open else message])
+    found = read_or(session.service.inspect, TaskInfo(id=id, status="cancelled"))
+    session.emit(document(found), lambda: [while_open if while_open and found.is_open else message])

@@ -16,13 +16,13 @@ import click
 
 from clockout import Client, Refused
 from clockout._cli.shared import Exit, say
+from clockout._core.selection import Selection
 from clockout._core.text import counted
-from clockout._store.fleet import overview
-from clockout._store.redis.connection import Link
-from clockout._store.shutdown.orders import Selection
+from clockout._service.service import Service
 from clockout_starter import local_redis
-from clockout_starter.commands import shutdown as retiring
-from clockout_starter.render.output import Session, command
+from clockout_starter.commands.shutdown import retire
+from clockout_starter.render.shutdown import report_lines
+from clockout_starter.session import Session, command
 from clockout_workflows.demo import album, resize
 
 _WORKERS = ("w1", "w2", "w3", "w4")
@@ -41,15 +41,15 @@ def demo(session: Session) -> Exit:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clockout-demo-")))
         try:
-            link = _start_redis(stack, folder, tell)
-            document = _play(stack, link, folder, tell)
+            service = _start_redis(stack, folder, tell)
+            document = _play(stack, service, folder, tell)
         finally:
             tell("Stopping the workers and Redis.")
-    session.emit(document, list)
+    session.emit(document)
     return Exit.OK if document["ok"] else Exit.FAILED
 
 
-def _start_redis(stack: contextlib.ExitStack, folder: Path, tell: Callable[[str], None]) -> Link:
+def _start_redis(stack: contextlib.ExitStack, folder: Path, tell: Callable[[str], None]) -> Service:
     port, log = local_redis.free_port(), folder / "redis.log"
     if program := local_redis.find_server():
         tell(f"Starting a private {Path(program).name} on port {port}.")
@@ -62,10 +62,10 @@ def _start_redis(stack: contextlib.ExitStack, folder: Path, tell: Callable[[str]
     return local_redis.wait_until_up(stack.enter_context(local_redis.process(arguments, log)), port, log)
 
 
-def _play(stack: contextlib.ExitStack, link: Link, folder: Path, tell: Callable[[str], None]) -> dict[str, Any]:
+def _play(stack: contextlib.ExitStack, service: Service, folder: Path, tell: Callable[[str], None]) -> dict[str, Any]:
     ledger, log = folder / "ledger", folder / "workers.log"
     start = [sys.executable, "-m", "clockout_worker", "--app", "clockout_workflows.demo", "--term-timeout", "0"]
-    env = {**os.environ, "CLOCKOUT_URL": link.url, "CLOCKOUT_DEMO_LEDGER": str(ledger)}
+    env = {**os.environ, "CLOCKOUT_URL": service.url, "CLOCKOUT_DEMO_LEDGER": str(ledger)}
     env.pop("DJANGO_SETTINGS_MODULE", None)
     processes = {
         name: stack.enter_context(local_redis.process([*start, "--name", name, "--host", f"host-{name[1:]}"], log, env))
@@ -74,24 +74,24 @@ def _play(stack: contextlib.ExitStack, link: Link, folder: Path, tell: Callable[
 
     def wait_until_all(state: str) -> None:
         until = time.monotonic() + 60
-        while [worker.state for worker in overview.workers(link)] != [state] * len(_WORKERS):
+        while [worker.state for worker in service.inspect.workers_in_brief()] != [state] * len(_WORKERS):
             if time.monotonic() > until or any(process.poll() is not None for process in processes.values()):
                 raise Refused(f"the demo's workers did not all become {state}: {local_redis.last_words(log)}")
             time.sleep(0.05)
 
     wait_until_all("idle")
     tell(f"Started {counted(len(_WORKERS), 'worker')}: {', '.join(_WORKERS)}.")
-    client = Client(link.url)
+    client = Client(service.url)
     jobs, pages = _PHOTOS[:8], _PHOTOS[8:]
     handles = client.enqueue_many(resize, [{"photo": it, "seconds": 2.5 if it in jobs[:4] else 0.4} for it in jobs])
     run = client.start(album, pages, 0.4)
     tell(f"Enqueued {counted(len(jobs), 'task')}, and started a workflow of {len(pages)} more.")
     wait_until_all("busy")
     tell("Every worker is now in the middle of a task.\n\n$ starter shutdown --count 2")
-    report = retiring.retire(link, Selection(count=2), None, wait=True)
-    tell("\n".join(retiring.report_lines(report)))
+    report = retire(service, Selection(count=2), None, wait=True)
+    tell("\n".join(report_lines(report)))
     statuses = [processes[worker.name].wait(30) for worker in report.workers]
-    left = [worker.name for worker in overview.workers(link)]
+    left = [worker.name for worker in service.inspect.workers_in_brief()]
     tell(f"\nBoth exited, with status {' and '.join(map(str, statuses))}. {' and '.join(left)} work off the rest.")
     results = [handle.result(60) for handle in handles] + run.result(60)
 

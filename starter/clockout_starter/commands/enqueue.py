@@ -7,17 +7,15 @@ import click
 
 from clockout._cli.shared import DURATION, Exit, say
 from clockout._core.errors import InvalidInput
+from clockout._core.ids import new_id
+from clockout._core.models import RunInfo, TaskInfo
 from clockout._core.text import counted
-from clockout._define.definitions import Activity, Workflow
-from clockout._service.catalog import Catalog
-from clockout._service.target import Target
-from clockout._store import states
-from clockout._store.redis.connection import new_id
-from clockout._store.runs import records as runs
-from clockout._store.tasks import queue as tasks
-from clockout_starter import waiting
+from clockout._define.definitions import Activity, Definition, Workflow, definition_of
+from clockout_starter.commands import waiting
 from clockout_starter.input import arguments, batch
-from clockout_starter.render.output import Session, command, compact, state_document, summary
+from clockout_starter.render.progress import document, summary
+from clockout_starter.render.values import compact
+from clockout_starter.session import Session, command
 
 _pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 _input = click.option(
@@ -47,7 +45,7 @@ def enqueue(
     **options: Any,
 ) -> Exit:
     """Enqueue a task of the activity NAME, and print its id."""
-    target = Target(Catalog(session.link), Activity.named(name).options(**_given(options)), Activity)
+    target = _target(session, Activity.named(name), options)
     args, kwargs = _arguments(target, pairs, input)
     if file is not None:
         if args:
@@ -55,13 +53,13 @@ def enqueue(
                 "with --file, --input must be an object: it gives the arguments that all the tasks share"
             )
         return _enqueue_file(session, target, file, kwargs, options["id"] or new_id()[:12], wait, timeout)
-    spec = target.task_spec
-    id = spec.id or new_id()
-    is_new = tasks.enqueue(session.link, spec, [(id, spec.data(target.input(args, kwargs)))])
+    id, is_new = session.service.submit.enqueue(target.prepare(args, kwargs))
     if not is_new:
         say(f"note: task {id} exists already, so nothing was added")
-    state = states.State(id, "queued", name=name, list=str(spec.words[0])) if is_new else states.read(session.link, id)
-    return _finish(session, state, wait, timeout)
+        return _finish(session, session.service.inspect.read(id), wait, timeout)
+    return _finish(
+        session, TaskInfo(id=id, status="queued", name=name, task_list=target.options.task_list), wait, timeout
+    )
 
 
 @command
@@ -83,49 +81,50 @@ def start(
     **options: Any,
 ) -> Exit:
     """Start a run of the workflow NAME, and print its id."""
-    target = Target(Catalog(session.link), Workflow.named(name).options(**_given(options)), Workflow)
-    id = runs.start(session.link, name, target.options, target.input(*_arguments(target, pairs, input)))
-    state = states.State(id, "running", is_run=True, name=name, list=target.options.get("decider_list", "default"))
-    return _finish(session, state, wait, timeout)
+    target = _target(session, Workflow.named(name), options)
+    id = session.service.submit.start(target.prepare(*_arguments(target, pairs, input)))
+    run = RunInfo(id=id, status="running", name=name, decider_list=target.options.decider_list)
+    return _finish(session, run, wait, timeout)
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def _target(session: Session, named: Activity[..., Any] | Workflow[..., Any], flags: dict[str, Any]) -> Definition:
+    given = {name: value for name, value in flags.items() if value is not None}
+    return session.service.submit.resolve(definition_of(named.options(**given)))
 
 
-def _arguments(target: Target, pairs: tuple[str, ...], input: str | None) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(target: Definition, pairs: tuple[str, ...], input: str | None) -> tuple[list[Any], dict[str, Any]]:
     assert target.published is not None
     return arguments.parse(target.published, pairs, input)
 
 
-def _finish(session: Session, state: states.State, wait: bool, timeout: float | None) -> Exit:
+def _finish(session: Session, found: TaskInfo | RunInfo, wait: bool, timeout: float | None) -> Exit:
     if wait:
-        return waiting.show_outcome(session, state.id, timeout)
-    session.emit(state_document(state), lambda: [state.id])
+        return waiting.show_outcome(session, found.id, timeout)
+    session.emit(document(found), lambda: [found.id])
     return Exit.OK
 
 
 def _enqueue_file(
-    session: Session, target: Target, path: str, shared: dict[str, Any], id: str, wait: bool, timeout: float | None
+    session: Session, target: Definition, path: str, shared: dict[str, Any], id: str, wait: bool, timeout: float | None
 ) -> Exit:
-    total, new = batch.enqueue_file(session.link, target, path, shared, id)
-    ids = f": {id}-1" + f" to {id}-{total}" * (total > 1) if total else ""
+    total, new = batch.enqueue_file(session.service.submit, target, path, shared, id)
+    ids = {0: "", 1: f": {id}-1"}.get(total, f": {id}-1 to {id}-{total}")
     there = f" ({total - new:,} more had been already)" if new < total else ""
-    document = {"id": id, "status": "queued", "result": None, "error": None, "count": total, "enqueued": new}
+    queued = {"id": id, "status": "queued", "result": None, "error": None, "count": total, "enqueued": new}
     if not wait:
-        session.emit(document, lambda: [f"enqueued {counted(new, 'task')}{there}{ids}"])
+        session.emit(queued, lambda: [f"enqueued {counted(new, 'task')}{there}{ids}"])
         return Exit.OK
     began, results, errors = time.monotonic(), [], []
     for number in range(1, total + 1):
         left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
-        state = waiting.wait_for(session.link, f"{id}-{number}", left)
-        if state.is_open:
-            session.emit(document, list)
+        found = waiting.wait_for(session.service.inspect, f"{id}-{number}", left)
+        if found.is_open:
+            session.emit(queued)
             return Exit.FAILED
-        results.append(state.result)
-        if state.status != "completed":
-            errors.append(state.error)
-            say(f"error: {state.id} {state.status}: {compact(summary(state))}")
+        results.append(found.result)
+        if found.status != "completed":
+            errors.append(found.error)
+            say(f"error: {found.id} {found.status}: {compact(summary(found))}")
     outcome = {"status": "failed", "error": errors[0]} if errors else {"status": "completed"}
-    session.emit(document | outcome | {"result": results}, lambda: map(compact, results))
+    session.emit(queued | outcome | {"result": results}, lambda: map(compact, results))
     return Exit.FAILED if errors else Exit.OK

@@ -3,8 +3,9 @@
 import click
 
 from clockout._cli.shared import say
-from clockout._store.schedules import plans as stored
-from clockout_starter.render.output import Session, command, iso, local, table, terminal_columns
+from clockout_starter.render.table import table, terminal_columns
+from clockout_starter.render.values import iso, local
+from clockout_starter.session import Session, command
 
 
 @command
@@ -20,21 +21,21 @@ def schedules(session: Session, action: str | None, name: str | None) -> None:
     elif name is None:
         raise click.UsageError(f"say which schedule to {action}.")
     elif action == "trigger":
-        id = stored.trigger(session.link, name)
+        id = session.service.control.trigger_schedule(name)
         session.emit({"name": name, "id": id}, lambda: [id])
     else:
-        stored.set_paused(session.link, name, action == "pause")
+        session.service.control.pause_schedule(name, action == "pause")
         session.emit({"name": name, "paused": action == "pause"}, lambda: [f"{action}d {name}"])
 
 
 def _show(session: Session) -> None:
-    views = stored.views(session.link)
+    views = session.service.inspect.schedules()
     rows = [
         (it.name, it.target, it.rule, local(it.last), "paused" if it.paused else local(it.next), it.skipped)
         for it in views
     ]
     session.emit(
-        [{**vars(it), "last": iso(it.last), "next": None if it.paused else iso(it.next)} for it in views],
+        [{**vars(it), "last": iso(it.last), "next": iso(it.next)} for it in views],
         lambda: table(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows, terminal_columns()) if rows else [],
     )
     if not views:

@@ -10,7 +10,7 @@ import click
 from clockout._cli.shared import say
 from clockout._core.errors import InvalidInput, Refused
 from clockout_starter import local_redis
-from clockout_starter.render.output import Session, command
+from clockout_starter.session import Session, command
 
 
 @command
@@ -50,7 +50,9 @@ def server(session: Session, port: int | None, folder: Path) -> None:
 def _port_of(session: Session) -> int | None:
     if session.url is None:
         return None
-    place = urlsplit(session.link.url)
+    place = urlsplit(session.service.url)
     if place.scheme != "redis" or place.hostname not in ("localhost", "127.0.0.1") or place.password:
-        raise InvalidInput(f"this server listens on loopback with no password, so it cannot be {session.link.shown}")
+        raise InvalidInput(
+            f"this server listens on loopback with no password, so it cannot be {session.service.shown_url}"
+        )
     return place.port

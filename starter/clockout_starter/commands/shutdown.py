@@ -1,56 +1,26 @@
-"""`starter shutdown`, `quiet` and `resume`."""
+"""`starter shutdown`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import contextlib
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from clockout._cli.shared import DURATION, Exit, parse_labels, say
+from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.models import ChosenWorker
 from clockout._core.reports import ShutdownReport
-from clockout._core.text import counted, inert, span
-from clockout._service.shutdown import Request
-from clockout._store.redis.connection import Link
-from clockout._store.shutdown import orders
-from clockout._store.shutdown.orders import Chosen, Selection
-from clockout_starter.render.output import Session, command, table
-from clockout_starter.render.shutdown import Following, warn_of_last_workers
-from clockout_workflows import deciding
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _selectors(to: str) -> Callable[[F], F]:
-    options = [
-        click.option("--count", type=int, metavar="N", help="Exactly N workers."),
-        click.option("--to", type=int, metavar="N", help=to),
-        click.option("--worker", multiple=True, metavar="NAME...", help="These workers."),
-        click.argument("more_workers", nargs=-1, metavar=""),
-        click.option("--all", is_flag=True, help="Every worker that runs tasks."),
-        click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
-        click.option("--host", help="Only workers on this host."),
-        click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),
-    ]
-
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
-def _selection(flags: dict[str, Any]) -> Selection:
-    if flags["more_workers"] and not flags["worker"]:
-        raise click.UsageError(f"unexpected argument {flags['more_workers'][0]!r}; did you mean --worker or --count?")
-    workers, labels = (*flags["worker"], *flags["more_workers"]), parse_labels(flags["label"])
-    return Selection.of(
-        flags["count"], flags["to"], workers, flags["all"], flags["task_list"], flags["host"], labels,
-        flags.get("keep"), flags.get("timeout"),
-    )  # fmt: skip
+from clockout._core.selection import Selection
+from clockout._core.text import counted
+from clockout._service.service import Service
+from clockout_starter.commands.selectors import keywords, selectors
+from clockout_starter.render.chosen import warn_of_last_workers, why_chosen
+from clockout_starter.render.shutdown import LiveProgress, report_lines
+from clockout_starter.render.table import table
+from clockout_starter.session import Session, command
 
 
 @command
-@_selectors("As many as it takes to leave N. Safe to repeat.")
+@selectors("As many as it takes to leave N. Safe to repeat.")
 @click.option("--keep", type=int, metavar="N", help="Refuse to leave fewer than N.")
 @click.option("--timeout", type=DURATION, help="Cancel and hand back tasks that are still running after this long.")
 @click.option("--id", metavar="KEY", help="A repeat with the same key joins the first request.")
@@ -61,28 +31,24 @@ def shutdown(session: Session, id: str | None, dry_run: bool, no_wait: bool, **f
 
     Each stops polling, finishes what it is running, reports back, runs its exit hooks and exits.
     """
-    if id and not dry_run and all(value is None or value is False or value == () for value in flags.values()):
-        selection = None
-    else:
-        selection = _selection(flags)
-    if dry_run and selection:
-        _show_plan(session, orders.choose(session.link, "plan", selection))
+    if dry_run:
+        _show_plan(session, session.service.shutdown.plan(Selection.of(**keywords(**flags))))
         return Exit.OK
-    report = retire(session.link, selection, id, wait=not no_wait)
+    report = retire(session.service, Selection.unless_joining(id, **keywords(**flags)), id, wait=not no_wait)
     session.emit(report.model_dump(mode="json"), lambda: report_lines(report))
     if no_wait and any(worker.outcome == "draining" for worker in report.workers):
         say(_how_to_follow(report.id))
     return Exit.OK if report.ok else Exit.FAILED
 
 
-def retire(link: Link, selection: Selection | None, id: str | None, *, wait: bool) -> ShutdownReport:
-    request = Request(link, selection, id)
-    if request.joined:
+def retire(service: Service, selection: Selection | None, id: str | None, *, wait: bool) -> ShutdownReport:
+    request = service.shutdown.request(selection, id)
+    if request.was_made_before:
         say(f"request {request.id} was made before, so this joins it and retires no more")
     try:
-        with deciding.as_guest(link), Following(link, request.id) as following:
-            for progress in request.follow():
-                following.update(progress)
+        with contextlib.closing(request.follow()) as steps, LiveProgress(request) as progress:
+            for orders in steps:
+                progress.update(orders)
                 if not wait:
                     break
     except KeyboardInterrupt:
@@ -95,66 +61,12 @@ def _how_to_follow(id: str) -> str:
     return f"request {id} goes on. Follow it with: starter shutdown --id {id}"
 
 
-def report_lines(report: ShutdownReport) -> list[str]:
-    if not report.workers:
-        return ["no worker needed to be retired"]
-    rows = [
-        (
-            worker.name,
-            worker.host,
-            worker.outcome,
-            worker.tasks_finished,
-            worker.tasks_handed_back,
-            "-" if worker.seconds is None else span(worker.seconds),
-            ", ".join(f"{hook.name[:40]} {hook.status}" for hook in worker.hooks) or "-",
-        )
-        for worker in report.workers
-    ]
-    lines = table(("WORKER", "HOST", "OUTCOME", "FINISHED", "HANDED BACK", "TOOK", "HOOKS"), rows)
-    for worker in report.workers:
-        lines += [f"{worker.name}: {hook.name} {hook.status}: {hook.detail}" for hook in worker.hooks if hook.detail]
-        if worker.periodic_cancelled:
-            lines.append(f"{worker.name}: cancelled {counted(worker.periodic_cancelled, 'periodic run')}")
-    return lines
-
-
-def _show_plan(session: Session, chosen: Sequence[Chosen]) -> None:
-    workers = [{"name": it.name, "host": it.host, "running": it.running, "why": _why(it)} for it in chosen]
-    rows = [(it.name, it.host, _why(it)) for it in chosen]
+def _show_plan(session: Session, chosen: Sequence[ChosenWorker]) -> None:
+    workers = [{"name": it.name, "host": it.host, "running": it.running, "why": why_chosen(it)} for it in chosen]
+    rows = [(it.name, it.host, why_chosen(it)) for it in chosen]
     session.emit(
         {"id": None, "dry_run": True, "requested": len(chosen), "workers": workers},
         lambda: table(("WORKER", "HOST", "WHY"), rows) if rows else [],
     )
     warn_of_last_workers(chosen)
     say(f"dry run: this would retire {counted(len(chosen), 'worker')}; nothing was changed")
-
-
-def _why(worker: Chosen) -> str:
-    reasons = [f"busy with {counted(worker.running, 'task')}" if worker.running else "idle"]
-    reasons += ["empties its host"] * worker.empties_host
-    reasons += [f"last worker of {worker.last_of}" if worker.last_of else "its lists keep other workers"]
-    return "; ".join(reasons)
-
-
-@command
-@_selectors("As many as it takes to leave N polling.")
-def quiet(session: Session, **flags: Any) -> None:
-    """Make workers take no more tasks, without exiting."""
-    chosen = _switch(session, "quiet", _selection(flags), "is quiet")
-    warn_of_last_workers(chosen)
-
-
-@command
-@_selectors("As many as it takes to have N polling.")
-def resume(session: Session, **flags: Any) -> None:
-    """Make quiet workers take tasks again."""
-    _switch(session, "resume", _selection(flags), "is polling again")
-
-
-def _switch(session: Session, action: orders.Action, selection: Selection, done: str) -> list[Chosen]:
-    chosen = orders.choose(session.link, action, selection)
-    workers = [{"name": it.name, "host": it.host, "running": it.running} for it in chosen]
-    session.emit({"requested": len(chosen), "workers": workers}, lambda: [f"{it.name} {done}" for it in chosen])
-    if not chosen:
-        say(inert(f"no worker needed to {'be quieted' if action == 'quiet' else 'resume'}"))
-    return chosen

@@ -11,7 +11,7 @@ from clockout._cli.shared import parse_duration
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import MAX_DEPTH
 from clockout._core.text import quoted
-from clockout._service.catalog import Published
+from clockout._define.published import Published
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Showing a shutdown as it goes: a live table on a terminal, and a plain line for each change in a pipe."""
+"""Showing a shutdown: a live table on a terminal or a plain line for each change in a pipe, and then its report."""
 
 import sys
 import time
@@ -10,27 +10,44 @@ from rich.live import Live
 from rich.text import Text
 
 from clockout._cli.shared import say
-from clockout._core.text import counted, inert
-from clockout._store.fleet import overview
-from clockout._store.redis.connection import Link
-from clockout._store.shutdown.orders import Chosen, Order
-from clockout_starter.commands.workers import doing
-from clockout_starter.render.output import table
+from clockout._core.models import WorkerInfo
+from clockout._core.reports import ShutdownReport
+from clockout._core.text import counted, inert, span
+from clockout._service.shutdown import Order, OrderState, Request
+from clockout_starter.render.chosen import warn_of_last_workers
+from clockout_starter.render.fleet import doing
+from clockout_starter.render.table import table
 
 _LOOK_EVERY = 0.2
 _REMIND_EVERY = 10.0
 
 
-def warn_of_last_workers(chosen: Sequence[Chosen]) -> None:
-    for worker in chosen:
-        if worker.last_of:
-            say(inert(f"warning: {worker.name} is the last worker of task list {worker.last_of}; its tasks will wait"))
+def report_lines(report: ShutdownReport) -> list[str]:
+    if not report.workers:
+        return ["no worker needed to be retired"]
+    rows = [
+        (
+            worker.name,
+            worker.host,
+            worker.outcome,
+            worker.tasks_finished,
+            worker.tasks_handed_back,
+            "-" if worker.seconds is None else span(worker.seconds),
+            ", ".join(f"{hook.name[:40]} {hook.status}" for hook in worker.hooks) or "-",
+        )
+        for worker in report.workers
+    ]
+    lines = table(("WORKER", "HOST", "OUTCOME", "FINISHED", "HANDED BACK", "TOOK", "HOOKS"), rows)
+    for worker in report.workers:
+        lines += [f"{worker.name}: {hook.name} {hook.status}: {hook.detail}" for hook in worker.hooks if hook.detail]
+        if worker.periodic_cancelled:
+            lines.append(f"{worker.name}: cancelled {counted(worker.periodic_cancelled, 'periodic run')}")
+    return lines
 
 
-class Following:
-    def __init__(self, link: Link, id: str) -> None:
-        self._link = link
-        self._id = id
+class LiveProgress:
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self._known = 0
         self._looked = 0.0
         self._said: dict[str, tuple[object, float]] = {}
@@ -44,23 +61,21 @@ class Following:
             self._live.stop()
 
     def update(self, orders: Sequence[Order]) -> None:
-        if new := [order.worker for order in orders[self._known :]]:
-            names = ", ".join(worker.name for worker in new[:10]) + ", ..." * (len(new) > 10)
-            say(inert(f"{self._id}: retiring {names}" + " instead" * bool(self._known)))
+        if new := [order.worker.shown for order in orders[self._known :]]:
+            names = ", ".join(worker.name for worker in new[:10]) + (", ..." if len(new) > 10 else "")
+            say(inert(f"{self._request.id}: retiring {names}{' instead' if self._known else ''}"))
             warn_of_last_workers(new)
             self._known = len(orders)
         if time.monotonic() - self._looked < _LOOK_EVERY:
             return
         self._looked = time.monotonic()
-        views = overview.workers(self._link, [order.worker.incarnation for order in orders if not order.is_over])
-        overview.describe_tasks(self._link, views)
-        running = {view.incarnation: view for view in views if view.tasks}
+        running = self._request.still_busy()
         if sys.stderr.isatty():
             self._draw(orders, running)
         else:
             self._tell(orders, running)
 
-    def _draw(self, orders: Sequence[Order], running: dict[str, overview.WorkerView]) -> None:
+    def _draw(self, orders: Sequence[Order], running: dict[str, WorkerInfo]) -> None:
         if self._live is None:
             self._live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
             self._live.start()
@@ -71,7 +86,7 @@ class Following:
         lines = table(("WORKER", "NOW"), rows, self._live.console.width)
         self._live.update(Text("\n".join(lines), no_wrap=True), refresh=True)
 
-    def _tell(self, orders: Sequence[Order], running: dict[str, overview.WorkerView]) -> None:
+    def _tell(self, orders: Sequence[Order], running: dict[str, WorkerInfo]) -> None:
         for order in orders:
             id = order.worker.incarnation
             view = running.get(id)
@@ -83,13 +98,13 @@ class Following:
                 self._said[id] = (stage, self._looked)
 
 
-def _status(order: Order, view: overview.WorkerView | None) -> str:
-    if order.state == "lost":
+def _status(order: Order, view: WorkerInfo | None) -> str:
+    if order.state is OrderState.LOST:
         return "lost; its tasks go back to their lists"
-    if order.state == "withdrawn":
+    if order.state is OrderState.WITHDRAWN:
         return "did not answer, so its order is withdrawn"
-    if order.gone:
+    if order.is_gone:
         return "stopped"
-    if order.state == "reported":
+    if order.state is OrderState.REPORTED:
         return "drained" + "".join(f"; running hook {it['name']}" for it in order.hooks if it["status"] == "started")
     return f"finishing {counted(view.running, 'task')}: {doing(view)}" if view else "stopping"

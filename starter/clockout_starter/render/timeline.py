@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from clockout._core.events import ENDINGS, Event
+from clockout._core.models import RunInfo
 from clockout._core.text import span
-from clockout._store.states import State
-from clockout_starter.render.output import compact, fit, local, summary, table
+from clockout_starter.render.progress import summary
+from clockout_starter.render.table import fit, table
+from clockout_starter.render.values import compact, local
 
 _BAR = 30
 _MOST_EVENTS = 60
@@ -24,12 +27,15 @@ class _Step:
     attempts: int = 1
 
 
-def draw(state: State, history: Sequence[Event], now: float, columns: int | None, *, all_events: bool) -> Iterator[str]:
+def draw(
+    run: RunInfo, history: Sequence[Event], now: datetime, columns: int | None, *, all_events: bool
+) -> Iterator[str]:
     began = history[0]["time"]
-    end = int(now * 1000) if state.is_open else history[-1]["time"]
-    status = "stuck" if state.stuck else state.status.replace("_", " ")
-    yield f"{state.name} {state.id}: {status}, started {local(began / 1000)}, {span((end - began) / 1000)}"
-    if note := summary(state):
+    end = int(now.timestamp() * 1000) if run.is_open else history[-1]["time"]
+    status = "stuck" if run.stuck else run.status.replace("_", " ")
+    started = local(datetime.fromtimestamp(began / 1000))
+    yield f"{run.name} {run.id}: {status}, started {started}, {span((end - began) / 1000)}"
+    if note := summary(run):
         yield note
     steps = _steps(history)
     rows = [
@@ -43,7 +49,7 @@ def draw(state: State, history: Sequence[Event], now: float, columns: int | None
         lines.insert(half + 1, f"... {hidden:,} more; --events shows them all")
     yield from ("", *lines)
     if steps:
-        bars = [(step.name, _bar(step, began, end), _took(step, end), _outcome(step, state)) for step in steps.values()]
+        bars = [(step.name, _bar(step, began, end), _took(step, end), _outcome(step, run)) for step in steps.values()]
         yield from ("", *table(("STEP", "░ waiting  █ running", "TOOK", "OUTCOME"), bars, columns))
 
 
@@ -79,10 +85,10 @@ def _took(step: _Step, end: int) -> str:
     return span(((step.ended or end) - (step.started or step.scheduled)) / 1000)
 
 
-def _outcome(step: _Step, state: State) -> str:
+def _outcome(step: _Step, run: RunInfo) -> str:
     status = step.status.replace("_", " ")
     if step.ended is None:
-        status = "left open" if not state.is_open else "running" if step.started else "waiting"
+        status = "left open" if not run.is_open else "running" if step.started else "waiting"
     return status + (f", attempt {step.attempts}" if step.attempts > 1 else "")
 
 

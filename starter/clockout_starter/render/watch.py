@@ -13,11 +13,11 @@ from rich.live import Live
 from rich.text import Text
 
 from clockout._core.errors import RedisUnavailable
+from clockout._core.models import WorkerInfo
 from clockout._core.text import counted, inert
-from clockout._store.fleet import overview
-from clockout._store.redis.connection import Link
-from clockout_starter.commands.workers import doing, list_table, slots
-from clockout_starter.render.output import fit, table
+from clockout._service.inspect import Inspect
+from clockout_starter.render.fleet import doing, list_table, slots
+from clockout_starter.render.table import fit, table
 
 _STATES = ("draining", "busy", "quiet", "idle")
 _STYLES = {"draining": "yellow", "busy": "green", "quiet": "cyan"}
@@ -31,7 +31,7 @@ class _Throughput:
         self._counts: dict[str, int] | None = None
         self._looks: deque[tuple[float, int]] = deque(maxlen=6)
 
-    def look(self, fleet: list[overview.WorkerView]) -> str:
+    def look(self, fleet: list[WorkerInfo]) -> str:
         counts = {worker.incarnation: worker.completed + worker.failed for worker in fleet}
         before, self._counts = counts if self._counts is None else self._counts, counts
         self._looks.append((time.monotonic(), sum(max(count - before.get(id, 0), 0) for id, count in counts.items())))
@@ -39,45 +39,47 @@ class _Throughput:
         return f"{sum(done for _, done in list(self._looks)[1:]) / elapsed:,.1f}" if elapsed else "-"
 
 
-def frames(link: Link) -> Iterator[list[str]]:
+def frames(inspect: Inspect) -> Iterator[list[str]]:
     throughput = _Throughput()
-    yield _frame(link, throughput)
+    yield _frame(inspect, throughput)
     while True:
         try:
-            yield _frame(link.with_patience(0), throughput)
+            yield _frame(inspect.retrying_for(0), throughput)
         except RedisUnavailable as error:
             yield [inert(f"{error}; still trying")]
 
 
-def _frame(link: Link, throughput: _Throughput) -> list[str]:
+def _frame(inspect: Inspect, throughput: _Throughput) -> list[str]:
     """Only the workers that fit on the screen have their tasks looked up, those that need attention first."""
     columns, height = shutil.get_terminal_size()
-    fleet = sorted(overview.workers(link), key=lambda worker: _STATES.index(worker.state))
+    fleet = sorted(inspect.workers_in_brief(), key=lambda worker: _STATES.index(worker.state))
     states: Counter[str] = Counter(worker.state for worker in fleet)
     tally = ", ".join(f"{states[state]:,} {state}" for state in _STATES if states[state])
     lines = [
         counted(len(fleet), "worker") + (f" ({tally})" if tally else "") + f", {throughput.look(fleet)} tasks/s",
         "",
     ]
-    lists = sorted(overview.task_lists(link, fleet), key=lambda view: -view.queued)
+    lists = sorted(inspect.lists(fleet), key=lambda view: -view.queued)
     lines += list_table(lists[:_MOST_LISTS], columns)
-    lines += [f"... and {counted(len(lists) - _MOST_LISTS, 'more list')}"] * (len(lists) > _MOST_LISTS) + [""]
-    shown = fleet[: max(height - len(lines) - 3, 1)]
-    overview.describe_tasks(link, shown)
+    if len(lists) > _MOST_LISTS:
+        lines.append(f"... and {counted(len(lists) - _MOST_LISTS, 'more list')}")
+    lines.append("")
+    shown = inspect.describe_tasks(fleet[: max(height - len(lines) - 3, 1)])
     rows = [(it.name, it.state, slots(it), it.completed, it.failed, doing(it, 2)) for it in shown]
     lines += table(("WORKER", "STATE", "SLOTS", "DONE", "FAILED", "RUNNING"), rows, columns)
-    lines += [f"... and {counted(len(fleet) - len(shown), 'more worker')}"] * (len(fleet) > len(shown))
+    if len(fleet) > len(shown):
+        lines.append(f"... and {counted(len(fleet) - len(shown), 'more worker')}")
     return [fit(line, columns) for line in lines]
 
 
-def watch_fleet(link: Link) -> None:
+def watch_fleet(inspect: Inspect) -> None:
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         live = (
             stack.enter_context(Live(console=Console(), screen=True, auto_refresh=False))
             if sys.stdout.isatty()
             else None
         )
-        for lines in frames(link):
+        for lines in frames(inspect):
             if live is None:
                 click.echo("\n".join(lines) + "\n")
             else:

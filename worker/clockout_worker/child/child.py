@@ -13,12 +13,13 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from clockout._core.errors import ClockoutError
-from clockout._core.threads import Waker, spawn
-from clockout._store.redis.bell import readable
+from clockout._core.reasons import StopReason
+from clockout._core.threads import Waker, readable, spawn
+from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
-from clockout_worker.process.shared_status import Board, Command, Phase
+from clockout_worker.process import forking
+from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor import hooks
 
 log = logging.getLogger("clockout.worker")
 
@@ -26,22 +27,25 @@ log = logging.getLogger("clockout.worker")
 class Child:
     """What a server (of tasks, periodic runs, decisions or RQ's chores) gets from its process."""
 
-    def __init__(self, settings: Settings, seat: str, board: Board, supervisor: Waker) -> None:
+    def __init__(self, settings: Settings, name: str, status: SharedStatus, supervisor: Waker) -> None:
         self.settings = settings
-        self.seat = seat
-        self.board = board
-        self.link = settings.link(math.inf)
+        self.name = name
+        self.status = status
+        self.store = settings.store(math.inf)
         self.waker = Waker()
-        self.slots = Slots(board, settings.cancel_timeout, self.waker)
+        self.slots = Slots(status, settings.cancel_timeout, self.waker)
         self._supervisor = supervisor
         self._signalled = False
 
     def stopping(self) -> bool:
-        return self.board.command >= Command.STOP or self._signalled
+        return self.status.command >= Command.STOP or self._signalled
+
+    def is_draining(self) -> bool:
+        return self.status.command >= Command.STOP
 
     def enter(self, phase: Phase) -> None:
-        if self.board.phase != phase:
-            self.board.phase = phase
+        if self.status.phase != phase:
+            self.status.phase = phase
             if phase == Phase.DRAINED or (phase == Phase.WAITING and self.settings.burst):
                 self._supervisor.set()
 
@@ -50,35 +54,40 @@ class Child:
         self.waker.clear()
 
     def live(self, serve: "Callable[[Child], None]", messages: int, lifeline: int, *, runs_hooks: bool) -> NoReturn:
-        status = 1
+        code = 1
         try:
             self._detach(lifeline)
             spawn("watch", lambda: self._watch(messages))
-            app_hooks = self.settings.app._hooks
-            for hook in app_hooks["on_process_start"] if runs_hooks else ():
-                self.slots.call_hook(hook)
+            if runs_hooks:
+                for hook in self.settings.registry.on_process_start:
+                    self.slots.call_hook(hook)
             self.enter(Phase.SERVING)
             serve(self)
             if runs_hooks and not self.slots.abandoned:
                 self.enter(Phase.DRAINED)
-                patience = time.monotonic() + self._signalled  # The same signal may be on its way to the supervisor.
-                while self.board.command == Command.SERVE and time.monotonic() < patience:
-                    self.pause(0.05)
-                while Command.SERVE < self.board.command < Command.EXIT:  # Hooks wait for the report to be stored.
-                    self.pause(1)
-                hooks.run_process_exit_hooks(app_hooks["on_process_exit"], self.slots, self.settings.hook_timeout)
+                self._wait_for_dismissal()
+                run_process_exit_hooks(self.settings.registry.on_process_exit, self.slots, self.settings.hook_timeout)
             self.enter(Phase.DRAINED)
-            status = 0
+            code = 0
         except ClockoutError as error:
-            log.error("child %s failed: %s", self.seat, error)
+            log.error("child %s failed: %s", self.name, error)
         except BaseException:
-            starting = self.board.phase == Phase.STARTING
-            log.exception("%s failed", "on_process_start" if starting else f"child {self.seat}")
+            starting = self.status.phase == Phase.STARTING
+            log.exception("%s failed", "on_process_start" if starting else f"child {self.name}")
         finally:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
-            os._exit(status)
+            os._exit(code)
+
+    def _wait_for_dismissal(self) -> None:
+        """In a stop, hooks wait until the worker's report is stored."""
+        if self._signalled:  # The same signal may be on its way to the supervisor.
+            until = time.monotonic() + 1
+            while self.status.command == Command.SERVE and time.monotonic() < until:
+                self.pause(0.05)
+        while Command.SERVE < self.status.command < Command.EXIT:
+            self.pause(1)
 
     def _detach(self, lifeline: int) -> None:
         """Lead a process group, which Ctrl+C does not reach and which dies whole with the supervisor."""
@@ -89,10 +98,10 @@ class Child:
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
         # Handled, not ignored: a task's subprocesses would inherit an ignored signal.
-        for number in hooks.STOP_SIGNALS:
+        for number in forking.STOP_SIGNALS:
             signal.signal(number, self._on_signal)
-        os.register_at_fork(after_in_child=hooks.default_signals)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, hooks.STOP_SIGNALS)
+        os.register_at_fork(after_in_child=forking.default_signals)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, forking.STOP_SIGNALS)
 
     def _on_signal(self, *_: object) -> None:
         self._signalled = True
@@ -102,18 +111,18 @@ class Child:
         """Obey the supervisor and enforce timeouts, whatever the main thread is doing."""
         unread = b""
         while True:
-            if self.board.command >= Command.CANCEL:
+            if self.status.command >= Command.CANCEL:
                 for work in list(self.slots.running.values()):
-                    self.slots.cancel(work, "shutdown")
-            if not readable([messages], min(self.slots.watch(), self.board.look_again_in())):
+                    self.slots.cancel(work, StopReason.SHUTDOWN)
+            if not readable([messages], min(self.slots.watch(), self.status.look_again_in())):
                 continue
             if not (received := os.read(messages, 65536)):
                 os.killpg(0, signal.SIGKILL)
             *lines, unread = (unread + received).split(b"\n")
             for id, token, reason in map(json.loads, filter(None, lines)):
                 for work in list(self.slots.running.values()):
-                    if (work.id, work.token) == (id, token):
-                        self.slots.cancel(work, reason)
+                    if (work.attempt.id, work.token) == (id, token):
+                        self.slots.cancel(work, StopReason(reason))
             self.waker.set()
 
 

@@ -7,14 +7,15 @@ import time
 import traceback
 from types import FrameType
 
-from clockout._core.errors import NonDeterminism, RedisFull, RedisUnavailable
+from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout._core.failures import users_line
 from clockout._replay.execution import Execution
+from clockout._replay.matching import Mismatch
 from clockout._service.decider import Decider
 from clockout._store.redis import bell
-from clockout._store.runs.decisions import DeciderSeat
+from clockout._store.runs.decisions import DecisionPoller
 from clockout_worker.child.child import Child
-from clockout_worker.process.shared_status import Board, Phase
+from clockout_worker.process.shared_status import Phase, SharedStatus
 
 FIRST = "decider1"
 BLOCKED = "stuck: its code blocked or crashed the decider's process; move that work to an activity"
@@ -26,10 +27,10 @@ _SPARE_LINGERS = 10.0
 
 
 class _Watchdog:
-    """Called as workflow code is entered and left. The board shows the supervisor when it last made progress."""
+    """Called as workflow code is entered and left. It shows the supervisor when that code last made progress."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, status: SharedStatus) -> None:
+        self._status = status
         self._execution: Execution | None = None
         self._progress = self._looks = 0
         signal.signal(signal.SIGALRM, self._look)
@@ -40,13 +41,13 @@ class _Watchdog:
         if execution:
             self._advanced(execution)
         else:
-            self._board.vacate(0)
+            self._status.vacate(0)
 
     def _advanced(self, execution: Execution) -> None:
         self._progress, self._looks = execution.progress, 0
-        now = self._board.last_active = time.monotonic()
-        self._board.limit(0, math.inf, now + _KILL_AFTER)
-        self._board.occupy(0, "", now)
+        now = self._status.last_active = time.monotonic()
+        self._status.limit(0, math.inf, now + _KILL_AFTER)
+        self._status.occupy(0, "", now)
 
     def _look(self, _: int, frame: FrameType | None) -> None:
         """It counts looks rather than seconds, so time that the whole process spent frozen is not held against it."""
@@ -60,16 +61,16 @@ class _Watchdog:
             line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
             where = f" at {line}" if line else ""
             execution.halt(
-                NonDeterminism(f"the code blocked or looped for {_LIMIT:g} s{where}; move that work to an activity")
+                Mismatch(f"the code blocked or looped for {_LIMIT:g} s{where}; move that work to an activity")
             )
 
 
 def serve_decisions(child: Child) -> None:
     """The first decider stays. A spare one, which stands in while others are blocked, leaves when it is idle."""
-    who, board = child.settings.who, child.board
-    seat = DeciderSeat(child.link, who.incarnation, child.seat, who.decider_lists, urgent=False)
-    decider = Decider(child.settings.app, child.link, seat, _Watchdog(board))
-    listener = bell.Listener(child.link, bell.decision_bells(who.decider_lists))
+    identity, status = child.settings.identity, child.status
+    poller = DecisionPoller(child.store, identity.incarnation, child.name, identity.decider_lists, for_shutdown=False)
+    decider = Decider(child.settings.registry, child.store, poller, _Watchdog(status))
+    listener = bell.Listener(child.store.redis, child.store.keys.decision_bells(identity.decider_lists))
     rung: str | None = ""
     with contextlib.suppress(RedisUnavailable, RedisFull), contextlib.closing(listener):
         while not child.stopping():
@@ -77,10 +78,10 @@ def serve_decisions(child: Child) -> None:
                 child.enter(Phase.SERVING)
                 decider.serve(rung, child.stopping)
             child.enter(Phase.WAITING)
-            if not seat.is_open:
+            if not poller.is_open:
                 child.pause(1)
                 rung = ""
             elif (rung := listener.wait(child.waker.fd, _SPARE_LINGERS)) is None:
                 child.waker.clear()
-                if child.seat != FIRST and time.monotonic() - board.last_active >= _SPARE_LINGERS:
+                if child.name != FIRST and time.monotonic() - status.last_active >= _SPARE_LINGERS:
                     return

@@ -5,61 +5,71 @@ import logging
 import math
 import random
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Protocol, cast
 
 from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout._store.redis import bell
-from clockout._store.tasks import claims
-from clockout._store.tasks.claims import Claim, Settlement
-from clockout_worker.child.activity_work import ClaimedWork, Desk, work_for
+from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
+from clockout._store.vocabulary import SUSPECTS_POLLER
+from clockout_worker.child.activity_work import activity_work
 from clockout_worker.child.child import Child, resident_bytes
+from clockout_worker.child.claimed_work import ClaimedWork
+from clockout_worker.child.task_context import TaskContext
 from clockout_worker.process.shared_status import Phase
 
 log = logging.getLogger("clockout.worker")
 
-SOLO = "solo"
 _RECHECK_WHILE_CLOSED = 1.0
 
 
-def serve_tasks(child: Child) -> None:
-    server = _Server(child)
+class RqRunner(Protocol):
+    """What runs plain RQ jobs, under `--rq-jobs`."""
+
+    def work_for(self, claim: Claim) -> ClaimedWork | Settlement: ...
+
+    def settle_with_dependents(self, work: ClaimedWork) -> Settlement | None: ...
+
+
+def serve_tasks(child: Child, make_rq_runner: Callable[[TaskContext], RqRunner] | None = None) -> None:
+    context = TaskContext(child)
+    server = _TaskServer(context, make_rq_runner(context) if make_rq_runner else None)
     # A stopping child with nothing to settle need not wait for Redis. What a lost reply claimed is taken back for it.
     with contextlib.suppress(RedisUnavailable, RedisFull), contextlib.closing(server.listener):
         server.serve()
 
 
-class _Server:
-    def __init__(self, child: Child) -> None:
-        self._child = child
+class _TaskServer:
+    def __init__(self, context: TaskContext, rq: RqRunner | None) -> None:
+        self._context = context
+        self._child = child = context.child
         self._settings = settings = child.settings
         self._slots = child.slots
-        self._desk = Desk(child)
-        self._lists = list(settings.who.task_lists)
+        self._rq = rq
+        self._lists = list(settings.identity.task_lists)
         self._settlements: list[Settlement] = []
-        self._foreign: dict[str, Any] = {}
+        # The plain RQ jobs among those, which the script refuses if they have dependents.
+        self._rq_jobs: dict[str, ClaimedWork] = {}
         self._allowance = settings.max_tasks_per_child or math.inf
-        link = child.link.with_patience(math.inf, unless=lambda: self._is_done() and self._slots.is_empty)
-        role: claims.Role = "solo" if child.seat == SOLO else "alone" if self._slots.size == 1 else "shared"
-        self._seat = claims.Seat(link, settings.who.incarnation, child.seat, role)
-        self.listener = bell.Listener(link, bell.task_bells(self._lists))
-        self._foreign_work: Callable[[Claim], ClaimedWork] | None = None
-        if settings.rq:
-            from clockout_worker.rq.job_work import work_maker
-
-            self._foreign_work = work_maker(self._desk, settings.rq)
+        self._role = PollerRole.ONE_SLOT if self._slots.size == 1 else PollerRole.MANY_SLOTS
+        if child.name == SUSPECTS_POLLER:
+            self._role = PollerRole.SUSPECTS
+        store = child.store.retrying_for(math.inf, unless=self._has_nothing_to_store)
+        self._poller = TaskPoller(store, settings.identity.incarnation, child.name, self._role)
+        self.listener = bell.Listener(store.redis, store.keys.task_bells(self._lists))
 
     def serve(self) -> None:
-        child, slots, seat = self._child, self._slots, self._seat
+        child, slots, poller = self._child, self._slots, self._poller
         rung: str | None = ""
         while True:
             if ended := slots.collect():
                 self._settle(cast(list[ClaimedWork], ended))
             want = 0 if self._is_leaving() else int(min(slots.free, self._allowance))
-            if self._settlements or rung or (want and (rung is not None or (seat.is_open and not seat.saw_empty))):
+            may_be_work = rung is not None or (poller.is_open and not poller.saw_empty)
+            if self._settlements or rung or (want and may_be_work):
                 child.enter(Phase.SERVING)
-                self._exchange(want, rung or "")
+                self._settle_and_claim(want, rung)
                 rung = None
-            elif slots.is_empty and (self._is_leaving() or child.seat == SOLO):
+            elif slots.is_empty and (self._is_leaving() or self._role is PollerRole.SUSPECTS):
                 return
             else:
                 rung = self._wait(want)
@@ -67,57 +77,65 @@ class _Server:
     def _is_leaving(self) -> bool:
         return self._allowance <= 0 or bool(self._slots.abandoned) or self._child.stopping()
 
-    def _is_done(self) -> bool:
-        return not self._settlements and self._child.stopping()
+    def _has_nothing_to_store(self) -> bool:
+        return not self._settlements and self._child.stopping() and self._slots.is_empty
 
-    def _exchange(self, want: int, rung: str) -> None:
-        claimed = self._seat.exchange(self._settlements, want, self._lists, rung)
+    def _settle_and_claim(self, want: int, rung: str | None) -> None:
+        claimed = self._poller.settle_and_claim(self._settlements, want, self._lists, rung)
         self._settlements = []
-        for id in self._seat.left_to_rq:
-            if rejected := self._foreign[id].settle_success_with_rq():
+        for id in self._poller.left_to_rq:
+            if self._rq and (rejected := self._rq.settle_with_dependents(self._rq_jobs[id])):
                 self._settlements.append(rejected)
-        if self._seat.left_to_rq:
-            self._seat.saw_empty = False  # Its dependents have just been enqueued.
-        self._foreign.clear()
+            self._poller.saw_empty = False  # Its dependents have just been enqueued.
+        self._rq_jobs.clear()
         if not claimed:
             return
         if self._child.stopping():  # Claimed in the instant of the stop. The last goes first, to keep their order.
             self._settlements += [claim.handed_back() for claim in reversed(claimed)]
             return
-        self._reorder(claimed[-1].list)
+        self._reorder(claimed[-1].task_list)
         batch: list[ClaimedWork] = []
-        unrun: list[ClaimedWork] = []
         for claim in claimed:
-            work = self._foreign_work(claim) if claim.is_foreign and self._foreign_work else work_for(self._desk, claim)
-            (batch if work.runs() else unrun).append(work)
+            work = self._work_for(claim)
+            if isinstance(work, Settlement):
+                self._settlements.append(work)
+            else:
+                batch.append(work)
         self._allowance -= len(batch)
-        self._settle(unrun)
         self._slots.start(batch)
+
+    def _work_for(self, claim: Claim) -> ClaimedWork | Settlement:
+        if not claim.is_rq_job:
+            return activity_work(self._context, claim)
+        if self._rq:
+            return self._rq.work_for(claim)
+        why = "it was enqueued with plain RQ, and may be a pickle; start the worker with --rq-jobs to run such jobs"
+        return self._context.refuse(claim, "a job", "Refused", why)
 
     def _settle(self, ended: list[ClaimedWork]) -> None:
         for work in ended:
             if settlement := work.settle():
                 self._settlements.append(settlement)
-                if work.claim.is_foreign:
-                    self._foreign[work.id] = work
-            elif work.claim.is_foreign:
-                self._seat.saw_empty = False  # RQ may have enqueued it again, or its dependents.
+                if work.claim.is_rq_job:
+                    self._rq_jobs[work.claim.id] = work
+            elif work.claim.is_rq_job:
+                self._poller.saw_empty = False  # RQ may have enqueued it again, or its dependents.
         most = self._settings.max_memory_per_child
-        if ended and most and self._allowance > 0 and (used := resident_bytes()) > most:
-            log.info("child %s uses %d MB, so it will be replaced", self._child.seat, used // 2**20)
+        if most and self._allowance > 0 and (used := resident_bytes()) > most:
+            log.info("child %s uses %d MB, so it will be replaced", self._child.name, used // 2**20)
             self._allowance = 0
 
     def _wait(self, want: int) -> str | None:
         """Returns the bell that rang; "" if it is worth claiming anyway; or None."""
-        child = self._child
+        child, is_open = self._child, self._poller.is_open
         if self._slots.is_empty:
             child.enter(Phase.WAITING)
         # A wait that began while it had room is heard out, so that the bell can be passed on.
-        if (want and self._seat.is_open) or self.listener.is_listening:
-            rung = self.listener.wait(child.waker.fd, math.inf if self._seat.is_open else _RECHECK_WHILE_CLOSED)
+        if (want and is_open) or self.listener.is_listening:
+            rung = self.listener.wait(child.waker.fd, math.inf if is_open else _RECHECK_WHILE_CLOSED)
             if rung is None:
                 child.waker.clear()
-            return rung if self._seat.is_open else rung or ""
+            return rung if is_open else rung or ""
         child.pause(_RECHECK_WHILE_CLOSED)
         return "" if want else None
 

@@ -12,78 +12,55 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from clockout._core.errors import Cancelled
-from clockout._core.threads import Errands, Waker, spawn
+from clockout._core.reasons import TIMEOUTS, StopReason
+from clockout._core.threads import BackgroundQueue, Waker, spawn
 from clockout._execute.attempt import Attempt
-from clockout_worker.loading import close_django_connections
-from clockout_worker.process.shared_status import Board, Command
+from clockout._execute.invoke import Outcome, invoke, invoke_async
+from clockout_worker.process.django import FRESH_CONNECTIONS
+from clockout_worker.process.shared_status import SharedStatus
 
 log = logging.getLogger("clockout.worker")
 
 # The reasons for a cancellation that are enforced: work that ignores one costs its process.
-ENFORCED = ("timeout", "heartbeat timeout", "stopped")
-
+_ENFORCED = (*TIMEOUTS, StopReason.STOPPED)
 _INTERRUPT = signal.SIGURG  # Unlike SIGALRM, tasks have no use for it.
 _GRACE = 0.25
 _SUPERVISORS_MARGIN = 1.0
 
 
-class Work(Attempt):
-    """An attempt as a slot sees it. When it has ended it has a `value` or an `error`."""
+class Work:
+    """What a slot runs. Once it has been collected, it has an `outcome`."""
 
-    is_async = False
-    timeout = math.inf
-    heartbeat_timeout = math.inf
+    outcome: Outcome
+    # The token of its claim, if it has one.
     token = ""
     slot = 0
-    slots: "Slots"
-    value: Any = None
-    error: BaseException | None = None
-    took = 0.0
     # When it was cancelled for a reason that is enforced.
     overdue_since = math.inf
-    interruptible = False
 
-    def function(self) -> Any:
-        raise NotImplementedError
+    def __init__(self, attempt: Attempt, function: Callable[[], Any], *, is_async: bool) -> None:
+        self.attempt = attempt
+        self.function = function
+        self.is_async = is_async
 
-    def afterwards(self) -> None:
-        """Runs in the slot when a plain function has ended, and cannot be interrupted."""
+    def afterwards(self, outcome: Outcome) -> Outcome:
+        """Runs in the slot when a plain function has ended, and cannot be interrupted. It may change the outcome."""
+        return outcome
 
     def interruption(self, overdue_for: float) -> BaseException | None:
         """What to raise in the main thread now that it is cancelled. It first gets a moment to notice by itself."""
-        return Cancelled(f"{self.name} was cancelled ({self.reason})") if overdue_for >= _GRACE else None
+        return self.attempt.cancellation() if overdue_for >= _GRACE else None
 
     def overran(self) -> None:
         """Called again and again, on another thread, while it runs on past its timeout."""
-
-    def draining(self) -> bool:
-        return self.slots.board.command >= Command.STOP
-
-    def heartbeat(self, details: Any) -> None:
-        super().heartbeat(details)
-        if self.heartbeat_timeout != math.inf and self.reason is None:
-            self.slots.post_limit(self)
-
-    @property
-    def deadline(self) -> float:
-        return min(self.started + self.timeout, self.last_heartbeat + self.heartbeat_timeout)
-
-    @property
-    def by_heartbeat(self) -> bool:
-        return self.deadline < self.started + self.timeout
-
-    @property
-    def timed_out(self) -> bool:
-        return self.reason in ("timeout", "heartbeat timeout")
 
 
 class Slots:
     """One thread starts work and collects it, and another calls `watch`."""
 
-    def __init__(self, board: Board, cancel_timeout: float, waker: Waker) -> None:
-        self.board = board
-        self.size = board.slots
+    def __init__(self, status: SharedStatus, cancel_timeout: float, waker: Waker) -> None:
+        self.status = status
+        self.size = status.slots
         self.running: dict[int, Work] = {}
         # The slots whose work ignored its timeout. The process must be replaced to be rid of it.
         self.abandoned: set[int] = set()
@@ -92,9 +69,9 @@ class Slots:
         self._free = list(range(self.size))
         self._ended: deque[Work] = deque()
         self._wake_pending = False
-        self._threads = Errands("slot")
+        self._threads = BackgroundQueue("slot")
         self._tasks: set[asyncio.Task[None]] = set()
-        self._raising: tuple[Work, BaseException] | None = None
+        self._raising: tuple[Attempt, BaseException] | None = None
         if self.size == 1:
             signal.signal(_INTERRUPT, self._interrupt)
 
@@ -110,12 +87,14 @@ class Slots:
         """With one slot, this returns when the work has ended."""
         on_loop = []
         for work in batch:
-            work.slot, work.slots = self._free.pop(), self
+            work.slot = self._free.pop()
             self.post_limit(work)
-            self.board.occupy(work.slot, work.id, work.started)
+            self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
             self.running[work.slot] = work
-            if self.size == 1:
-                self._loop.run_until_complete(self._run_async(work)) if work.is_async else self._run(work)
+            if self.size == 1 and work.is_async:
+                self._loop.run_until_complete(self._run_async(work))
+            elif self.size == 1:
+                self._run(work)
             elif work.is_async:
                 on_loop.append(work)
             else:
@@ -143,88 +122,80 @@ class Slots:
 
     def post_limit(self, work: Work) -> None:
         """If this process cannot even enforce the limit, as when C code holds the GIL, the supervisor kills it."""
-        deadline = work.deadline
+        deadline = work.attempt.deadline
         kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        self.board.limit(work.slot, deadline, kill_at, work.by_heartbeat)
+        self.status.limit(work.slot, deadline, kill_at, work.attempt.first_timeout)
 
-    def cancel(self, work: Work, reason: str) -> None:
-        if reason in ENFORCED and work.overdue_since == math.inf:
+    def cancel(self, work: Work, reason: StopReason) -> None:
+        if reason in _ENFORCED and work.overdue_since == math.inf:
             work.overdue_since = time.monotonic()
-        work.cancel(reason)
+        work.attempt.cancel(reason)
 
     def watch(self) -> float:
         """Enforce timeouts. Returns the seconds until the next one."""
         now, soonest = time.monotonic(), math.inf
         for work in list(self.running.values()):
-            if now < work.deadline:
-                soonest = min(soonest, work.deadline - now)
+            attempt = work.attempt
+            if now < attempt.deadline:
+                soonest = min(soonest, attempt.deadline - now)
             else:
-                self.cancel(work, "heartbeat timeout" if work.by_heartbeat else "timeout")
-            if work.reason is not None and work.slot not in self.abandoned:
-                self._press(work, now - work.overdue_since)
+                self.cancel(work, attempt.first_timeout)
+            if attempt.reason is not None and work.slot not in self.abandoned:
+                self._enforce_cancel(work, now - work.overdue_since)
         return soonest
 
-    def _press(self, work: Work, overdue_for: float) -> None:
-        if self.size == 1 and work.interruptible and not work.noticed and (error := work.interruption(overdue_for)):
-            self._raising = (work, error)
+    def _enforce_cancel(self, work: Work, overdue_for: float) -> None:
+        attempt = work.attempt
+        can_interrupt = self.size == 1 and attempt.interruptible and not attempt.noticed
+        if can_interrupt and (error := work.interruption(overdue_for)):
+            self._raising = (attempt, error)
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
         if overdue_for >= min(2 * _GRACE, self._cancel_timeout):
             work.overran()
         if overdue_for < self._cancel_timeout:
             return
-        log.warning("%s ignored its %s, so its process will be replaced", work.name, work.reason)
+        log.warning("%s ignored its %s, so its process will be replaced", attempt.name, attempt.reason)
         self.abandoned.add(work.slot)
-        self.board.limit(work.slot, work.deadline, 0 if self.size == 1 else math.inf, work.by_heartbeat)
+        self.status.limit(work.slot, attempt.deadline, 0 if self.size == 1 else math.inf, attempt.first_timeout)
         if self.running.get(work.slot) is not work:  # It ended in this very instant.
             self.abandoned.discard(work.slot)
         self._waker.set()
 
     def _interrupt(self, *_: object) -> None:
         if self._raising is not None:
-            work, error = self._raising
-            if work.interruptible and not work.noticed:
-                work.noticed, work.interruptible = True, False
+            attempt, error = self._raising
+            if attempt.interruptible and not attempt.noticed:
+                attempt.noticed, attempt.interruptible = True, False
                 raise error
 
     def _run(self, work: Work) -> None:
+        work.outcome = invoke(work.attempt, work.function, FRESH_CONNECTIONS)
         try:
-            try:
-                close_django_connections(only_stale=True)
-                work.interruptible = True
-                work.value = work.call(work.function)
-            finally:
-                work.interruptible = False
-                close_django_connections(only_stale=True)
-        except BaseException as error:
-            work.error = error
-        try:
-            work.afterwards()
+            work.outcome = work.afterwards(work.outcome)
         finally:
-            if self._end(work):
-                self._waker.set()
+            self._end(work, self._waker.set)
 
     def _start_async(self, batch: Sequence[Work]) -> None:
         for work in batch:
             self._tasks.add(self._loop.create_task(self._run_async(work)))
 
     async def _run_async(self, work: Work) -> None:
-        try:
-            work.value = await work.call_async(work.function)
-        except BaseException as error:
-            work.error = error
+        work.outcome = await invoke_async(work.attempt, work.function)
         self._tasks.discard(asyncio.current_task())
-        if self._end(work):  # After the others that are ready in this turn of the loop, so one call settles them all.
-            self._loop.call_soon(self._waker.set)
+        self._end(work, self._wake_after_this_turn)
 
-    def _end(self, work: Work) -> bool:
-        """Returns whether the collecting thread needs waking."""
-        now = self.board.last_active = time.monotonic()
-        work.took = now - work.started
+    def _wake_after_this_turn(self) -> None:
+        """The others that are ready in this turn of the loop end first, so that one call settles them all."""
+        self._loop.call_soon(self._waker.set)
+
+    def _end(self, work: Work, wake_collector: Callable[[], None]) -> None:
+        self.status.last_active = time.monotonic()
         del self.running[work.slot]
-        self.board.vacate(work.slot)
+        self.status.vacate(work.slot)
         self._ended.append(work)
-        needed, self._wake_pending = self.size > 1 and not self._wake_pending, True
-        return needed
+        if self.size > 1 and not self._wake_pending:
+            self._wake_pending = True
+            wake_collector()
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:

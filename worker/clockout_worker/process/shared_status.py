@@ -13,6 +13,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from clockout._core.reasons import TIMEOUTS, StopReason
+
 TASK_OUTCOMES = ("completed", "failed", "timed_out", "retried", "cancelled", "handed_back", "deferred")
 PERIODIC_OUTCOMES = ("periodic_completed", "periodic_failed", "periodic_timed_out", "periodic_cancelled")
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, math.inf)
@@ -43,11 +45,12 @@ class Occupant:
     started: float
     times_out_at: float
     kill_at: float
-    by_heartbeat: bool
+    # Which of its timeouts that is.
+    timeout: StopReason
 
 
-class Board:
-    """It outlives each occupant of its seat, so the counts are the seat's."""
+class SharedStatus:
+    """A child's successors take it over, so the counts are theirs together."""
 
     _COMMAND, _PHASE, _LAST_ACTIVE, _ORIGIN, _COUNTS = range(5)
     _INDEX = {name: at for at, name in enumerate(TASK_OUTCOMES + PERIODIC_OUTCOMES, _COUNTS)}  # noqa: RUF012
@@ -98,7 +101,7 @@ class Board:
         return 0.3 if self.phase == Phase.WAITING and time.monotonic() - self.last_active > 2 else 0.1
 
     def origin(self, now: float) -> float:
-        """When the seat's first occupant asked."""
+        """When the first of those children asked."""
         self._numbers[self._ORIGIN] = self._numbers[self._ORIGIN] or now
         return self._numbers[self._ORIGIN]
 
@@ -120,9 +123,9 @@ class Board:
         self._memory[at : at + _ID_BYTES] = id.encode(errors="replace")[:_ID_BYTES].ljust(_ID_BYTES, b"\0")
         self._numbers[self._SLOTS + 4 * slot] = started
 
-    def limit(self, slot: int, times_out_at: float, kill_at: float, by_heartbeat: bool = False) -> None:
+    def limit(self, slot: int, times_out_at: float, kill_at: float, timeout: StopReason = StopReason.TIMEOUT) -> None:
         at, numbers = self._SLOTS + 4 * slot, self._numbers
-        numbers[at + 1], numbers[at + 2], numbers[at + 3] = times_out_at, kill_at, by_heartbeat
+        numbers[at + 1], numbers[at + 2], numbers[at + 3] = times_out_at, kill_at, TIMEOUTS.index(timeout)
 
     def vacate(self, slot: int) -> None:
         self._numbers[self._SLOTS + 4 * slot] = 0
@@ -131,11 +134,11 @@ class Board:
         found = []
         numbers = self._numbers[self._SLOTS :].tolist()
         for slot in range(self.slots):
-            started, times_out_at, kill_at, by_heartbeat = numbers[4 * slot : 4 * slot + 4]
+            started, times_out_at, kill_at, timeout = numbers[4 * slot : 4 * slot + 4]
             if started:
                 at = self._ids_at + _ID_BYTES * slot
                 id = self._memory[at : at + _ID_BYTES].rstrip(b"\0").decode(errors="replace")
-                found.append(Occupant(id, started, times_out_at, kill_at, bool(by_heartbeat)))
+                found.append(Occupant(id, started, times_out_at, kill_at, TIMEOUTS[int(timeout)]))
         return found
 
     def count(self, outcome: str) -> None:

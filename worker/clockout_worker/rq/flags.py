@@ -107,8 +107,6 @@ def settings(flags: Mapping[str, Any]) -> RqSettings | None:
     from rq.serializers import resolve_serializer
     from rq.utils import import_attribute, import_job_class
 
-    import clockout_worker.rq.job_work  # noqa: F401  (Once here, rather than in every child.)
-
     return RqSettings(
         serializer=_load("--serializer", resolve_serializer, flags["serializer"]),
         job_class=_load("--job-class", import_job_class, flags["job_class"] or "rq.job.Job"),

@@ -11,16 +11,20 @@ from rq import Queue, Retry
 from rq.callbacks import execute_failure_callback, execute_stopped_callback, execute_success_callback
 from rq.defaults import UNSERIALIZABLE_RETURN_VALUE_PAYLOAD
 from rq.exceptions import AbandonedJobError
-from rq.job import Job, JobStatus
+from rq.job import JobStatus
 from rq.job_lifecycle import call_exception_handlers, format_exc_info
 from rq.timeouts import BaseDeathPenalty, JobTimeoutException, UnixSignalDeathPenalty
 from rq.utils import now
 
 from clockout._core.limits import MAX_TRACEBACK
+from clockout._core.reasons import TIMEOUTS, StopReason
 from clockout._core.text import redact, shorten
+from clockout._execute.activity_call import CRASHED
+from clockout._execute.invoke import Ending, Outcome, without_our_frames
 from clockout._store.rq.jobs import RqJobs, needs_rq
 from clockout._store.tasks.claims import Claim, Settlement
-from clockout_worker.child.activity_work import CRASHED, ClaimedWork, Desk, Unrunnable, without_our_frames
+from clockout_worker.child.claimed_work import ClaimedWork
+from clockout_worker.child.task_context import TaskContext
 from clockout_worker.settings import RqSettings
 
 log = logging.getLogger("clockout.task")
@@ -40,29 +44,54 @@ class _NoPenalty(BaseDeathPenalty):
         pass
 
 
-class RqWork(ClaimedWork):
-    def __init__(self, desk: Desk, claim: Claim, job: Job, jobs: RqJobs, settings: RqSettings) -> None:
-        super().__init__(desk, claim, (settings.log_descriptions and job.description) or "a job")
-        self._job, self._jobs, self._rq = job, jobs, settings
-        self.details = claim.details
-        self._alone = desk.child.slots.size == 1
+class RqJobRunner:
+    def __init__(self, context: TaskContext) -> None:
+        settings = context.settings.rq
+        assert settings is not None
+        self._context, self._settings = context, settings
+        name = os.environ["RQ_WORKER_ID"] = context.settings.identity.name
+        self._jobs = RqJobs(
+            context.child.store,
+            name,
+            serializer=settings.serializer,
+            job_class=settings.job_class,
+            result_ttl=settings.result_ttl,
+            keep_failed=settings.keep_failed,
+        )
+
+    def work_for(self, claim: Claim) -> ClaimedWork | Settlement:
+        try:
+            return _JobWork(self._context, claim, self._jobs, self._settings)
+        except Exception as error:
+            return self._context.refuse(claim, "a job", type(error).__name__, f"RQ cannot load it: {error}")
+
+    def settle_with_dependents(self, work: ClaimedWork) -> Settlement | None:
+        assert isinstance(work, _JobWork)
+        return work.settle_success_with_rq()
+
+
+class _JobWork(ClaimedWork):
+    """Even a job with a pending failure takes a slot, for its callbacks."""
+
+    def __init__(self, context: TaskContext, claim: Claim, jobs: RqJobs, settings: RqSettings) -> None:
+        self._job = job = jobs.load(claim)
+        self._jobs, self._settings = jobs, settings
+        self._has_process = context.child.slots.size == 1
         self._limit = job.timeout or Queue.DEFAULT_TIMEOUT
-        self._stopped = self._handed_back = False
-        self.timeout = self._limit if self._limit > 0 else math.inf
+        name = (settings.log_descriptions and job.description) or "a job"
+        attempt = context.attempt_at(claim, name, self._limit if self._limit > 0 else math.inf, math.inf)
+        super().__init__(context, claim, attempt, self._perform, is_async=False)
 
-    def runs(self) -> bool:
-        return True  # Even with a verdict, for its callbacks.
-
-    def function(self) -> Any:
-        if self.claim.verdict == "crashed":
+    def _perform(self) -> Any:
+        if self.claim.pending_failure is StopReason.CRASHED:
             raise AbandonedJobError(CRASHED)
-        if self.claim.verdict == "stopped":
-            self.reason = "stopped"
+        if self.claim.pending_failure is StopReason.STOPPED:
+            self.attempt.reason = StopReason.STOPPED
             raise _Interrupted
-        if self.claim.verdict:
+        if self.claim.pending_failure:
             raise self._timeout_error()
-        if self._alone:
-            os.environ["RQ_JOB_ID"] = self.id
+        if self._has_process:
+            os.environ["RQ_JOB_ID"] = self.claim.id
         _ = self._job.func_name  # As under RQ, a job that cannot be read fails before its class's `perform` begins.
         return self._job.perform()
 
@@ -70,62 +99,71 @@ class RqWork(ClaimedWork):
         return JobTimeoutException(f"Task exceeded maximum timeout value ({self._limit} seconds)")
 
     def interruption(self, overdue_for: float) -> BaseException | None:
-        return self._timeout_error() if self.timed_out else None if self.reason == "revoked" else _Interrupted()
+        if self.attempt.reason in TIMEOUTS:
+            return self._timeout_error()
+        return None if self.attempt.reason is StopReason.REVOKED else _Interrupted()
 
-    def afterwards(self) -> None:
+    def afterwards(self, outcome: Outcome) -> Outcome:
         """RQ's callbacks and exception handlers, in RQ's order. A crash from here on repeats them with the job."""
-        job = self._job
-        job.ended_at, job._result = now(), self.value
-        self._stopped = self.reason == "stopped"
-        self._handed_back = self.reason == "shutdown" and (self.noticed or self.error is not None)
-        if self.timed_out and not self.noticed:  # In a thread, where it could not be raised.
-            self.error = self._timeout_error()
-        if self._stopped:
+        job, reason, error = self._job, self.attempt.reason, outcome.error
+        job.ended_at, job._result = now(), outcome.value
+        if reason is StopReason.STOPPED:
             self._call_back(execute_stopped_callback, job.stopped_callback_timeout)
-        elif not self._handed_back and self.error is None and not isinstance(self.value, Retry):
+            return outcome._replace(ending=Ending.CANCELLED)
+        if reason is StopReason.SHUTDOWN and outcome.ending is Ending.CANCELLED:
+            return outcome
+        if outcome.ending is Ending.TIMED_OUT and not self.attempt.noticed:
+            error = self._timeout_error()  # In a thread, where it could not be raised.
+        if error is None and not isinstance(outcome.value, Retry):
             job._status = JobStatus.FINISHED
             if job._success_callback_name:
-                self.error = self._call_back(execute_success_callback, job.success_callback_timeout, self.value)
-        if self.error is not None and not (self._stopped or self._handed_back):
-            job._status = JobStatus.FAILED
-            failed_too = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(self.error))
-            self.error = failed_too or self.error
-            try:
-                call_exception_handlers(list(self._rq.exception_handlers), job, *_exc_info(self.error))
-            except BaseException:
-                log.exception("an exception handler raised")
+                error = self._call_back(execute_success_callback, job.success_callback_timeout, outcome.value)
+        if error is None:  # As under RQ, a job that catches its timeout and returns has succeeded.
+            return outcome if outcome.ending is Ending.RETURNED else outcome._replace(ending=Ending.RETURNED)
+        job._status = JobStatus.FAILED
+        error = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(error)) or error
+        try:
+            call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
+        except BaseException:
+            log.exception("an exception handler raised")
+        return outcome._replace(ending=Ending.TIMED_OUT if reason in TIMEOUTS else Ending.RAISED, error=error)
 
     def _call_back(self, execute: Callable[..., None], timeout: float, *values: Any) -> BaseException | None:
-        self.timeout = time.monotonic() - self.started + timeout
+        self.attempt.timeout = time.monotonic() - self.attempt.started + timeout
         self.overdue_since = math.inf
-        self.slots.post_limit(self)
+        self.context.child.slots.post_limit(self)
         try:
-            execute(self._job, UnixSignalDeathPenalty if self._alone else _NoPenalty, *values)
+            execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
         except BaseException as error:
             return error
         return None
 
-    def settle(self) -> Settlement | None:
-        job, claim = self._job, self.claim
-        if self._handed_back:
-            return self.given_up()
-        if self._stopped:
-            self.note("cancelled", logging.WARNING, "was stopped")
+    def settlement(self) -> Settlement | None:
+        del self.function  # A bound method, which would keep this object for the garbage collector.
+        context, job, claim, name = self.context, self._job, self.claim, self.attempt.name
+        ending, value, error, took = self.outcome
+        if ending is Ending.CANCELLED and self.attempt.reason is StopReason.SHUTDOWN:
+            return context.give_up(claim, name, StopReason.SHUTDOWN, took)
+        if ending is Ending.CANCELLED:
+            context.count(claim, "cancelled", took)
+            context.log(claim, logging.WARNING, "%s was stopped", name)
             job.worker_name = job.last_heartbeat = job.ended_at = None  # As RQ leaves a job that it has stopped.
             held = self._jobs.fail(claim, job, "Job stopped by user, work-horse terminated.", stopped=True)
-        elif self.error is not None:
-            text = shorten(redact(format_exc_info(_exc_info(without_our_frames(self.error)))), MAX_TRACEBACK)
-            outcome = "retried" if job.should_retry else "timed_out" if self.timed_out else "failed"
-            self.note(outcome, logging.ERROR, "failed: %s", text.strip().rpartition("\n")[2], trace=text)
+        elif error is not None:
+            text = shorten(redact(format_exc_info(_exc_info(without_our_frames(error)))), MAX_TRACEBACK)
+            final = "timed_out" if ending is Ending.TIMED_OUT else "failed"
+            context.count(claim, "retried" if job.should_retry else final, took)
+            context.log(claim, logging.ERROR, "%s failed: %s", name, text.strip().rpartition("\n")[2], trace=text)
             held = self._jobs.fail(claim, job, text, stopped=False)
-        elif isinstance(self.value, Retry):
-            self.note("retried", logging.INFO, "asked to be run again")
-            held = self._jobs.retry(claim, job, self.value)
+        elif isinstance(value, Retry):
+            context.count(claim, "retried", took)
+            context.log(claim, logging.INFO, "%s asked to be run again", name)
+            held = self._jobs.retry(claim, job, value)
         else:
-            self.completed()
+            context.note_completed(claim, name, took)
             if needs_rq(job):
                 return self.settle_success_with_rq()
-            return claim.completed_foreign(self._serialized(), self._rq.result_ttl, self.took)
+            return claim.completed_rq_job(self._serialized(value), self._settings.result_ttl, took)
         return None if held else claim.handed_back()  # Which is rejected in turn, and clears it off our books.
 
     def settle_success_with_rq(self) -> Settlement | None:
@@ -134,29 +172,14 @@ class RqWork(ClaimedWork):
         self._job.send_webhooks(JobStatus.FINISHED)
         return None
 
-    def _serialized(self) -> bytes:
-        if self.value is None:
+    def _serialized(self, value: Any) -> bytes:
+        if value is None:
             return b""
         try:
-            return bytes(self._job.serializer.dumps(self.value))
+            return bytes(self._job.serializer.dumps(value))
         except Exception:
             return bytes(self._job.serializer.dumps(UNSERIALIZABLE_RETURN_VALUE_PAYLOAD))
 
 
 def _exc_info(error: BaseException) -> Any:
     return type(error), error, error.__traceback__
-
-
-def work_maker(desk: Desk, settings: RqSettings) -> Callable[[Claim], ClaimedWork]:
-    name = os.environ["RQ_WORKER_ID"] = desk.settings.who.name
-    jobs = RqJobs(
-        desk.child.link, name, settings.serializer, settings.job_class, settings.result_ttl, settings.keep_failed
-    )
-
-    def make(claim: Claim) -> ClaimedWork:
-        try:
-            return RqWork(desk, claim, jobs.load(claim), jobs, settings)
-        except Exception as error:
-            return Unrunnable(desk, claim, "a job", type(error).__name__, f"RQ cannot load it: {error}")
-
-    return make

@@ -20,12 +20,12 @@ log = logging.getLogger("clockout.worker")
 _CLEAN_EVERY = 30.0
 
 
-def serve_rq(child: Child) -> None:
-    who, rq = child.settings.who, child.settings.rq
+def serve_chores(child: Child) -> None:
+    identity, rq = child.settings.identity, child.settings.rq
     assert rq is not None
-    for name in who.task_lists:
+    for name in identity.task_lists:
         spawn(f"watch-{name}", partial(_watch, child, name))
-    queues = rq_jobs.queues(child.link, who.task_lists, rq.serializer, rq.job_class)
+    queues = rq_jobs.queues(child.store, identity.task_lists, rq.serializer, rq.job_class)
     cleaned = -math.inf
     while not child.stopping():
         cleans = time.monotonic() - cleaned > _CLEAN_EVERY
@@ -35,11 +35,11 @@ def serve_rq(child: Child) -> None:
                 if cleans:
                     rq_upkeep.clean(queue, rq.exception_handlers)
             except redis.RedisError as error:
-                log.debug("RQ's chores must wait: %s", child.link.explain(error))
+                log.debug("RQ's chores must wait: %s", child.store.redis.explain(error))
             except Exception:
                 log.exception("RQ's chores failed on %s", queue.name)
         if cleans:
-            cleaned = child.board.last_active = time.monotonic()
+            cleaned = child.status.last_active = time.monotonic()
         child.enter(Phase.WAITING)
         child.pause(1.005 - time.time() % 1)  # RQ schedules in whole seconds.
 
@@ -47,6 +47,6 @@ def serve_rq(child: Child) -> None:
 def _watch(child: Child, name: str) -> None:
     while not child.stopping():
         with contextlib.suppress(ClockoutError):
-            if rq_upkeep.watch(child.link.with_patience(0), name, child.settings.who.incarnation):
+            if rq_upkeep.watch(child.store.retrying_for(0), name, child.settings.identity.incarnation):
                 continue
         time.sleep(1)

@@ -3,13 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from clockout._core.errors import ClockoutError
 from clockout._core.reports import ExitReport, HookReport
 from clockout._store.fleet import membership
-from clockout._store.redis.connection import Link
+from clockout._store.shutdown import orders
+from clockout._store.store import Store
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.hooks import Hook
 
@@ -18,39 +19,38 @@ T = TypeVar("T")
 log = logging.getLogger("clockout.worker")
 
 
-class Farewell:
+class ExitSequence:
     """Once Redis has been waited for in vain, it is not tried again, and no host hook runs."""
 
-    def __init__(self, settings: Settings, link: Link, report: ExitReport, *, reachable: bool) -> None:
+    def __init__(self, settings: Settings, store: Store, report: ExitReport, *, reachable: bool) -> None:
         self._settings = settings
-        self._link = link
+        self._store = store
         self._report = report
         self._hooks: list[HookReport] = []
         self.reachable = reachable
 
-    def store_report(self, patience: float) -> None:
-        self._try(membership.store_report, self._report.model_dump(), patience=patience)
+    def store_report(self, retry_for: float) -> None:
+        self._try(orders.store_report, self._report.model_dump(), retry_for=retry_for)
 
     def run_exit_hooks(self, of_children: list[HookReport]) -> None:
         self._hooks += of_children
-        for action in (*reversed(self._settings.app._hooks["on_exit"]), *self._settings.exit_hooks):
-            self._run(Hook(action))
+        for hook in _hooks(self._settings.registry.on_exit, self._settings.exit_hooks):
+            self._run(hook)
 
     def run_host_hooks(self) -> None:
-        hooks = [
-            Hook(action)
-            for action in (*reversed(self._settings.app._hooks["on_host_exit"]), *self._settings.host_hooks)
-        ]
+        hooks = _hooks(self._settings.registry.on_host_exit, self._settings.host_hooks)
         # Asked even with no hook, for a sibling must not wait for this worker, whose exit hooks have ended.
         why_not = self._try(membership.why_host_stays)
+        if not self.reachable:
+            why_not = "Redis is unreachable"
         if self._report.reason not in ("shutdown", "idle"):
             why_not = "this worker was not retired"
         for hook in hooks:
-            if why_not == "":
+            if why_not is None:
                 self._hooks.append(HookReport(name=hook.name, status="started"))
                 self._store_hooks()
                 self._hooks.pop()
-            if why_not == "" and self.reachable:
+            if why_not is None and self.reachable:
                 self._run(hook)
             else:
                 self._hooks.append(
@@ -73,22 +73,26 @@ class Farewell:
     def _note(self, hooks: list[HookReport]) -> None:
         if self.reachable:
             try:
-                membership.store_hooks(self._link.with_patience(0), self._settings.who, _plain(hooks))
+                orders.store_hooks(self._store.retrying_for(0), self._settings.identity, _plain(hooks))
             except ClockoutError as error:
                 log.debug("%s", error)
 
     def _store_hooks(self) -> None:
-        self._try(membership.store_hooks, _plain(self._hooks))
+        self._try(orders.store_hooks, _plain(self._hooks))
 
-    def _try(self, write: Callable[..., T], *values: Any, patience: float | None = None) -> T | None:
-        until = time.monotonic() + (self._settings.reconnect_timeout if patience is None else patience)
-        link = self._link.with_patience(math.inf, unless=lambda: time.monotonic() >= until)
+    def _try(self, write: Callable[..., T], *values: Any, retry_for: float | None = None) -> T | None:
+        until = time.monotonic() + (self._settings.reconnect_timeout if retry_for is None else retry_for)
+        store = self._store.retrying_for(math.inf, unless=lambda: time.monotonic() >= until)
         try:
-            return write(link, self._settings.who, *values) if self.reachable else None
+            return write(store, self._settings.identity, *values) if self.reachable else None
         except ClockoutError as error:
             log.error("giving up on Redis: %s", error)
             self.reachable = False
             return None
+
+
+def _hooks(functions: Sequence[Callable[..., Any]], commands: Sequence[str]) -> list[Hook]:
+    return [*map(Hook, reversed(functions)), *map(Hook, commands)]
 
 
 def _plain(hooks: list[HookReport]) -> list[dict[str, Any]]:

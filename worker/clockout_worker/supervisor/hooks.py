@@ -1,63 +1,23 @@
-"""Running hooks: each once, each bounded in time, and none able to stop the others."""
+"""Running exit hooks and host hooks: each once, each bounded in time, and none able to stop the others."""
 
 import asyncio
 import contextlib
 import inspect
 import logging
-import math
 import os
 import signal
 import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import redact, shorten, span
-from clockout_worker.loading import close_django_connections
-
-if TYPE_CHECKING:
-    from clockout_worker.child.slots import Slots
+from clockout_worker.process.forking import STOP_SIGNALS, default_signals, fork, kill_group
+from clockout_worker.process.hook_names import hook_name
 
 log = logging.getLogger("clockout.worker")
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
-
-def fork() -> int:
-    """The child starts with TERM and INT blocked, so that it cannot run the supervisor's handlers."""
-    close_django_connections(only_stale=False)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    pid = -1
-    try:
-        with warnings.catch_warnings():
-            # Python warns of forking beside threads. Ours hold no lock that a child needs.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            pid = os.fork()
-    finally:
-        if pid:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    if pid == 0:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    return pid
-
-
-def default_signals() -> None:
-    with contextlib.suppress(ValueError):
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-
-
-def kill_group(pid: int) -> None:
-    for kill in (os.killpg, os.kill):  # It may not have made its group yet.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
 
 
 @dataclass(frozen=True)
@@ -68,8 +28,7 @@ class Hook:
 
     @property
     def name(self) -> str:
-        name = self.action if isinstance(self.action, str) else getattr(self.action, "__name__", "hook")
-        return shorten(redact(name), 200)
+        return hook_name(self.action)
 
     def run(self, report: ExitReport, timeout: float) -> HookReport:
         """In a process group of its own, which can be killed whatever it does."""
@@ -136,39 +95,3 @@ def _pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.5, 0.05)
-
-
-class _TimedOut(BaseException):
-    pass
-
-
-def _time_out(*_: object) -> NoReturn:
-    raise _TimedOut
-
-
-def run_process_exit_hooks(functions: Sequence[Callable[[], Any]], slots: "Slots", timeout: float) -> None:
-    """These run in the child itself, beside what they close. Those that go wrong are noted on its board."""
-    troubles: list[dict[str, str]] = []
-    signal.signal(signal.SIGALRM, _time_out)
-    for function in reversed(functions):
-        name = Hook(function).name
-        late = {"name": name, "status": "timed_out", "detail": f"stopped after {span(timeout)}"}
-        slots.board.note = [*troubles, late]  # In case it cannot be interrupted, and the supervisor kills us.
-        slots.board.limit(0, math.inf, time.monotonic() + timeout + 1)
-        slots.board.occupy(0, "", time.monotonic())
-        try:
-            try:
-                signal.setitimer(signal.ITIMER_REAL, timeout)
-                slots.call_hook(function)
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-        except _TimedOut:
-            log.error("hook %s was %s", name, late["detail"])
-            troubles.append(late)
-        except BaseException as error:
-            log.exception("hook %s raised", name)
-            troubles.append(
-                {"name": name, "status": "failed", "detail": redact(f"{type(error).__name__}: {error}")[:200]}
-            )
-        slots.board.note = troubles
-        slots.board.vacate(0)

@@ -14,39 +14,42 @@ from prometheus_client.utils import floatToGoString
 from clockout._core.errors import Refused
 from clockout._core.threads import spawn
 from clockout_worker.process.shared_status import BUCKETS, PERIODIC_OUTCOMES, TASK_OUTCOMES
+from clockout_worker.supervisor.children import Serves
 from clockout_worker.supervisor.supervisor import Supervisor
 
 _STATES = ("starting", "idle", "busy", "quiet", "draining", "parked")
 
 
 class _Metrics(Collector):
-    """Sums over the children's boards. No label holds a user's text, so the number of series is fixed."""
+    """Sums over the children's shared statuses. No label holds a user's text, so the number of series is fixed."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
 
     def collect(self) -> Iterator[Metric]:
-        supervisor, seats = self._supervisor, self._supervisor.seats
+        supervisor, children = self._supervisor, self._supervisor.children
         for name, about, outcomes in (
             ("clockout_tasks", "Attempts at tasks, by how they ended.", TASK_OUTCOMES),
             ("clockout_periodic_runs", "Runs of periodic tasks, by how they ended.", PERIODIC_OUTCOMES),
         ):
             counter = CounterMetricFamily(name, about, labels=["outcome"])
             for outcome in outcomes:
-                taken_back = seats.handed_back if outcome == "handed_back" else 0
-                counter.add_metric([outcome.removeprefix("periodic_")], seats.counted(outcome) + taken_back)
+                taken_back = children.handed_back if outcome == "handed_back" else 0
+                counter.add_metric([outcome.removeprefix("periodic_")], children.counted(outcome) + taken_back)
             yield counter
         for name, about, waits in (
             ("clockout_task_run_seconds", "How long attempts ran.", False),
             ("clockout_task_wait_seconds", "How long tasks waited on their lists.", True),
         ):
-            columns = zip(*(seat.board.histogram(waits=waits) for seat in seats.all), strict=True)
+            columns = zip(*(child.status.histogram(waits=waits) for child in children.all), strict=True)
             *counts, total = list(map(sum, columns)) or [0] * (len(BUCKETS) + 1)
             buckets = list(zip(map(floatToGoString, BUCKETS), itertools.accumulate(counts), strict=True))
             yield HistogramMetricFamily(name, about, buckets=buckets, sum_value=total)
-        who = supervisor.settings.who
-        in_use = sum(len(seat.board.occupants()) for seat in seats.of("tasks"))
-        yield GaugeMetricFamily("clockout_slots", "Tasks that it can run at once.", who.processes * who.concurrency)
+        identity = supervisor.settings.identity
+        in_use = sum(len(child.status.occupants()) for child in children.serving(Serves.TASKS))
+        yield GaugeMetricFamily(
+            "clockout_slots", "Tasks that it can run at once.", identity.processes * identity.concurrency
+        )
         yield GaugeMetricFamily("clockout_slots_in_use", "Tasks that it is running.", in_use)
         yield GaugeMetricFamily(
             "clockout_redis_up", "Whether its last heartbeat got through.", supervisor.is_connected()

@@ -2,10 +2,10 @@
 
 import time
 
-from clockout._store.fleet.membership import Beat
+from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout_worker.process.shared_status import Phase
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor.children import Seats
+from clockout_worker.supervisor.children import ChildPool, Serves
 from clockout_worker.supervisor.lease import Lease
 
 _ASK_EVERY = 0.1
@@ -14,9 +14,9 @@ _ASK_EVERY = 0.1
 class Idleness:
     """A worker is idle only when it has asked for work and been told that there is none."""
 
-    def __init__(self, settings: Settings, seats: Seats, lease: Lease) -> None:
+    def __init__(self, settings: Settings, children: ChildPool, lease: Lease) -> None:
         self._settings = settings
-        self._seats = seats
+        self._children = children
         self._lease = lease
         self._asked_at = 0.0
         self._active_at = time.monotonic()
@@ -31,23 +31,21 @@ class Idleness:
             return False
         if quiet or self._lease.offline_since is not None or not self._is_waiting():
             self._active_at = now
-        return now - max(self._active_at, self._last_active("tasks", "decisions")) >= limit
+        return now - max(self._active_at, self._last_active(Serves.TASKS, Serves.DECISIONS)) >= limit
 
     def ends_burst(self, beat: Beat, asked_at: float) -> bool:
         """The heartbeat must have been asked for after the children's last work, which may have enqueued more."""
-        if not (self._settings.burst and beat.state == "ok" and self._is_waiting()):
+        if not (self._settings.burst and beat.standing is Standing.MEMBER and self._is_waiting()):
             return False
-        waiting = (
-            beat.has_decisions(self._settings.who.decider_lists) or {"tasks", "suspects", "recovering"} & beat.flags
-        )
-        unfinished = {"running", "deciding"} & beat.flags or (waiting and "quiet" not in beat.flags)
-        return not unfinished and self._last_active("tasks", "decisions", "rq") <= asked_at
+        waiting = beat.has_decisions or beat.has_tasks or beat.has_suspects or beat.is_recovering
+        unfinished = beat.is_running or beat.is_deciding or (waiting and not beat.is_quiet)
+        return not unfinished and self._last_active(Serves.TASKS, Serves.DECISIONS, Serves.RQ_CHORES) <= asked_at
 
     def _is_waiting(self) -> bool:
         return all(
-            seat.board.phase == Phase.WAITING if seat.pid else not (seat.resident or seat.releasing)
-            for seat in self._seats.of("tasks", "decisions", "rq")
+            child.status.phase == Phase.WAITING if child.pid else not (child.resident or child.releasing)
+            for child in self._children.serving(Serves.TASKS, Serves.DECISIONS, Serves.RQ_CHORES)
         )
 
-    def _last_active(self, *kinds: str) -> float:
-        return max((seat.board.last_active for seat in self._seats.of(*kinds)), default=0)
+    def _last_active(self, *kinds: Serves) -> float:
+        return max((child.status.last_active for child in self._children.serving(*kinds)), default=0)

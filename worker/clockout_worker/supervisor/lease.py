@@ -5,15 +5,17 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 from clockout._core.errors import ClockoutError, Refused
 from clockout._core.text import span
-from clockout._core.threads import Waker, spawn
-from clockout._store.fleet import membership, registry
-from clockout._store.fleet.membership import Beat, Identity
+from clockout._core.threads import Waker, readable, spawn
+from clockout._define.registry import Registry
+from clockout._store.fleet import heartbeat, membership, types
+from clockout._store.fleet.heartbeat import Beat, Standing
+from clockout._store.fleet.membership import Identity
 from clockout._store.redis import bell
-from clockout._store.redis.connection import Link
+from clockout._store.store import Store
 
 log = logging.getLogger("clockout.worker")
 
@@ -30,23 +32,27 @@ class Owner(Protocol):
 
 
 class Lease:
-    def __init__(self, link: Link, who: Identity, types: list[tuple[registry.Kind, str, dict[str, Any]]]) -> None:
-        self._link = link.with_patience(0)
-        self._who = who
-        self._types = types
-        self._interval = min(who.lease / 4, 1)
+    def __init__(self, store: Store, identity: Identity, registry: Registry) -> None:
+        self._store = store.retrying_for(0)
+        self._identity = identity
+        # Building the schemas also refuses unusable annotations, before the worker takes anything.
+        self._types = types.describe_all(registry)
+        self._interval = min(identity.lease / 4, 1)
         self._waker = Waker()
         self._closed = False
-        self._handlers: dict[str, Callable[[str], bool]] = {}
+        self._handlers: dict[str, Callable[[str], None]] = {}
+        self._heard_once: list[str] = []
         self.offline_since: float | None = None
         self.last_turn = time.monotonic()
 
     def join(self) -> None:
-        membership.join(self._link, self._who)
-        registry.publish(self._link, self._types)
+        membership.join(self._store, self._identity)
+        types.publish(self._store, self._types)
 
-    def on_bell(self, bells: list[str], handler: Callable[[str], bool]) -> None:
-        """The handler must not block. It returns whether to go on listening for these bells."""
+    def on_bell(self, bells: list[str], handler: Callable[[str], None], *, once: bool = False) -> None:
+        """The handler must not block. With `once`, these bells are no longer listened for after one has rung."""
+        if once:
+            self._heard_once = bells
         self._handlers.update(dict.fromkeys(bells, handler))
 
     def start(self, owner: Owner) -> None:
@@ -62,24 +68,25 @@ class Lease:
         """Returns once no further beat can come, which might otherwise rejoin a worker that has left."""
         self._closed = True
         self._waker.set()
-        self._thread.join(3 * self._link.timeout)
+        self._thread.join(3 * self._store.redis.timeout)
 
     def _bells(self) -> list[str]:
-        return [*self._handlers, *bell.supervisor_bells(self._who.incarnation)]
+        return [*self._handlers, *self._store.keys.supervisor_bells(self._identity.incarnation)]
 
     def _keep(self, owner: Owner) -> None:
         alarm = math.inf
-        with contextlib.closing(bell.Listener(self._link, self._bells())) as listener:
+        with contextlib.closing(bell.Listener(self._store.redis, self._bells())) as listener:
             while not self._closed:
                 self._waker.clear()
                 began = self.last_turn = time.monotonic()
                 alarm = min(alarm if alarm > began else math.inf, self._beat(owner, began))
-                bell.readable((), began + _LEAST_GAP - time.monotonic())  # However fast bells ring.
+                readable((), began + _LEAST_GAP - time.monotonic())  # However fast bells ring.
                 until = min(began + (self._interval if self.offline_since is None else 0.25), alarm)
                 while (rung := listener.wait(self._waker.fd, until - time.monotonic())) in self._handlers:
-                    handler = self._handlers[rung]
-                    if not handler(rung):
-                        self._handlers = {key: other for key, other in self._handlers.items() if other is not handler}
+                    self._handlers[rung](rung)
+                    if rung in self._heard_once:
+                        for name in self._heard_once:
+                            del self._handlers[name]
                         listener.listen_to(self._bells())
                     if time.monotonic() >= until:
                         break
@@ -87,10 +94,10 @@ class Lease:
     def _beat(self, owner: Owner, began: float) -> float:
         """Returns when the next timer is due, if that is this worker's business."""
         # Coming back from an outage, it needs less evidence that the others were cut off too.
-        gap = self._who.lease / 2 if self.offline_since is None else 1.5 * self._interval
+        gap = self._identity.lease / 2 if self.offline_since is None else 1.5 * self._interval
         try:
-            beat = membership.beat(self._link, self._who, gap, *owner.status())
-            if beat.state == "gone" and not self._closed:
+            beat = heartbeat.beat(self._store, self._identity, gap, *owner.status())
+            if beat.standing is Standing.GONE and not self._closed:
                 beat = self._rejoin(beat)
         except ClockoutError as error:
             if self.offline_since is None:
@@ -101,13 +108,13 @@ class Lease:
             log.info("Redis is back after %s", span(time.monotonic() - self.offline_since))
             self.offline_since = None
         owner.heard(beat, began)
-        return math.inf if beat.next_timer is None else time.monotonic() + beat.next_timer
+        return math.inf if beat.next_timer is None else time.monotonic() + beat.next_timer / 1000
 
     def _rejoin(self, beat: Beat) -> Beat:
         try:
             self.join()
         except Refused:
-            return Beat("displaced", None, beat.flags, beat.order_timeout, beat.revoked)
+            return beat._replace(standing=Standing.DISPLACED, next_timer=None)
         log.warning("this worker was taken for dead, or Redis lost its data; it has joined again")
         self.beat_now()
         return beat

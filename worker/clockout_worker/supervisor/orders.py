@@ -1,94 +1,80 @@
-"""How orders reach a supervisor: it decides shutdown workflows, runs the activity sent to it, and listens to RQ."""
+"""A supervisor's part in a shutdown: it decides shutdown workflows, and runs the activity that one sends to it."""
 
-import logging
 import math
 import threading
 from collections.abc import Callable
 
-from clockout._core.encoding import dumps
-from clockout._core.errors import ClockoutError
-from clockout._core.limits import check_id
+from clockout._core.callbacks import do_nothing
 from clockout._core.reports import ExitReport
-from clockout._core.threads import Errands
+from clockout._core.threads import BackgroundQueue
+from clockout._define.definitions import definition_of
+from clockout._execute.activity_call import ActivityCall, Completed, Failed
+from clockout._execute.attempt import Attempt
+from clockout._execute.invoke import invoke
+from clockout._service.shutdown import shutdown_decider
 from clockout._store.fleet.membership import Identity
-from clockout._store.redis import bell
-from clockout._store.redis.connection import Link
-from clockout._store.rq.commands import Commands
-from clockout._store.tasks import claims
-from clockout._store.tasks import queue as tasks
-from clockout_workflows import deciding, shutdown
-
-log = logging.getLogger("clockout.worker")
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.store import Store
+from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
+from clockout._store.vocabulary import ORDERS_POLLER
+from clockout_workflows import shutdown
 
 
 class Orders:
-    """Each has a thread of its own, so that neither holds up the lease or the stop ladder."""
+    """Each of the two has a thread of its own, so that neither holds up the lease or the stop ladder."""
 
-    def __init__(self, link: Link, who: Identity, retire: Callable[[float | None, int], None]) -> None:
-        link = link.with_patience(math.inf)
-        self._own_list = who.own_list
+    def __init__(self, store: Store, identity: Identity, retire: Callable[[float | None, int], None]) -> None:
+        store = store.retrying_for(math.inf)
+        self._identity = identity
         self._retire = retire
-        self._seat = claims.Seat(link, who.incarnation, "orders", "orders")
-        self._decider = deciding.shutdown_decider(link, who.incarnation)
-        self._activities, self._decisions = Errands("orders"), Errands("shutdown-decider")
+        self._poller = TaskPoller(store, identity.incarnation, ORDERS_POLLER, PollerRole.ORDERS)
+        self._decider = shutdown_decider(store, identity.incarnation)
+        self._activities, self._decisions = BackgroundQueue("orders"), BackgroundQueue("shutdown-decider")
         self._report: ExitReport | None = None
         self._reported = threading.Event()
         self._accepted = False
         self._closing = False
-        self.bells = [*bell.task_bells([who.own_list]), deciding.BELL]
+        self.order_bells = store.keys.task_bells([identity.own_list])
+        self.decision_bells = store.keys.decision_bells([SHUTDOWN_LIST])
 
-    def rang(self, rung: str) -> bool:
-        if rung == deciding.BELL:
-            self._decisions.add(lambda: self._decider.serve(rung, lambda: self._closing))
-        else:
-            self._activities.add(self._serve)
-        return True
+    def take_order(self, _: str = "") -> None:
+        self._activities.add(self._serve)
+
+    def decide(self, rung: str) -> None:
+        self._decisions.add(lambda: self._decider.serve(rung, lambda: self._closing))
 
     def answer(self, report: ExitReport, timeout: float) -> None:
         """Complete the activity, if there is one, and make the decision that follows: no other worker may be left."""
         self._report = report
         self._reported.set()
-        self._finish(self._activities, self._serve, timeout)
+        self._activities.finish_with(self._serve, timeout)
         if self._accepted:
-            self._finish(self._decisions, self._decider.serve, min(timeout, 5))
+            self._decisions.finish_with(self._decider.serve, min(timeout, 5))
 
     def close(self) -> None:
         self._closing = True
-        self._finish(self._decisions, bool, 2)
-
-    @staticmethod
-    def _finish(errands: Errands, last: Callable[[], object], timeout: float) -> None:
-        done = threading.Event()
-        errands.add(last)
-        errands.add(done.set)
-        done.wait(timeout)
+        self._decisions.finish_with(do_nothing, 2)
 
     def _serve(self) -> None:
-        for claim in self._seat.exchange((), 1, [self._own_list]):
+        for claim in self._poller.settle_and_claim([], 1, [self._identity.own_list]):
             self._accepted = True
-            shutdown.drain.set(self._drain)
-            activity = shutdown.graceful_shutdown
-            args, kwargs = activity._signature.load_input(*claim.call()[1:])
-            result = dumps(activity._signature.dump_result(activity(*args, **kwargs)))
-            self._seat.exchange([claim.completed(result, 0)], 0, ())
+            self._poller.settle([self._run_activity(claim)])
+
+    def _run_activity(self, claim: Claim) -> Settlement:
+        shutdown.drain.set(self._drain)
+        name, args, kwargs = claim.call()
+        attempt = Attempt(claim.id, name, worker=self._identity.name, run_id=claim.run_id)
+        call = ActivityCall(definition_of(shutdown.graceful_shutdown), attempt, args, kwargs)
+        match call.conclude(invoke(attempt, call.run)):
+            case Completed(result):
+                return claim.completed(result, 0)
+            case Failed(error):
+                return claim.failed(error)
+            case _:
+                return claim.handed_back()
 
     def _drain(self, timeout: float | None, running: int) -> ExitReport:
         self._retire(timeout, running)
         self._reported.wait()
         assert self._report is not None
         return self._report
-
-
-def obey_rq(commands: Commands, link: Link, who: Identity, stop: Callable[[], None]) -> None:
-    """RQ's tools give their orders by publishing them."""
-    for command in commands:
-        verb = command.get("command")
-        if verb == "shutdown":
-            stop()
-        elif verb in ("stop-job", "stop-execution"):
-            try:
-                tasks.stop(link, check_id(command.get("job_id", "")), who.incarnation)
-            except ClockoutError as error:
-                log.warning("cannot obey RQ's %s: %s", verb, error)
-        elif verb == "kill-horse":
-            log.warning("RQ's kill-horse is ignored, since a child may hold many jobs; use send_stop_job_command")

@@ -16,22 +16,22 @@ from clockout._core.errors import Refused
 from clockout._core.ladder import Ladder, Rung
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import counted, span
-from clockout._core.threads import Waker, spawn
+from clockout._core.threads import Waker, readable, spawn
+from clockout._store import server_check
 from clockout._store.fleet import membership
-from clockout._store.fleet.membership import Beat
-from clockout._store.redis import bell, server
+from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.rq.commands import Commands
-from clockout_worker import loading
+from clockout._store.vocabulary import SUSPECTS_POLLER
 from clockout_worker.child import serve_decisions
-from clockout_worker.child.serve_tasks import SOLO
+from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor.children import Seats
-from clockout_worker.supervisor.exit_sequence import Farewell
-from clockout_worker.supervisor.hooks import STOP_SIGNALS
+from clockout_worker.supervisor.children import ChildPool, Serves
+from clockout_worker.supervisor.exit_sequence import ExitSequence
 from clockout_worker.supervisor.idleness import Idleness
 from clockout_worker.supervisor.lease import Lease
-from clockout_worker.supervisor.orders import Orders, obey_rq
+from clockout_worker.supervisor.orders import Orders
+from clockout_worker.supervisor.rq_commands import obey_rq
 from clockout_worker.supervisor.scheduler import Scheduler
 
 log = logging.getLogger("clockout.worker")
@@ -47,16 +47,16 @@ _PERIODIC_FINISHED = ("periodic_completed", "periodic_failed", "periodic_timed_o
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._who = settings.who
-        self._link = settings.link(patience=10)
+        self._identity = settings.identity
+        self._store = settings.store(retry_for=10)
         self._waker = Waker()
         self._inbox: deque[Callable[[], None]] = deque()
         self._ladder = Ladder(settings.cancel_timeout)
-        self._lease = Lease(self._link, self._who, list(loading.published_types(settings.app)))
-        self._scheduler = Scheduler(self._link, settings)
-        self.seats = Seats(settings, self._link, self._waker)
-        self._idleness = Idleness(settings, self.seats, self._lease)
-        self._flags: frozenset[str] = frozenset()
+        self._lease = Lease(self._store, self._identity, settings.registry)
+        self._scheduler = Scheduler(self._store, settings)
+        self.children = ChildPool(settings, self._store, self._waker)
+        self._idleness = Idleness(settings, self.children, self._lease)
+        self._is_quiet = self._is_ordered = False
         self._reason: Reason | None = None
         self._fault = ""
         self._signals: list[int] = []
@@ -71,60 +71,64 @@ class Supervisor:
         while self._reason is None:
             self._turn()
 
-        patience = self._drain()
+        retry_for = self._drain()
         self._stage = "leaving"
         report = self._report(self._reason)
-        farewell = Farewell(self.settings, self._link, report, reachable=patience is not None)
-        farewell.store_report(patience or 0)
-        if reported := farewell.reachable:
+        exit_sequence = ExitSequence(self.settings, self._store, report, reachable=retry_for is not None)
+        exit_sequence.store_report(retry_for or 0)
+        if reported := exit_sequence.reachable:
             self._orders.answer(report, self.settings.reconnect_timeout)
         troubles = self._dismiss_children()
         if not self._fault:  # A fault is no orderly exit, and an exit hook may power the machine off.
-            farewell.run_exit_hooks(troubles)
-            farewell.run_host_hooks()
+            exit_sequence.run_exit_hooks(troubles)
+            exit_sequence.run_host_hooks()
         self._orders.close()
         self._lease.close()
-        farewell.leave()
+        exit_sequence.leave()
 
         if self._fault:
             raise Refused(self._fault)
         if reported and self.settings.park and report.reason in ("shutdown", "idle"):
             self._park()
-        elif not farewell.reachable:
+        elif not exit_sequence.reachable:
             log.error("stopped without Redis; if it had not settled a task, that runs again once its lease ends")
             return Exit.NO_REDIS
         log.info("stopped")
         return Exit.OK
 
     def _start(self) -> None:
-        link, who = self._link, self._who
+        store, identity = self._store, self._identity
         signal.set_wakeup_fd(self._waker.writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
-        if not self.settings.rq and (name := membership.headed_by_foreign_job(link, who.task_lists)):
+        if not self.settings.rq and (name := membership.headed_by_rq_job(store, identity.task_lists)):
             raise Refused(
                 f"the next job on task list {name} was enqueued with plain RQ. Start the worker with --rq-jobs to run "
                 "such jobs; that lets whoever can write to Redis run any code here"
             )
-        findings = server.inspect(link)
-        commands = Commands(link, who.name)
+        findings = server_check.inspect(store)
+        commands = Commands(store, identity.name)
         self._lease.join()
 
-        self._orders = Orders(link, who, partial(self._post, self._on_order))
-        self._lease.on_bell(self._orders.bells, self._orders.rang)
+        self._orders = Orders(store, identity, partial(self._post, self._on_order))
+        self._lease.on_bell(self._orders.order_bells, self._orders.take_order)
+        self._lease.on_bell(self._orders.decision_bells, self._orders.decide)
         # The decider's process starts with the first decision, so a worker that gets none does not carry it.
-        self._lease.on_bell(bell.decision_bells(who.decider_lists), self._on_first_decision)
+        self._lease.on_bell(store.keys.decision_bells(identity.decider_lists), self._on_first_decision, once=True)
         if not self._signals:
-            self.seats.tend()
+            self.children.supervise()
         self._lease.start(self)
         self._scheduler.start()
-        spawn("rq-commands", lambda: obey_rq(commands, link, who, lambda: self._post(self._stop, "signal")))
+        spawn(
+            "rq-commands",
+            lambda: obey_rq(commands, store, identity.incarnation, lambda: self._post(self._stop, "signal")),
+        )
         self._stage = "serving"
 
-        serves = [*who.task_lists, *(f"{name} (decisions)" for name in who.decider_lists)]
-        slots = counted(who.processes * who.concurrency, "slot")
-        log.info("ready on %s with %s, serving %s", link.shown, slots, ", ".join(serves) or "only the upkeep")
+        serves = [*identity.task_lists, *(f"{name} (decisions)" for name in identity.decider_lists)]
+        slots = counted(identity.processes * identity.concurrency, "slot")
+        log.info("ready on %s with %s, serving %s", store.redis.shown, slots, ", ".join(serves) or "only the upkeep")
         for finding in findings:
             if finding.level != "ok":
                 log.warning("%s. %s", finding.found, finding.advice)
@@ -138,7 +142,7 @@ class Supervisor:
         if first:
             self._counts_at_stop = self._counts()
             running = self.running()
-            self.seats.command(Command.STOP)
+            self.children.command(Command.STOP)
             self._scheduler.stop()
             self._lease.beat_now()
             log.info("stopping (%s), with %s to finish", reason, counted(running, "task"))
@@ -148,39 +152,41 @@ class Supervisor:
 
         Returns how much longer Redis may be waited for, or None if that wait has already run out.
         """
-        seats, settings, began = self.seats, self.settings, self._ladder.began or 0
+        children, settings, began = self.children, self.settings, self._ladder.began or 0
         last_worked, rung_before = began, Rung.DRAINING
         while True:
             now = time.monotonic()
             rung = self._ladder.climb(now)
-            working = [seat for seat in seats.alive() if seats.is_working(seat)]
+            working = [child for child in children.alive() if child.is_working]
             if rung >= Rung.CANCELLING:
-                seats.command(Command.CANCEL)
-            for seat in working:
+                children.command(Command.CANCEL)
+            for child in working:
                 last_worked = now
-                if rung is Rung.KILLING or (seat.board.phase == Phase.STARTING and now > began + settings.hook_timeout):
-                    seat.kill()
+                if rung is Rung.KILLING or (
+                    child.status.phase == Phase.STARTING and now > began + settings.hook_timeout
+                ):
+                    child.kill()
             if working and rung > rung_before:
                 log.warning("%s %s", rung.name.lower(), counted(self.running(), "task"))
             rung_before = rung
-            patience = last_worked + settings.reconnect_timeout - now
-            if seats.is_drained():
-                return max(patience, 0)
-            if patience < -1 and not working:
-                for seat in seats.alive():
-                    if seat.board.phase != Phase.DRAINED:
-                        seat.kill()
+            retry_for = last_worked + settings.reconnect_timeout - now
+            if children.is_drained():
+                return max(retry_for, 0)
+            if retry_for < -1 and not working:
+                for child in children.alive():
+                    if child.status.phase != Phase.DRAINED:
+                        child.kill()
                 return None
             self._turn()
 
     def _report(self, reason: Reason) -> ExitReport:
         finished, handed_back = (now - then for now, then in zip(self._counts(), self._counts_at_stop, strict=True))
-        cancelled = self.seats.counted("periodic_cancelled")
+        cancelled = self.children.counted("periodic_cancelled")
         # Its polling closed when it was chosen, and a task may have ended before the order arrived.
         finished = max(finished, self._held_at_order - handed_back - cancelled)
         return ExitReport(
-            worker=self._who.name,
-            host=self._who.host,
+            worker=self._identity.name,
+            host=self._identity.host,
             reason=reason,
             outcome="handed_back" if handed_back else "drained",
             tasks_finished=finished,
@@ -190,19 +196,19 @@ class Supervisor:
         )
 
     def _counts(self) -> tuple[int, int]:
-        seats = self.seats
-        return seats.counted(*_FINISHED, *_PERIODIC_FINISHED), seats.counted("handed_back") + seats.handed_back
+        children = self.children
+        return children.counted(*_FINISHED, *_PERIODIC_FINISHED), children.counted("handed_back") + children.handed_back
 
     def _dismiss_children(self) -> list[HookReport]:
         """Let them run their exit hooks. Returns those that went wrong."""
-        leaving = self.seats.alive()
-        self.seats.command(Command.EXIT)
-        until = time.monotonic() + len(self.settings.app._hooks["on_process_exit"]) * self.settings.hook_timeout + 2
-        while self.seats.alive() and time.monotonic() < until + 2:
-            for seat in self.seats.alive() if time.monotonic() > until else ():
-                seat.kill()
+        leaving = self.children.alive()
+        self.children.command(Command.EXIT)
+        until = time.monotonic() + len(self.settings.registry.on_process_exit) * self.settings.hook_timeout + 2
+        while self.children.alive() and time.monotonic() < until + 2:
+            for child in self.children.alive() if time.monotonic() > until else ():
+                child.kill()
             self._turn()
-        return [HookReport(**trouble) for seat in leaving for trouble in seat.board.note or ()]
+        return [HookReport(**trouble) for child in leaving for trouble in child.status.note or ()]
 
     def _park(self) -> None:
         self._stage = "parked"
@@ -212,23 +218,23 @@ class Supervisor:
 
     def _turn(self) -> None:
         """Wait a moment, then see to whatever has happened."""
-        pause = min((seat.board.look_again_in() for seat in self.seats.alive()), default=_TURN)
-        bell.readable([self._waker.fd], min(pause, self._ladder.next_step(time.monotonic())))
+        pause = min((child.status.look_again_in() for child in self.children.alive()), default=_TURN)
+        readable([self._waker.fd], min(pause, self._ladder.next_step(time.monotonic())))
         self._waker.clear()
         while self._inbox:
             self._inbox.popleft()()
-        self.seats.tend()
+        self.children.supervise()
         self._last_turn = time.monotonic()
         if (ticking := set(self.status()[1])) != self._ticking:
             self._ticking = ticking
             self._lease.beat_now()
         if self._reason is not None:
             return
-        if self.seats.cannot_start():
+        if self.children.cannot_start():
             self._fail("on_process_start failed 3 times in a row; see the log above")
         elif not self._lease.is_kept():
             self._fail("the thread that renews the lease has died; see the log above")
-        elif self._idleness.has_lasted(quiet="quiet" in self._flags):
+        elif self._idleness.has_lasted(quiet=self._is_quiet):
             log.info("no work came for %s", span(self.settings.max_idle_time or 0))
             self._stop("idle")
 
@@ -237,23 +243,25 @@ class Supervisor:
         self._stop("shutdown", timeout)
 
     def _on_beat(self, beat: Beat, asked_at: float) -> None:
-        flags = beat.flags
-        if beat.state != "ok" or ({"quiet", "ordered"} & (flags ^ self._flags)):
-            self.seats.nudge()
-        if "quiet" in flags ^ self._flags:
-            log.info("quiet: taking no new work" if "quiet" in flags else "resumed")
-        self._flags = flags
-        self.seats.revoke(beat.revoked)
-        if "retire" in flags and self._reason != "shutdown":
+        if beat.standing is not Standing.MEMBER or (beat.is_quiet, beat.is_ordered) != (
+            self._is_quiet,
+            self._is_ordered,
+        ):
+            self.children.wake()
+        if beat.is_quiet != self._is_quiet:
+            log.info("quiet: taking no new work" if beat.is_quiet else "resumed")
+        self._is_quiet, self._is_ordered = beat.is_quiet, beat.is_ordered
+        self.children.revoke(beat.revocations)
+        if beat.must_retire and self._reason != "shutdown":
             self._stop("shutdown", beat.order_timeout)
-        if beat.state == "displaced" and self._reason is None:
-            self._fail(f"this worker was taken for dead, and another now has the name {self._who.name}")
-        if "orders" in flags:
-            self._orders.rang("")
-        if "suspects" in flags and "quiet" not in flags:
-            self.seats.want(SOLO)
-        if beat.has_decisions(self._who.decider_lists):
-            self.seats.want(serve_decisions.FIRST)
+        if beat.standing is Standing.DISPLACED and self._reason is None:
+            self._fail(f"this worker was taken for dead, and another now has the name {self._identity.name}")
+        if beat.has_order_waiting:
+            self._orders.take_order()
+        if beat.has_suspects and not beat.is_quiet:
+            self.children.want(SUSPECTS_POLLER)
+        if beat.has_decisions:
+            self.children.want(serve_decisions.FIRST)
         if self._idleness.ends_burst(beat, asked_at):
             self._stop("burst")
 
@@ -270,9 +278,8 @@ class Supervisor:
         elif self.running():
             log.info("press Ctrl+C again to cancel what is running and hand it back")
 
-    def _on_first_decision(self, _: str) -> bool:
-        self._post(self.seats.want, serve_decisions.FIRST)
-        return False
+    def _on_first_decision(self, _: str) -> None:
+        self._post(self.children.want, serve_decisions.FIRST)
 
     def _fail(self, why: str) -> None:
         self._fault = why
@@ -290,23 +297,25 @@ class Supervisor:
     def status(self) -> tuple[bool, Mapping[str, float]]:
         now = time.monotonic()
         runs = {
-            it.id: round(now - it.started, 3) for seat in self.seats.of("periodic") for it in seat.board.occupants()
+            it.id: round(now - it.started, 3)
+            for child in self.children.serving(Serves.PERIODIC)
+            for it in child.status.occupants()
         }
         return self._reason is not None, runs
 
     def running(self) -> int:
-        return sum(len(seat.board.occupants()) for seat in self.seats.of("tasks", "periodic"))
+        return sum(len(child.status.occupants()) for child in self.children.serving(Serves.TASKS, Serves.PERIODIC))
 
     def state(self) -> str:
         if self._stage in ("starting", "parked"):
             return self._stage
-        if self._reason is not None or "ordered" in self._flags:
+        if self._reason is not None or self._is_ordered:
             return "draining"
-        return "quiet" if "quiet" in self._flags else "busy" if self.running() else "idle"
+        return "quiet" if self._is_quiet else "busy" if self.running() else "idle"
 
     def is_stuck(self) -> bool:
         """Whether one of its two loops has stopped turning. Each turns through a drain and through an outage."""
-        oldest = min(self._last_turn, self._lease.last_turn + 4 * self._link.timeout)
+        oldest = min(self._last_turn, self._lease.last_turn + 4 * self._store.redis.timeout)
         return self._stage == "serving" and time.monotonic() - oldest > _STUCK_AFTER
 
     def is_connected(self) -> bool:

@@ -1,0 +1,9 @@
+"""Defaults for callbacks that a caller may leave out."""
+
+
+def do_nothing(*_: object) -> None:
+    pass
+
+
+def never() -> bool:
+    return False

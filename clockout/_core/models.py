@@ -1,0 +1,122 @@
+"""What can be read about a fleet. The fields have the names that `starter --json` gives them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+Status = Literal["queued", "running", "completed", "failed", "timed_out", "cancelled", "terminated"]
+RunStatus = Literal["running", "completed", "failed", "timed_out", "cancelled", "terminated"]
+RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Progress:
+    id: str
+    status: Status
+    name: str = ""
+    # Plain JSON data. A listing leaves it out.
+    result: Any = None
+    # The `type`, `message` and `traceback` of a failure.
+    error: dict[str, Any] | None = None
+    # What holds it up, if something does.
+    note: str | None = None
+    since: datetime | None = None
+    ended: datetime | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskInfo(_Progress):
+    """How a task stands. `since` is when it was enqueued while it waits, and otherwise when it started."""
+
+    task_list: str = ""
+    attempt: int = 1
+    worker: str | None = None
+    # Those of its last heartbeat.
+    details: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo(_Progress):
+    """How a run stands. `since` is when it started."""
+
+    decider_list: str = ""
+    stuck: bool = False
+
+
+@dataclass(frozen=True)
+class RunningTask:
+    """What a worker is busy with. A periodic run has no id."""
+
+    id: str | None
+    name: str
+    seconds: float
+    details: Any = None
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """One worker. Its `tasks` are the longest-running first."""
+
+    name: str
+    host: str
+    pid: int
+    state: Literal["idle", "busy", "quiet", "draining"]
+    running: int
+    slots: int
+    task_lists: list[str]
+    decider_lists: list[str]
+    labels: dict[str, str]
+    completed: int
+    failed: int
+    uptime: float
+    incarnation: str
+    rq_jobs: bool
+    tasks: list[RunningTask]
+
+
+@dataclass(frozen=True)
+class TaskListInfo:
+    """One task list. `oldest_wait` is in seconds, and `workers` counts those that are polling it."""
+
+    name: str
+    queued: int
+    oldest_wait: float | None
+    running: int
+    scheduled: int
+    failed: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class ChosenWorker:
+    """A worker that was chosen. `last_of` has the task lists that it leaves with no worker."""
+
+    name: str
+    host: str
+    running: int
+    last_of: list[str]
+    empties_host: bool
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    name: str
+    rule: str
+    target: str
+    paused: bool
+    last: datetime | None
+    last_id: str | None
+    next: datetime | None
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "problem"]
+    check: str
+    found: str
+    advice: str = ""

@@ -1,0 +1,22 @@
+"""Why an attempt is told to stop. The values are stored with tasks, and travel between a worker's processes."""
+
+import enum
+
+
+class StopReason(enum.StrEnum):
+    CANCELLED = "cancelled"  # Somebody asked.
+    UNWANTED = "unwanted"  # Its own run asked, and no longer waits for it.
+    STOPPED = "stopped"  # RQ's stop command, for a plain RQ job.
+    REVOKED = "revoked"  # Its claim has been taken away.
+    SHUTDOWN = "shutdown"
+    TIMEOUT = "timeout"
+    HEARTBEAT_TIMEOUT = "heartbeat timeout"
+    CRASHED = "crashed"  # Its process has died under it too often.
+
+    @classmethod
+    def _missing_(cls, value: object) -> "StopReason":
+        """A later release may have more reasons."""
+        return cls.CANCELLED
+
+
+TIMEOUTS = (StopReason.TIMEOUT, StopReason.HEARTBEAT_TIMEOUT)

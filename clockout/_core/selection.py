@@ -1,0 +1,94 @@
+"""Which workers a shutdown, a `quiet` or a `resume` is for."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict
+
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, check_labels, check_list, check_name, optional_seconds
+from clockout._core.text import quoted, suggest
+from clockout._core.wording import Parameter, Wording, joined
+
+_SELECTORS = ("count", "to", "workers", "all")
+_FILTERS = ("task_list", "host", "labels")
+
+ONE_SELECTOR = Wording("{}, {}, {} or {}", *map(Parameter, _SELECTORS))
+
+
+class SelectionKeywords(TypedDict, total=False):
+    """What `quiet` and `resume` take beside a count."""
+
+    to: int | None
+    workers: Iterable[str] | None
+    all: bool
+    task_list: str | None
+    host: str | None
+    labels: Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One selector, and any filters."""
+
+    count: int | None = None
+    to: int | None = None
+    workers: Sequence[str] | None = None
+    all: bool = False
+    task_list: str | None = None
+    host: str | None = None
+    labels: Mapping[str, str] | None = None
+    keep: int | None = None
+    timeout: float | None = None
+
+    @classmethod
+    def of(cls, *, workers: Iterable[str] | None = None, timeout: Duration | None = None, **others: Any) -> Self:
+        """From a caller's arguments: any iterable of names, and any kind of duration."""
+        names = [workers] if isinstance(workers, str) else list(dict.fromkeys(workers or ()))
+        return cls(workers=names or None, timeout=optional_seconds("timeout", timeout, zero=True), **others)
+
+    @classmethod
+    def of_keywords(cls, count: int | None, keywords: SelectionKeywords) -> Self:
+        for name in keywords.keys() - SelectionKeywords.__optional_keys__:
+            raise InvalidInput(
+                f"there is no keyword {name!r} here.{suggest(name, SelectionKeywords.__optional_keys__)}"
+            )
+        return cls.of(count=count, **keywords)
+
+    @classmethod
+    def unless_joining(cls, id: str | None, **given: Any) -> Self | None:
+        """None if all that was given is the id of an earlier request."""
+        is_blank = all(value is None or value is False or value in ((), [], {}) for value in given.values())
+        return None if id and is_blank else cls.of(**given)
+
+    @classmethod
+    def load(cls, plain: Mapping[str, Any]) -> Self:
+        """From `plain()`. A field of a later release is passed over: if it matters, its run says so in `needs`."""
+        return cls(**{field.name: plain[field.name] for field in dataclasses.fields(cls) if field.name in plain})
+
+    def plain(self) -> dict[str, Any]:
+        """What was given, as JSON data."""
+        return {name: value for name, value in vars(self).items() if value not in (None, {}, []) and value is not False}
+
+    def __post_init__(self) -> None:
+        given = [Parameter(name) for name in _SELECTORS if name in self.plain()]
+        if not given:
+            raise InvalidInput(Wording("say which workers with one of {}", ONE_SELECTOR))
+        if len(given) > 1:
+            together = joined(" and ", given)
+            raise InvalidInput(Wording("say which workers with one of {}, not {} together", ONE_SELECTOR, together))
+        for name, value, least in (("count", self.count, 1), ("to", self.to, 0), ("keep", self.keep, 0)):
+            if value is not None and (type(value) is not int or not least <= value <= 10**9):
+                rule = "{} must be a whole number from {} up, not {}"
+                raise InvalidInput(Wording(rule, Parameter(name), least, quoted(value)))
+        for name in self.workers or ():
+            check_name("a worker's name", name)
+        if self.task_list is not None:
+            check_list("the task list", self.task_list)
+        if self.host is not None:
+            check_name("the host", self.host)
+        check_labels(self.labels or {})
+
+    @property
+    def filters(self) -> Wording:
+        return joined(" ", [Parameter(name, value) for name, value in self.plain().items() if name in _FILTERS])

@@ -1,0 +1,41 @@
+"""One call of an activity or workflow, checked and ready to be stored."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from clockout._core.encoding import bounded
+from clockout._define.options import Options, RunOptions, TaskOptions
+
+Kind = Literal["activity", "workflow"]
+
+OPTIONS: dict[Kind, type[Options]] = {"activity": TaskOptions, "workflow": RunOptions}
+WITH_ARTICLE = {"activity": "an activity", "workflow": "a workflow"}
+
+
+class Input(TypedDict):
+    """A call's arguments as JSON data. Whatever can go by name does, so that it survives a reordering of them."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+class Call:
+    """Made by `Definition.prepare`. A history or a schedule keeps one as `plain()`, until it becomes a task or run."""
+
+    __slots__ = ("data", "input", "kind", "name", "options")
+
+    def __init__(self, kind: Kind, name: str, options: Options, input: Input) -> None:
+        self.kind = kind
+        self.name = name
+        self.options = options
+        self.input = input
+        # A task's is its job's `data`, as RQ's JSON serializer writes it.
+        form = [name, None, input["args"], input["kwargs"]] if kind == "activity" else input
+        self.data = bounded(f"the input of {name}", form)
+
+    def plain(self) -> dict[str, Any]:
+        return {"name": self.name, "input": self.input, "options": self.options.given}
+
+    @classmethod
+    def load(cls, kind: Kind, plain: Mapping[str, Any]) -> "Call":
+        return cls(kind, plain["name"], OPTIONS[kind].load(plain["options"]), plain["input"])

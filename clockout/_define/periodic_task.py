@@ -1,0 +1,37 @@
+"""A function, and the rate at which it runs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, check_name, optional_seconds, seconds
+from clockout._core.text import quoted
+from clockout._define.definitions import Defined, definition_of
+
+
+class PeriodicTask:
+    def __init__(
+        self,
+        function: Callable[[], Any],
+        interval: Duration,
+        *,
+        name: str | None = None,
+        immediately: bool = True,
+        timeout: Duration | None = None,
+        jitter: Duration = 0,
+    ) -> None:
+        if not callable(function):
+            raise InvalidInput(f"a periodic task must be a function, not {quoted(function)}")
+        self.function = function
+        self.name = check_name("a periodic task's name", name or getattr(function, "__name__", "periodic"))
+        code = definition_of(function).function if isinstance(function, Defined) else function
+        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+            raise InvalidInput(f"periodic task {self.name} is a generator, so calling it would run none of it")
+        self.is_async = inspect.iscoroutinefunction(code)
+        self.interval = seconds(f"the interval of {self.name}", interval)
+        self.immediately = immediately
+        self.timeout = optional_seconds(f"the timeout of {self.name}", timeout)
+        self.jitter = seconds(f"the jitter of {self.name}", jitter, zero=True)
+        if self.jitter > self.interval:
+            raise InvalidInput(f"the jitter of {self.name} cannot be longer than its interval")

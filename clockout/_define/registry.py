@@ -1,0 +1,31 @@
+"""All that an app has registered."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from clockout._define.calls import Kind
+from clockout._define.definitions import Definition
+from clockout._define.periodic_task import PeriodicTask
+from clockout._define.schedule import Schedule
+
+Hooks = list[Callable[..., Any]]
+
+
+@dataclass
+class Registry:
+    activities: dict[str, Definition] = field(default_factory=dict)
+    workflows: dict[str, Definition] = field(default_factory=dict)
+    periodic: dict[str, PeriodicTask] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    on_process_start: Hooks = field(default_factory=list)
+    on_process_exit: Hooks = field(default_factory=list)
+    on_exit: Hooks = field(default_factory=list)
+    on_host_exit: Hooks = field(default_factory=list)
+
+    def of_kind(self, kind: Kind) -> dict[str, Definition]:
+        return self.activities if kind == "activity" else self.workflows
+
+    def find(self, kind: Kind, name: str) -> Definition:
+        """The activity or workflow of this name; without its code, if this app does not have it."""
+        return self.of_kind(kind).get(name) or Definition(kind, None, name, {})

@@ -1,0 +1,78 @@
+"""The retry policy of an activity."""
+
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from clockout._core.errors import Failure, InvalidInput
+from clockout._core.limits import MAX_DURATION, Duration, seconds
+from clockout._core.text import quoted
+
+
+@dataclass(frozen=True, init=False)
+class Retry:
+    """How often, and how soon, a failed or timed-out activity is run again.
+
+    `attempts` counts the first run. The wait starts at `delay` and is multiplied by `backoff` each time, up to
+    `max_delay` (by default 5 minutes, or 10 times `delay` if that is more). Jitter then takes up to a quarter off.
+    Errors in `never` (classes or their names) end the task at once.
+    """
+
+    attempts: int
+    delay: float
+    backoff: float
+    max_delay: float
+    never: tuple[str, ...]
+
+    def __init__(
+        self,
+        attempts: int = 3,
+        *,
+        delay: Duration = 1,
+        backoff: float = 2,
+        max_delay: Duration | None = None,
+        never: Iterable[type[BaseException] | str] = (),
+    ) -> None:
+        if isinstance(attempts, bool) or not isinstance(attempts, int) or attempts < 1:
+            raise InvalidInput(f"Retry's attempts must be a whole number from 1 up, not {quoted(attempts)}")
+        if not isinstance(backoff, int | float) or not 1 <= backoff <= 1000:
+            raise InvalidInput(f"Retry's backoff must be a factor from 1 to 1000, not {quoted(backoff)}")
+        kinds = [never] if isinstance(never, str | type) else list(never)
+        if not all(isinstance(kind, str | type) for kind in kinds):
+            raise InvalidInput(f"Retry's never takes exception classes or their names, not {quoted(kinds)}")
+        first = seconds("Retry's delay", delay, zero=True)
+        longest = min(max(300, 10 * first), MAX_DURATION) if max_delay is None else max_delay
+        vars(self).update(
+            attempts=attempts,
+            delay=first,
+            backoff=backoff,
+            max_delay=seconds("Retry's max_delay", longest, zero=True),
+            never=tuple(kind if isinstance(kind, str) else kind.__name__ for kind in kinds),
+        )
+
+
+def load_retry(stored: Mapping[str, Any] | None) -> Retry | None:
+    """From its JSON form, passing over what a later release may have added."""
+    if stored is None:
+        return None
+    return Retry(**{name: value for name, value in stored.items() if name in Retry.__dataclass_fields__})
+
+
+def retry_wait(retry: Retry | None, attempt: int, error: BaseException) -> float | None:
+    """The seconds until the next attempt, now that `attempt` ended in `error`. None when there is to be none."""
+    if retry is None or attempt >= retry.attempts:
+        return None
+    names = {kind.__name__ for kind in type(error).__mro__}
+    if isinstance(error, Failure):
+        names.add(str(error.type))
+    if names.intersection(retry.never):
+        return None
+    try:
+        wait = min(retry.delay * float(retry.backoff) ** (attempt - 1), retry.max_delay)
+    except OverflowError:
+        wait = retry.max_delay if retry.delay else 0
+    return wait * _jitter.uniform(0.75, 1)
+
+
+_jitter = random.SystemRandom()  # Unmoved by a task's `random.seed`, and different in every forked child.

@@ -1,0 +1,117 @@
+"""An attempt at an activity: its stored input goes in, and what should be stored next comes out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from clockout._core import failures
+from clockout._core.encoding import bounded
+from clockout._core.errors import ActivityFailed, HeartbeatTimeout, InvalidInput, StartToCloseTimeout
+from clockout._core.reasons import StopReason
+from clockout._core.text import span
+from clockout._define import stored_errors
+from clockout._define.definitions import Definition
+from clockout._define.retry import load_retry, retry_wait
+from clockout._execute.attempt import Attempt
+from clockout._execute.invoke import Ending, Outcome
+
+CRASHED = (
+    "its process died under it 3 times (killed for memory, a crash in C code, or os._exit), so it is not run again"
+)
+
+
+class Completed(NamedTuple):
+    result: bytes
+
+
+class Failed(NamedTuple):
+    # In its stored form.
+    error: dict[str, Any]
+    # The seconds until the next attempt, if there is to be one.
+    retry_in: float | None = None
+    timed_out: bool = False
+    # Whether the function was never called, because it does not take this input.
+    rejected_input: bool = False
+
+
+class Interrupted(NamedTuple):
+    reason: StopReason | None
+
+
+Conclusion = Completed | Failed | Interrupted
+
+
+class ActivityCall:
+    """Give `run` to `invoke`, and its outcome to `conclude`. A `stand_in` is called in place of the activity's code."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        attempt: Attempt,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        retry: Mapping[str, Any] | None = None,
+        stand_in: Callable[..., Any] | None = None,
+    ) -> None:
+        self._definition = definition
+        self._attempt = attempt
+        self._args, self._kwargs = args, kwargs
+        self._retry = retry
+        self._stand_in = stand_in
+        self._rejection: InvalidInput | None = None
+
+    def run(self) -> Any:
+        signature = self._definition.signature
+        try:
+            args, kwargs = signature.load_input(self._args, self._kwargs)
+        except InvalidInput as error:
+            self._rejection = error
+            raise
+        if self._stand_in is None:
+            return self._definition.code()(*args, **kwargs)
+        in_order, by_name = signature.in_order(args, kwargs)  # It need not repeat the names of the parameters.
+        return self._stand_in(*in_order, **by_name)
+
+    def conclude(self, outcome: Outcome) -> Conclusion:
+        if outcome.ending is Ending.RETURNED:
+            return self._encode(outcome.value)
+        if outcome.ending is Ending.CANCELLED:
+            return Interrupted(self._attempt.reason)
+        if outcome.ending is Ending.TIMED_OUT:
+            return self.failed_by(self._attempt.reason)
+        if self._rejection is not None:
+            return Failed(_invalid(self._rejection), rejected_input=True)
+        assert outcome.error is not None
+        return self._failed(outcome.error)
+
+    def failed_by(self, reason: StopReason | None) -> Failed:
+        """The failure for a timeout or a crash, which may have to be stored without any outcome."""
+        attempt = self._attempt
+        if reason is StopReason.CRASHED:
+            return Failed(stored_errors.describe(ActivityFailed(CRASHED, type="ProcessDied")))
+        error: ActivityFailed
+        if reason is StopReason.HEARTBEAT_TIMEOUT:
+            error = HeartbeatTimeout(
+                f"no heartbeat came for {span(attempt.heartbeat_timeout)}", details=attempt.details
+            )
+        else:
+            error = StartToCloseTimeout(f"it ran for longer than {span(attempt.timeout)}", details=attempt.details)
+        return self._failed(error)._replace(timed_out=True)
+
+    def has_attempts_left(self) -> bool:
+        return self._retry is not None and self._attempt.number < self._retry["attempts"]
+
+    def _encode(self, value: Any) -> Completed | Failed:
+        definition = self._definition
+        try:
+            return Completed(bounded(f"the result of {definition.name}", definition.signature.dump_result(value)))
+        except InvalidInput as error:  # Another attempt would repeat the work to no end.
+            return Failed(_invalid(error))
+        except Exception as error:
+            return self._failed(error)
+
+    def _failed(self, error: BaseException) -> Failed:
+        return Failed(stored_errors.describe(error), retry_wait(load_retry(self._retry), self._attempt.number, error))
+
+
+def _invalid(error: InvalidInput) -> dict[str, Any]:
+    return failures.record("InvalidInput", str(error), f"InvalidInput: {error}")

@@ -1,0 +1,92 @@
+"""Calling a user's function as an attempt. Tasks, periodic runs, RQ's jobs and simulated tasks all run through here."""
+
+import asyncio
+import enum
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from types import CoroutineType
+from typing import Any, NamedTuple
+
+from clockout._core.reasons import TIMEOUTS
+from clockout._execute.attempt import Attempt, current
+
+_NOTHING_AROUND = nullcontext()
+
+
+class Ending(enum.Enum):
+    RETURNED = enum.auto()
+    RAISED = enum.auto()
+    TIMED_OUT = enum.auto()
+    # It was told to stop, and heard. One that returns without ever noticing has simply returned.
+    CANCELLED = enum.auto()
+
+
+class Outcome(NamedTuple):
+    """How a call ended. `error` is whatever it raised, under any ending."""
+
+    ending: Ending
+    value: Any = None
+    error: BaseException | None = None
+    took: float = 0
+
+
+def invoke(
+    attempt: Attempt, function: Callable[[], Any], around: AbstractContextManager[None] = _NOTHING_AROUND
+) -> Outcome:
+    """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can."""
+    token = current.set(attempt)
+    try:
+        with around:
+            try:
+                attempt.interruptible = True
+                value = function()
+                if isinstance(value, CoroutineType):
+                    value = asyncio.run(_awaited(attempt, lambda: value))
+            finally:
+                attempt.interruptible = False
+    except BaseException as error:
+        return _outcome(attempt, None, error)
+    finally:
+        current.reset(token)
+    return _outcome(attempt, value, None)
+
+
+async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
+    """Call an async function, in an asyncio task that has no other job."""
+    current.set(attempt)
+    try:
+        value = await _awaited(attempt, function)
+    except BaseException as error:
+        return _outcome(attempt, None, error)
+    return _outcome(attempt, value, None)
+
+
+async def _awaited(attempt: Attempt, function: Callable[[], Any]) -> Any:
+    attempt.future = asyncio.current_task()
+    try:
+        attempt.raise_if_cancelled()
+        return await function()
+    finally:
+        attempt.future = None
+
+
+def _outcome(attempt: Attempt, value: Any, error: BaseException | None) -> Outcome:
+    if error is not None:
+        error = without_our_frames(error)
+    if attempt.reason is None:
+        ending = Ending.RETURNED if error is None else Ending.RAISED
+    elif attempt.reason in TIMEOUTS:
+        ending = Ending.TIMED_OUT
+    else:
+        ending = Ending.CANCELLED if attempt.noticed or error is not None else Ending.RETURNED
+    return Outcome(ending, value, error, time.monotonic() - attempt.started)
+
+
+def without_our_frames(error: BaseException) -> BaseException:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        if not trace.tb_frame.f_globals.get("__name__", "").startswith(("clockout.", "clockout_worker.")):
+            break
+        trace = trace.tb_next
+    return error.with_traceback(trace)

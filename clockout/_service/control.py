@@ -1,0 +1,44 @@
+"""Steering what is already there: tasks, runs, schedules, and whether workers poll."""
+
+from typing import Any
+
+from clockout._core.models import ChosenWorker
+from clockout._core.selection import Selection
+from clockout._store import steering
+from clockout._store.schedules import plans
+from clockout._store.shutdown import choosing
+from clockout._store.shutdown.choosing import Action
+from clockout._store.store import Store
+from clockout._store.tasks import queue
+
+
+class Control:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def retry(self, id: str) -> None:
+        queue.retry(self._store, id)
+
+    def cancel(self, id: str) -> None:
+        steering.cancel(self._store, id)
+
+    def terminate(self, id: str, reason: str) -> None:
+        steering.terminate(self._store, id, reason)
+
+    def signal(self, id: str, name: str, payload: Any) -> None:
+        from clockout._define.codec import ANY  # It brings pydantic.
+
+        steering.signal(self._store, id, name, ANY.dump(f"signal {name}", payload))
+
+    def quiet(self, selection: Selection) -> list[ChosenWorker]:
+        return [chosen.shown for chosen in choosing.choose(self._store, Action.QUIET, selection)]
+
+    def resume(self, selection: Selection) -> list[ChosenWorker]:
+        return [chosen.shown for chosen in choosing.choose(self._store, Action.RESUME, selection)]
+
+    def pause_schedule(self, name: str, paused: bool) -> None:
+        plans.set_paused(self._store, name, paused)
+
+    def trigger_schedule(self, name: str) -> str:
+        """Returns the id of the task or run."""
+        return plans.trigger(self._store, name)

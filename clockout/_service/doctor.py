@@ -1,0 +1,59 @@
+"""Checking Redis and the fleet, and saying what to do."""
+
+from collections.abc import Iterator, Sequence
+
+from clockout._core.models import Finding, WorkerInfo
+from clockout._core.text import counted
+from clockout._store import server_check
+from clockout._store.fleet import overview, types
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.runs import listing
+from clockout._store.store import Store
+
+
+def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
+    return [
+        *server_check.inspect(store),
+        *_or_ok("lists", "every list with a backlog has a worker", _unserved(store, fleet)),
+        *_or_ok("runs", "no run is stuck", _stuck(store)),
+        *_or_ok("stock workers", "no stock RQ worker serves a list of Clockout tasks", _stock(store, fleet)),
+    ]
+
+
+def _or_ok(check: str, fine: str, found: Iterator[tuple[str, str]]) -> list[Finding]:
+    return [Finding("problem", check, *trouble) for trouble in found] or [Finding("ok", check, fine)]
+
+
+def _unserved(store: Store, fleet: Sequence[WorkerInfo]) -> Iterator[tuple[str, str]]:
+    stock = {name for lists in overview.stock_workers(store).values() for name in lists}
+    for view in overview.task_lists(store, fleet):
+        if view.queued and not view.workers and view.name not in stock:
+            quiet = any(view.name in worker.task_lists and worker.state == "quiet" for worker in fleet)
+            advice = (
+                "Its workers are quiet: `starter resume`, or `rq resume`."
+                if quiet
+                else "Start a worker that serves it."
+            )
+            yield f"task list {view.name} has {counted(view.queued, 'task')} and no worker", advice
+    served = {name for worker in fleet if worker.state in ("idle", "busy") for name in worker.decider_lists}
+    for name, waiting in listing.decider_backlogs(store).items():
+        if waiting and name not in served and name != SHUTDOWN_LIST:
+            found = f"decider list {name} has {counted(waiting, 'decision')} and no worker"
+            yield found, "Start a worker whose app has those workflows, without --no-decider."
+
+
+def _stuck(store: Store) -> Iterator[tuple[str, str]]:
+    for run in listing.waiting_for_code(store, 20):
+        advice = f"Deploy code that can run it, and it goes on; or `starter terminate {run.id}`."
+        yield f"run {run.id} of {run.name} is {run.note}", advice
+
+
+def _stock(store: Store, fleet: Sequence[WorkerInfo]) -> Iterator[tuple[str, str]]:
+    """A stock worker would fail our tasks, whose functions it cannot import."""
+    native = types.activity_lists(store) | {name for it in fleet if not it.rq_jobs for name in it.task_lists}
+    for worker, lists in overview.stock_workers(store).items():
+        for name in native.intersection(lists):
+            yield (
+                f"stock RQ worker {worker} serves task list {name}, and would fail the Clockout tasks on it",
+                "Replace it with `worker --rq-jobs`, or give the activities a task list of their own.",
+            )

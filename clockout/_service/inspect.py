@@ -1,0 +1,148 @@
+"""Looking at a fleet. Nothing here changes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, Literal
+
+from clockout._core.errors import InvalidInput
+from clockout._core.events import Event
+from clockout._core.limits import check_id, check_list
+from clockout._core.models import (
+    RUN_STATUSES,
+    Finding,
+    RunInfo,
+    RunStatus,
+    ScheduleInfo,
+    TaskInfo,
+    TaskListInfo,
+    WorkerInfo,
+)
+from clockout._core.text import quoted
+from clockout._core.wording import Parameter, Wording
+from clockout._service import doctor
+from clockout._store import reading, waiting
+from clockout._store.fleet import overview
+from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.runs import listing as run_listing
+from clockout._store.runs import records
+from clockout._store.schedules import plans
+from clockout._store.store import Store
+from clockout._store.tasks import listing as task_listing
+
+RunFilter = RunStatus | Literal["stuck"]
+
+_RETRY_WHILE_WAITING = 60.0
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    run: RunInfo
+    # Pass it as `before` for the runs after this one.
+    cursor: int
+    # For a shutdown: its `selection`, and the `by` and `origin` of whoever asked.
+    request: dict[str, Any] | None
+
+
+class Inspect:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def retrying_for(self, seconds: float) -> "Inspect":
+        return Inspect(self._store.retrying_for(seconds))
+
+    def now(self) -> datetime:
+        """Redis's time, by which every age is measured."""
+        return datetime.fromtimestamp(self._store.clock(), UTC)
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.describe_tasks(self.workers_in_brief())
+
+    def workers_in_brief(self) -> list[WorkerInfo]:
+        """Their tasks have only ids, until `describe_tasks`."""
+        return overview.workers(self._store)
+
+    def describe_tasks(self, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
+        return overview.with_tasks_described(self._store, workers)
+
+    def lists(self, workers: Sequence[WorkerInfo] | None = None) -> list[TaskListInfo]:
+        """Give the `workers` if they are at hand."""
+        return overview.task_lists(self._store, self.workers_in_brief() if workers is None else workers)
+
+    def tasks(self, *, failed: bool = False, task_list: str | None = None, limit: int | None = None) -> list[TaskInfo]:
+        _check_limit(limit)
+        store = self._store
+        lists = task_listing.list_names(store) if task_list is None else [check_list("the task list", task_list)]
+        return (task_listing.failed_tasks if failed else task_listing.open_tasks)(store, lists, limit)
+
+    def runs(
+        self,
+        *,
+        status: RunFilter | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[ListedRun]:
+        """The newest first."""
+        _check_limit(limit)
+        if status not in (None, "stuck", *RUN_STATUSES):
+            known = ", ".join([*RUN_STATUSES, "stuck"])
+            raise InvalidInput(Wording("{} is one of {}, not {}", Parameter("status"), known, quoted(status)))
+        statuses = RUN_STATUSES if status is None else ["running" if status == "stuck" else status]
+        matches = (
+            (cursor, run)
+            for cursor, run in run_listing.newest_first(self._store, statuses, before)
+            if name in (None, run.name) and (run.stuck or status != "stuck")
+        )
+        found = list(islice(matches, limit))
+        ids = [run.id for _, run in found if run.decider_list == SHUTDOWN_LIST]
+        starts = zip(ids, records.first_events(self._store, ids), strict=True)
+        requests = {id: start["input"]["kwargs"] for id, start in starts if start}
+        return [ListedRun(run, cursor, requests.get(run.id)) for cursor, run in found]
+
+    def read(self, id: str) -> TaskInfo | RunInfo:
+        return reading.read(self._store, check_id(id))
+
+    def explain(self, id: str) -> TaskInfo | RunInfo:
+        """As `read`, but an open run's note also says what holds one of its tasks up."""
+        return reading.explained(self._store, self.read(id))
+
+    def why_unserved(self, found: TaskInfo | RunInfo) -> str | None:
+        """Says so if no worker is polling the list on which this task or run waits."""
+        polling = [worker for worker in self.workers_in_brief() if worker.state != "quiet"]
+        if isinstance(found, TaskInfo):
+            is_served = found.worker or any(found.task_list in worker.task_lists for worker in polling)
+            return None if is_served else f"no Clockout worker is serving task list {found.task_list}"
+        name = found.decider_list
+        is_served = name == SHUTDOWN_LIST or any(name in worker.decider_lists for worker in polling)
+        return None if is_served else f"no Clockout worker is serving decider list {name}"
+
+    def wait(self, id: str, timeout: float | None, *, ride_out_outages: bool = False) -> TaskInfo | RunInfo:
+        """Block until it has ended. After a success, only the id, the status and the result have been read.
+
+        An outage is waited out for no longer than the `timeout`, unless the caller waits in many short turns.
+        """
+        return waiting.wait(self._for_wait(None if ride_out_outages else timeout), id, timeout)
+
+    async def wait_async(self, id: str, timeout: float | None) -> TaskInfo | RunInfo:
+        from clockout._store import async_wait  # It brings asyncio.
+
+        return await async_wait.wait(self._for_wait(timeout), id, timeout)
+
+    def history(self, id: str) -> list[Event]:
+        return records.history(self._store, id)
+
+    def schedules(self) -> list[ScheduleInfo]:
+        return plans.read_all(self._store)
+
+    def findings(self, workers: Sequence[WorkerInfo]) -> list[Finding]:
+        return doctor.examine(self._store, workers)
+
+    def _for_wait(self, timeout: float | None) -> Store:
+        return self._store.retrying_for(_RETRY_WHILE_WAITING if timeout is None else min(timeout, _RETRY_WHILE_WAITING))
+
+
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise InvalidInput(Wording("{} must be a whole number from 1 up, not {}", Parameter("limit"), quoted(limit)))

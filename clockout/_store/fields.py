@@ -1,0 +1,221 @@
+"""Every field that is stored, declared once: the name that Python and Lua know it by, and the one that Redis holds.
+
+Times and lengths of time are milliseconds, unless RQ decides otherwise. A field named `is_` or `has_` is true when it
+is there and not blank. docs/architecture.md has a table of a task's.
+"""
+
+import enum
+
+from clockout._store.scripting.macros import StoredHash
+
+
+class Task(StoredHash):
+    """An RQ job's hash. RQ knows nothing of `clockout` and the `co_` fields."""
+
+    KEY = "job"
+
+    status = "status"
+    task_list = "origin"
+    name = "description"
+    data = "data"
+    timeout = "timeout"
+    result_ttl = "result_ttl"
+    failure_ttl = "failure_ttl"
+    at_front = "enqueue_at_front"
+    worker_name = "worker_name"
+    created_at = "created_at"
+    enqueued_at = "enqueued_at"
+    started_at = "started_at"
+    last_heartbeat = "last_heartbeat"
+    ended_at = "ended_at"
+
+    native = "clockout"  # Its format. A plain RQ job has none.
+    needs = "co_needs"
+    options = "co_options"
+    start_within = "co_start_within"
+    close_within = "co_close_within"
+    run_id = "co_run"
+    run_key = "co_key"
+    seq = "co_seq"
+    claim = "co_claim"
+    execution = "co_execution"
+    details = "co_details"
+    cancel = "co_cancel"
+    failures = "co_failures"
+    deferrals = "co_deferrals"
+    note = "co_note"
+    deaths = "co_deaths"
+    losses = "co_losses"
+    is_suspect = "co_alone"
+    pending_failure = "co_verdict"
+    outcome = "co_outcome"
+    error = "co_error"
+
+
+class Result(StoredHash):
+    """An entry of a result stream, as RQ writes it. A run's result is in `json`."""
+
+    KEY = "results"
+
+    type = "type"
+    return_value = "return_value"
+    exc_string = "exc_string"
+    worker_name = "worker_name"
+    execution_id = "execution_id"
+    execution_started_at = "execution_started_at"
+    execution_ended_at = "execution_ended_at"
+    json = "json"
+
+
+class ResultType(enum.StrEnum):
+    SUCCESS = "1"
+    FAILURE = "2"
+    STOPPED = "3"
+
+
+class Execution(StoredHash):
+    """RQ's record of one attempt."""
+
+    KEY = "execution"
+
+    id = "id"
+    job_id = "job_id"
+    worker_name = "worker_name"
+    created_at = "created_at"
+    last_heartbeat = "last_heartbeat"
+
+
+class Run(StoredHash):
+    KEY = "run"
+
+    format = "format"
+    name = "name"
+    status = "status"
+    decider_list = "list"
+    run_key = "key"  # Tells this history from others that had or will have its id.
+    first_key = "first_key"  # Its key before any `continue_as_new`.
+    parent_id = "parent"
+    parent_key = "parent_key"
+    parent_seq = "parent_seq"
+    timeout = "timeout"  # 0 for none.
+    keep = "keep"  # In seconds.
+    started = "started"
+    closed = "closed"
+    error = "error"
+    is_cancelled = "cancel"
+    decision = "decision"  # A `NextDecision`, or the token of the decider that holds it.
+    seen = "seen"  # How many events the last decision saw.
+    has_news = "news"  # Whether an event that calls for a decision came while one was held or postponed.
+    tries = "tries"  # How often in a row its decision has been postponed.
+    is_stuck = "stuck"
+    note = "note"
+    audit_cursor = "audit"
+
+
+class NextDecision(enum.StrEnum):
+    NONE = ""
+    QUEUED = "queued"
+    POSTPONED = "waiting"  # For a timer, after one that failed or found no code.
+
+
+class Worker(StoredHash):
+    """One incarnation of a worker. Lists of names are joined by commas."""
+
+    KEY = "worker"
+
+    name = "name"
+    host = "host"
+    pid = "pid"
+    version = "version"
+    task_lists = "lists"
+    decider_lists = "decider_lists"
+    labels = "labels"
+    processes = "processes"
+    concurrency = "concurrency"
+    runs_rq_jobs = "rq_jobs"
+    is_guest = "guest"  # A client that holds a lease only in order to decide a shutdown.
+    joined = "joined"
+    lease = "lease"
+    lease_end = "until"
+    periodic = "periodic"  # The periodic tasks that were running at its last heartbeat, and for how many seconds.
+    periodic_count = "ticking"
+    is_quiet = "quiet"
+    is_draining = "draining"
+    has_reported = "reported"
+    order = "order"  # The key of the shutdown run that chose it.
+    order_run = "order_run"
+    order_timeout = "order_timeout"  # In seconds.
+    why_host_stays = "election"  # Blank for the last worker of its host.
+    revoked = "revoked"  # The claims that it held when it was given up for lost.
+    last_call = "call:"  # Then a poller's name: the number of its last call.
+    last_returned = "returned:"  # Then a poller's name: how many tasks its last release put back.
+
+
+class RqWorker(StoredHash):
+    """The record by which RQ's tools see a worker."""
+
+    KEY = "rq_worker"
+
+    incarnation = "clockout"  # A stock worker has none.
+    birth = "birth"
+    death = "death"
+    last_heartbeat = "last_heartbeat"
+    queues = "queues"
+    pid = "pid"
+    hostname = "hostname"
+    ip_address = "ip_address"
+    version = "version"
+    python_version = "python_version"
+    state = "state"
+    succeeded = "successful_job_count"
+    failed = "failed_job_count"
+    seconds_worked = "total_working_time"
+
+
+class Fleet(StoredHash):
+    """There is only one, so its id is blank."""
+
+    KEY = "fleet"
+
+    pulse = "pulse"  # The last upkeep.
+    outage = "outage"  # The end of the last outage.
+    alarm = "alarm"  # The timer for which some worker has been told to come back.
+
+
+class Request(StoredHash):
+    """A shutdown request, under its run's key."""
+
+    KEY = "request"
+
+    round = "round:"  # Then `first`, or the incarnation of a worker that was replaced: the choice that was made.
+    # These follow the incarnation of a chosen worker.
+    state = ":state"
+    report = ":report"
+    hooks = ":hooks"
+    is_gone = ":gone"
+
+
+class OrderState(enum.StrEnum):
+    ORDERED = "ordered"
+    ACCEPTED = "accepted"
+    REPORTED = "reported"
+    LOST = "lost"
+    WITHDRAWN = "withdrawn"
+
+
+class Schedule(StoredHash):
+    KEY = "schedule"
+
+    format = "format"
+    app = "app"  # The module of the app that has it.
+    types = "types"  # The names of that app's activities and workflows, each between newlines.
+    deploy = "deploy"  # A digest of all that app's schedules.
+    timing = "timing"
+    rule = "rule"
+    action = "action"
+    next_tick = "next"
+    last_fired = "last"
+    last_id = "last_id"
+    skipped = "skipped"
+    is_paused = "paused"
+    is_removed = "removed"

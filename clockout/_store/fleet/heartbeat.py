@@ -1,0 +1,85 @@
+"""A worker's heartbeat, which renews its lease and does the fleet's upkeep."""
+
+import enum
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from clockout._core.encoding import dumps
+from clockout._core.limits import millis
+from clockout._core.reasons import StopReason
+from clockout._store.fleet.membership import Identity
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+
+
+class Standing(enum.StrEnum):
+    MEMBER = "member"
+    GONE = "gone"  # It was taken for dead, or Redis lost its data, and it must join again.
+    DISPLACED = "displaced"  # Another worker has its name.
+
+
+class Revocation(NamedTuple):
+    """An attempt that should stop."""
+
+    id: str
+    token: str
+    reason: StopReason
+
+
+class Beat(NamedTuple):
+    """What a heartbeat learned."""
+
+    standing: Standing
+    # The milliseconds until a timer for which this worker should come back.
+    next_timer: int | None
+    # Whether some worker's lease has ended, and its tasks are not yet back on their lists.
+    is_recovering: bool
+    is_quiet: bool
+    # Its order, if a shutdown has chosen it.
+    is_ordered: bool
+    has_order_waiting: bool
+    must_retire: bool
+    order_timeout: float | None
+    # What waits on its lists.
+    has_tasks: bool
+    has_suspects: bool
+    has_decisions: bool
+    # What it holds.
+    is_running: bool
+    is_deciding: bool
+    revocations: list[Revocation]
+
+
+@script("fleet/beat.lua", WhenFull.RUN)
+def _beat(
+    *,
+    incarnation: str,
+    outage_gap: int,
+    is_draining: bool,
+    periodic: bytes,
+    periodic_count: int,
+    decider_lists: list[str],
+) -> Beat:
+    """Renew a worker's lease, do the fleet's upkeep, and tell the worker what it needs to know."""
+
+
+@script("fleet/upkeep.lua", WhenFull.RUN)
+def _upkeep(*, outage_gap: int) -> None:
+    """The fleet's upkeep alone, for a client that waits on what may be the last worker."""
+
+
+def beat(store: Store, identity: Identity, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
+    """`periodic` maps the periodic tasks that are running to the seconds they have run."""
+    return _beat(
+        store,
+        incarnation=identity.incarnation,
+        outage_gap=millis(outage_gap),
+        is_draining=draining,
+        periodic=dumps(periodic),
+        periodic_count=len(periodic),
+        decider_lists=list(identity.decider_lists),
+    )
+
+
+def upkeep(store: Store, outage_gap: float) -> None:
+    _upkeep(store, outage_gap=millis(outage_gap))

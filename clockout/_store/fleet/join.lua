@@ -1,0 +1,31 @@
+local incarnation, name, host = args.incarnation, args.name, args.host
+local rq_worker, holder = RqWorker.key(name), call('HGET', Key.names, name)
+if holder and holder ~= incarnation and tonumber(call('ZSCORE', Key.leases, holder) or 0) > now then return false end
+if not holder and call('EXISTS', rq_worker) == 1 and not RqWorker.get(name, 'death') then return false end
+
+local lists = table.concat(args.task_lists, ',')
+call('SET', Key.format, Const.format, 'NX')
+call('HSET', Key.names, name, incarnation)
+Worker.set(incarnation, {name = name, host = host, pid = args.pid, lease = args.lease, task_lists = lists, joined = now,
+  decider_lists = table.concat(args.decider_lists, ','), labels = args.labels, processes = args.processes,
+  concurrency = args.concurrency, version = args.version})
+if args.runs_rq_jobs then Worker.set(incarnation, {runs_rq_jobs = 1}) end
+call('PERSIST', Worker.key(incarnation))
+Worker.clear(incarnation, 'revoked')
+extend_lease(incarnation, args.lease)
+call('SADD', Key.host .. host, incarnation)
+call('ZREM', Key.lost .. host, name)
+
+if holder ~= incarnation then call('DEL', rq_worker) end
+RqWorker.set(name, {birth = rq_now(), last_heartbeat = rq_now(), queues = lists, pid = args.pid, hostname = host,
+  ip_address = 'unknown', version = args.rq_version, python_version = args.python_version, state = 'idle',
+  incarnation = incarnation})
+call('PEXPIRE', rq_worker, args.lease + 60000)
+call('SADD', Key.rq_workers, rq_worker)
+for _, list in ipairs(args.task_lists) do
+  call('SADD', Key.rq_workers_of .. list, rq_worker)
+  announce_list(list)
+end
+
+hasten_postponed_decisions()
+return true

@@ -1,0 +1,4 @@
+Worker.set(args.incarnation, {name = 'starter', is_guest = 1, has_reported = 1, host = '', task_lists = '',
+  lease = args.lease})
+call('PERSIST', Worker.key(args.incarnation))
+extend_lease(args.incarnation, args.lease)

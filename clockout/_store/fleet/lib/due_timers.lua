@@ -1,0 +1,66 @@
+-- Firing timers, which any worker does for the whole fleet. Each kind has a function of its id and its detail.
+TIMERS = {
+  audit = audit_run,
+  decide = resume_decision,
+
+  timer = function(id, seq)
+    if call('HDEL', Key.open .. id, seq) == 1 then
+      notify(id, Run.get(id, 'run_key'), 'TimerFired', '"seq":' .. seq, true)
+    end
+  end,
+
+  timeout = function(id)
+    if is_open_run(id) then
+      close_run(id, 'timed_out', error_json('WorkflowTimedOut', 'the run outlasted its timeout'))
+    end
+  end,
+
+  forget = function(id)
+    if not is_open_run(id) then forget_run(id) end
+  end,
+
+  uncancel = function(id, list)
+    if Task.get(id, 'status') ~= 'canceled' or call('PTTL', Task.key(id)) < 1000 then
+      call('ZREM', Key.canceled .. list, id)
+    end
+  end,
+
+  due = function(id)
+    local task = load_task(id)
+    if task.status == 'scheduled' then
+      call('ZREM', Key.scheduled .. task.task_list, id)
+      requeue(task, Task.get(id, 'at_front') == '1')
+    end
+  end,
+
+  start = function(id)
+    local task = load_task(id)
+    if task.status ~= 'queued' or not task.start_within then return end
+    local grace = grace_for_order(task)
+    if grace > 0 then return set_timer('start ' .. id, grace) end
+    time_out_task(task, 'ScheduleToStartTimeout', 'no worker took the task within schedule_to_start', Const.late_start)
+  end,
+
+  close = function(id)
+    local task = load_task(id)
+    if is_unfinished(task) and task.close_within then
+      time_out_task(task, 'ScheduleToCloseTimeout', 'the task did not finish within schedule_to_close',
+        Const.late_close)
+    end
+  end,
+}
+
+-- Returns the milliseconds after which the caller should come back for the next timer, if it should.
+-- Only one caller is told of each, so that a timer does not wake the whole fleet.
+function fire_timers()
+  local due = call('ZRANGEBYSCORE', Key.timers, 0, now, 'LIMIT', 0, 200)
+  for _, name in ipairs(due) do
+    local kind, id, detail = string.match(name, '^(%S+) (%S+) ?(.*)$')
+    if call('ZREM', Key.timers, name) == 1 and TIMERS[kind] then TIMERS[kind](id, detail) end
+  end
+  local first = call('ZRANGE', Key.timers, 0, 0, 'WITHSCORES')[2]
+  if not first or first - now > 1500 then return false end
+  if #due == 0 and Fleet.get('', 'alarm') == first then return false end
+  Fleet.set('', {alarm = first})
+  return math.max(first - now, 0)
+end

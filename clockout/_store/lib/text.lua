@@ -1,0 +1,16 @@
+-- Redis and Lua write a number out as a float, which costs more than most commands. Hot paths use this, or a string.
+function whole(number)
+  return string.format('%d', number)
+end
+
+function split_names(text)
+  local parts = {}
+  for part in string.gmatch(text or '', '[^,]+') do parts[#parts + 1] = part end
+  return parts
+end
+
+-- An error in its stored form. `details` is JSON already.
+function error_json(kind, message, details)
+  return '{"type":"' .. kind .. '","message":' .. cjson.encode(message) .. ',"traceback":""'
+    .. (details and ',"details":' .. details or '') .. '}'
+end

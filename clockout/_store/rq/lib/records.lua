@@ -1,0 +1,68 @@
+-- What we assume of the inside of RQ's keys: timestamps, result streams, registries and executions.
+RQ_FAILURE_TTL = 365 * 86400
+
+rq_timestamp = false
+
+function rq_now()
+  if not rq_timestamp then
+    -- The calendar date, counting years from March so that a leap day comes last.
+    local days, second = math.floor(clock[1] / 86400) + 719468, clock[1] % 86400
+    local cycle = days % 146097
+    local year = math.floor(
+      (cycle - math.floor(cycle / 1460) + math.floor(cycle / 36524) - math.floor(cycle / 146096)) / 365)
+    local day = cycle - 365 * year - math.floor(year / 4) + math.floor(year / 100)
+    local month = math.floor((5 * day + 2) / 153)
+    rq_timestamp = string.format('%04d-%02d-%02dT%02d:%02d:%02d.%06dZ',
+      year + 400 * math.floor(days / 146097) + (month >= 10 and 1 or 0), (month + 2) % 12 + 1,
+      day - math.floor((153 * month + 2) / 5) + 1,
+      math.floor(second / 3600), math.floor(second / 60) % 60, second % 60, tonumber(clock[2]))
+  end
+  return rq_timestamp
+end
+
+function rq_seconds(millis)
+  return string.format('%d.%03d', millis / 1000, millis % 1000)
+end
+
+-- Add an entry to a result stream, and keep the stream for `ttl` seconds (for ever if negative).
+-- Redis sets 4 KB aside for a new stream, and gives it back when the stream is dumped and restored.
+function add_result(id, ttl, kind, ...)
+  local key = Key.results .. id
+  call('XADD', key, 'MAXLEN', '~', '10', '*', Result.type, kind, ...)
+  local dump = redis.pcall('DUMP', key)
+  if type(dump) == 'string' and #dump < 2048
+    and redis.pcall('RESTORE', key, whole(math.max(ttl, 0) * 1000), dump, 'REPLACE').ok then return end
+  if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, ttl) end
+end
+
+-- Put a settled job in a registry, and start its retention.
+function retain(registry, id, ttl)
+  call('ZADD', registry, ttl < 0 and '+inf' or whole(clock[1] + ttl), id)
+  if ttl >= 0 then call('EXPIRE', Task.key(id), whole(ttl)) end
+end
+
+-- Drop some of a registry's expired entries. True if there may be more.
+function prune(registry)
+  local expired = call('ZRANGEBYSCORE', registry, 0, '(' .. clock[1], 'LIMIT', 0, 1000)
+  if #expired > 0 then call('ZREM', registry, unpack(expired)) end
+  return #expired == 1000
+end
+
+-- The records behind `job.get_executions()` and `worker.get_current_job()`. A claim's token is its execution's id.
+function add_execution(id, token, worker_name, is_rq_job)
+  local claim, time = id .. ':' .. token, rq_seconds(now)
+  Execution.set(claim, {id = token, job_id = id, worker_name = worker_name, created_at = time, last_heartbeat = time})
+  call('ZADD', Key.executions .. id, '+inf', token)
+  -- rq-dashboard unpickles a worker's current job, whatever its serializer, and ours would break its workers page.
+  if is_rq_job then call('SADD', RqWorker.key(worker_name) .. ':executions', claim) end
+end
+
+function remove_execution(id, token, worker_name)
+  local claim = id .. ':' .. token
+  worker_name = worker_name or Execution.get(claim, 'worker_name')
+  if worker_name then
+    call('DEL', Execution.key(claim))
+    call('ZREM', Key.executions .. id, token)
+    call('SREM', RqWorker.key(worker_name) .. ':executions', claim)
+  end
+end

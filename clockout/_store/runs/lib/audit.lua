@@ -1,0 +1,33 @@
+-- RQ's tools can delete or cancel a run's task without a word to the run, which would then wait for ever.
+AUDIT_EVERY = 60000
+
+function schedule_audit(id)
+  call('ZADD', Key.timers, 'NX', whole(now + AUDIT_EVERY), 'audit ' .. id)
+end
+
+function audit_run(id)
+  local run = Run.read(id, 'run_key', 'audit_cursor')
+  local cursor, flat = unpack(call('HSCAN', Key.open .. id, run.audit_cursor or 0, 'COUNT', 50))
+  local is_waiting = false
+  for i = 1, #flat, 2 do
+    local kind, target = parse_open(flat[i + 1])
+    local task = kind == 'task' and load_task(target)
+    if task and task.run_key ~= run.run_key then
+      call('HDEL', Key.open .. id, flat[i])
+      notify(id, run.run_key, 'ActivityTaskFailed',
+        '"seq":' .. flat[i] .. ',"error":' .. error_json('TaskDeleted', 'somebody deleted the task'), true)
+    elseif task and task.status == 'canceled' and not task.claim then
+      call('ZREM', Key.canceled .. task.task_list, task.id)
+      end_as_cancelled(task)
+    elseif task then
+      is_waiting = true
+    end
+  end
+  if cursor ~= '0' then
+    Run.set(id, {audit_cursor = cursor})
+    set_timer('audit ' .. id, 2000)
+  elseif is_waiting or run.audit_cursor then
+    Run.clear(id, 'audit_cursor')
+    set_timer('audit ' .. id, AUDIT_EVERY)
+  end
+end

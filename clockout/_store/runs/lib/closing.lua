@@ -1,0 +1,74 @@
+-- Cancelling and closing runs. `open:<id>` maps the seq of each unfinished command to what it made:
+-- 'timer', 'task <id>' or '<child policy> <id>'. The policy 'cancelling' is 'terminate', for a child that cleans up.
+RUN_EVENTS = {completed = 'Completed', failed = 'Failed', timed_out = 'TimedOut', cancelled = 'Canceled',
+  terminated = 'Terminated'}
+
+function parse_open(entry)
+  return string.match(entry or '', '^(%S+) ?(.*)$')
+end
+
+-- Why a run cannot be signalled or terminated, as a `Steered`; or nothing if it can.
+function why_not_steerable(id)
+  local status = Run.get(id, 'status')
+  if not status then return Task.get(id, 'status') and Steered.IS_TASK or Steered.MISSING end
+  if status ~= 'running' then return Steered.CLOSED end
+end
+
+function request_cancel(id)
+  local run = Run.read(id, 'status', 'run_key', 'is_cancelled')
+  if run.status == 'running' and not run.is_cancelled then
+    Run.set(id, {is_cancelled = 1})
+    notify(id, run.run_key, 'WorkflowExecutionCancelRequested', false, true)
+  end
+end
+
+function is_open_child(id, parent_key)
+  local child = Run.read(id, 'status', 'parent_key')
+  return child.status == 'running' and child.parent_key == parent_key
+end
+
+function cancel_task_of_run(id, key)
+  local task = load_task(id)
+  if task.run_key == key then cancel_task(task, StopReason.UNWANTED) end
+end
+
+-- Stop whatever a run still has going. Children that are cleaning up after a cancellation yield only to `force`.
+function wind_up(id, key, force)
+  local flat = call('HGETALL', Key.open .. id)
+  call('DEL', Key.open .. id)
+  for i = 1, #flat, 2 do
+    local kind, target = parse_open(flat[i + 1])
+    if kind == 'timer' then
+      clear_timer('timer ' .. id .. ' ' .. flat[i])
+    elseif kind == 'task' then
+      cancel_task_of_run(target, key)
+    elseif kind == 'request_cancel' and is_open_child(target, key) then
+      request_cancel(target)
+    elseif (kind == 'terminate' or (kind == 'cancelling' and force)) and is_open_child(target, key) then
+      close_run(target, 'terminated', error_json('Terminated', 'its parent run closed'))
+    end
+  end
+  call('ZREM', Key.timers, 'timeout ' .. id, 'decide ' .. id, 'audit ' .. id)
+  call('ZREM', Key.stuck, id)
+end
+
+-- `payload` is the result or the error, as JSON.
+function close_run(id, status, payload)
+  local run, completed = Run.read(id, 'run_key', 'keep', 'parent_id', 'parent_key', 'parent_seq'), status == 'completed'
+  local attribute = (completed and '"result":' or '"error":') .. payload
+  append_event(id, 'WorkflowExecution' .. RUN_EVENTS[status], attribute)
+  Run.set(id, {status = status, closed = now, decision = NextDecision.NONE, note = '', is_stuck = ''})
+  if not completed then Run.set(id, {error = payload}) end
+  wind_up(id, run.run_key, status == 'terminated')
+  call('ZADD', Key.runs .. status, call('ZSCORE', Key.runs .. 'running', id) or 0, id)
+  call('ZREM', Key.runs .. 'running', id)
+  add_result(id, tonumber(run.keep), completed and ResultType.SUCCESS or ResultType.FAILURE,
+    Result.json, completed and payload or '')
+  call('EXPIRE', Run.key(id), run.keep)
+  call('EXPIRE', Key.history .. id, run.keep)
+  set_timer('forget ' .. id, run.keep * 1000)
+  if run.parent_id and notify(run.parent_id, run.parent_key, 'ChildWorkflowExecution' .. RUN_EVENTS[status],
+    '"seq":' .. run.parent_seq .. ',' .. attribute, true) then
+    call('HDEL', Key.open .. run.parent_id, run.parent_seq)
+  end
+end

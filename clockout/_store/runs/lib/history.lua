@@ -1,0 +1,71 @@
+-- A run's history, and the scheduling of its decisions.
+
+function is_open_run(id)
+  return Run.get(id, 'status') == 'running'
+end
+
+-- `attributes` is the inside of a JSON object. It is spliced in as text, since cjson would damage a payload.
+function append_event(id, kind, attributes)
+  return call('RPUSH', Key.history .. id,
+    '{"type":"' .. kind .. '","time":' .. whole(now) .. (attributes and ',' .. attributes or '') .. '}')
+end
+
+function queue_decision(id, list, at_front)
+  Run.set(id, {decision = NextDecision.QUEUED, has_news = ''})
+  call(at_front and 'LPUSH' or 'RPUSH', Key.decisions .. list, id)
+  ring(Key.decision_bell .. list)
+end
+
+-- Record an event for the run with this id and key, if it is still open. With `wake`, a decision follows.
+function notify(id, key, kind, attributes, wake)
+  local run = Run.read(id, 'status', 'run_key', 'decision', 'decider_list')
+  if run.status ~= 'running' or run.run_key ~= key then return false end
+  append_event(id, kind, attributes)
+  if wake and run.decision == NextDecision.NONE then
+    queue_decision(id, run.decider_list)
+  elseif wake and run.decision ~= NextDecision.QUEUED then
+    Run.set(id, {has_news = 1})
+  end
+  return true
+end
+
+-- Try a decision again later, saying why. A stuck run's wait doubles each time. That of one which found no code grows
+-- slowly, since a decider that has the code may just have lost the draw.
+function postpone_decision(id, note, is_stuck)
+  local tries = Run.add(id, 'tries', 1)
+  Run.set(id, {decision = NextDecision.POSTPONED, note = note, is_stuck = is_stuck and 1 or ''})
+  call('ZADD', Key.stuck, 'NX', now, id)
+  set_timer('decide ' .. id, math.min(is_stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000))
+end
+
+function resume_decision(id)
+  local run = Run.read(id, 'decision', 'decider_list')
+  if run.decision == NextDecision.POSTPONED then queue_decision(id, run.decider_list) end
+end
+
+-- A new worker may bring the code that postponed decisions are waiting for.
+function hasten_postponed_decisions()
+  for _, id in ipairs(call('ZRANGE', Key.stuck, 0, 499)) do
+    if Run.get(id, 'decision') == NextDecision.POSTPONED then
+      Run.set(id, {tries = 0})
+      set_timer('decide ' .. id, 0)
+    end
+  end
+end
+
+-- Take back the decisions of a worker, or of one of its pollers. With a `note`, they are to blame and must wait.
+function take_back_decisions(incarnation, poller, note)
+  local flat = call('HGETALL', Key.deciding .. incarnation)
+  for i = 1, #flat, 2 do
+    local token, id = flat[i], flat[i + 1]
+    if not poller or poller_of(token) == poller then
+      call('HDEL', Key.deciding .. incarnation, token)
+      local run = Run.read(id, 'decision', 'decider_list')
+      if run.decision == token and note then
+        postpone_decision(id, note, true)
+      elseif run.decision == token then
+        queue_decision(id, run.decider_list, true)
+      end
+    end
+  end
+end

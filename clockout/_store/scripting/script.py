@@ -1,0 +1,86 @@
+"""Declaring a script: a Python function with no body, whose parameters are the Lua file's `args`."""
+
+import enum
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from clockout._store.scripting import library, wire
+from clockout._store.scripting.library import Line
+from clockout._store.scripting.macros import Expander, Undeclared
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class WhenFull(enum.Enum):
+    """What a Redis that has reached its `maxmemory` does with a script. The values are its first line."""
+
+    REFUSE = "#!lua"
+    RUN = "#!lua flags=allow-oom"
+    ONLY_READS = "#!lua flags=no-writes"
+
+
+class Assembled(NamedTuple):
+    text: str
+    digest: str
+    # Where each of its lines came from.
+    places: tuple[str, ...]
+
+    def cite(self, message: str) -> str:
+        """Put real files and lines into an error from Redis, which counts the lines of the assembled text."""
+
+        def place(found: re.Match[str]) -> str:
+            return self.places[min(int(found[1]), len(self.places)) - 1]
+
+        return re.sub(r"@?user_script: ?(\d+)", place, message.replace(f" script: {self.digest},", ""))
+
+
+class Runner(Protocol):
+    def run_script(self, script: "Script[..., Any]", words: list[wire.Word]) -> Any: ...
+
+
+class Script(Generic[P, R]):
+    def __init__(self, file: str, when_full: WhenFull, declaration: Callable[P, R]) -> None:
+        self.file = file
+        self._when_full = when_full
+        self._declaration = declaration
+        self._arguments = dict(declaration.__annotations__)
+        self._reply = self._arguments.pop("return")
+
+    def __call__(self, store: Runner, /, *_: P.args, **arguments: P.kwargs) -> R:
+        words: list[wire.Word] = []
+        wire.flatten(map(arguments.__getitem__, self._arguments), words)
+        reply: R = self._read(store.run_script(self, words))
+        return reply
+
+    @functools.cached_property
+    def _read(self) -> Callable[[Any], Any]:
+        return wire.reader(self._reply)
+
+    @functools.cached_property
+    def even_when_full(self) -> "Script[P, R]":
+        return Script(self.file, WhenFull.RUN, self._declaration)
+
+    def assemble(self, names: Mapping[str, object], *, with_flags: bool) -> Assembled:
+        code = library.link(library.read(library.ROOT / self.file))
+        own = {kind.__name__: kind for kind in wire.named_types([*self._arguments.values(), self._reply])}
+        expander = Expander({**names, **own, "args": SimpleNamespace(**self._arguments)})
+        try:
+            body = expander.expand("\n".join(line.text for line in code))
+        except Undeclared as error:
+            name, at = error.args
+            raise NameError(f"{code[at].place}: {name} is not declared for {self.file}") from None
+        head = [self._when_full.value] if with_flags else []
+        head += wire.lua_reader(self._arguments).splitlines()
+        places = [line.place for line in (*(Line(f"the arguments of {self.file}", text) for text in head), *code)]
+        text = "\n".join([*head, body])
+        return Assembled(text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), tuple(places))
+
+
+def script(file: str, when_full: WhenFull) -> Callable[[Callable[P, R]], Script[P, R]]:
+    """The result is called with a store, and then the declared keywords."""
+    return lambda declaration: Script(file, when_full, declaration)

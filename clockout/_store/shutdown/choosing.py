@@ -1,0 +1,117 @@
+"""Choosing workers and acting on them in one step, or changing nothing and saying why."""
+
+import dataclasses
+import enum
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from clockout._core.encoding import dumps
+from clockout._core.errors import Refused
+from clockout._core.ids import new_id
+from clockout._core.models import ChosenWorker
+from clockout._core.selection import Selection
+from clockout._core.text import counted, suggest
+from clockout._core.wording import Parameter, Wording
+from clockout._store.fleet import overview
+from clockout._store.keys import OWN_LIST
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.vocabulary import REQUEST_EXPIRY, Choice
+
+EXPIRED = f"no decider took the request within {REQUEST_EXPIRY} s, so it expired; nothing was changed"
+
+
+class Action(enum.StrEnum):
+    PLAN = "plan"
+    RETIRE = "retire"
+    QUIET = "quiet"
+    RESUME = "resume"
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A chosen worker, as requests and their histories store it."""
+
+    incarnation: str
+    name: str
+    host: str
+    lease: float
+    running: int
+    # The task lists, joined by commas, that it leaves with no worker.
+    last_of: str
+    empties_host: bool
+
+    @classmethod
+    def load(cls, plain: Mapping[str, Any]) -> Self:
+        """What a later release may have added is passed over."""
+        return cls(**{field.name: plain[field.name] for field in dataclasses.fields(cls)})
+
+    @property
+    def shown(self) -> ChosenWorker:
+        last_of = self.last_of.split(",") if self.last_of else []
+        return ChosenWorker(self.name, self.host, self.running, last_of, self.empties_host)
+
+    @property
+    def own_list(self) -> str:
+        return OWN_LIST + self.incarnation
+
+
+@script("shutdown/choose.lua", WhenFull.RUN)
+def _choose(*, action: Action, selection: bytes, key: str, run_id: str, in_place_of: str | None) -> bytes:
+    """`key` and `run_id` are the shutdown run's; for any other action, `key` is a nonce.
+
+    The reply is JSON, since a request stores it: its `outcome` (a `Choice`), how many were `wanted`, how many are
+    `eligible`, the `names` of some of those, and the `chosen`.
+    """
+
+
+def choose(store: Store, action: Action, selection: Selection, key: str = "", run_id: str = "") -> list[Chosen]:
+    plain = dumps(selection.plain())
+    reply = json.loads(
+        _choose(store, action=action, selection=plain, key=key or new_id(), run_id=run_id, in_place_of=None)
+    )
+    if reply["outcome"] != Choice.OK or (selection.filters and action is Action.PLAN and not reply["eligible"]):
+        raise Refused(_refusal(store, action, selection, reply))
+    return list(map(Chosen.load, reply["chosen"]))
+
+
+def replace(store: Store, selection: Selection, key: str, run_id: str, withdrawn: Chosen) -> list[Chosen]:
+    """Reserve another worker in place of one that was withdrawn, if there is one and the request allows it."""
+    if selection.workers or selection.all:
+        return []
+    plain, id = dumps(selection.plain()), withdrawn.incarnation
+    reply = _choose(store, action=Action.RETIRE, selection=plain, key=key, run_id=run_id, in_place_of=id)
+    return list(map(Chosen.load, json.loads(reply).get("chosen", ())))
+
+
+def _refusal(store: Store, action: Action, selection: Selection, reply: Mapping[str, Any]) -> str:
+    if reply["outcome"] == Choice.EXPIRED:
+        return EXPIRED
+    if reply["outcome"] == Choice.CLOSED:
+        return "the request has been closed"
+    eligible, names = reply["eligible"], sorted(reply["names"])
+    if reply["outcome"] == Choice.UNKNOWN_NAME:
+        return _why_not_eligible(store, next(it for it in selection.workers or () if it not in names), selection)
+    if selection.filters and not eligible:
+        return Wording("no eligible worker matches {}; nothing was changed.", selection.filters)
+    switches = action in (Action.QUIET, Action.RESUME)
+    asked = f"asked to {action if switches else 'shut down'} {counted(reply['wanted'], 'worker')}"
+    if reply["outcome"] == Choice.BELOW_KEEP:
+        keep = Parameter("keep", selection.keep)
+        return Wording("{} of {}, which would leave fewer than {}; nothing was changed.", asked, eligible, keep)
+    if not eligible:
+        return f"{asked}, but 0 are eligible; nothing was changed. See `starter workers`."
+    listed = ", ".join(names) + (", ..." if eligible > len(names) else "")
+    too_few = f"{asked}, but {eligible} {'is' if eligible == 1 else 'are'} eligible ({listed}); nothing was changed."
+    return Wording("{} Use {} to {} them all.", too_few, Parameter("all", True), action if switches else "stop")
+
+
+def _why_not_eligible(store: Store, name: str, selection: Selection) -> str:
+    live = {worker.name: worker for worker in overview.workers(store)}
+    if name not in live:
+        return f"there is no worker named {name}; nothing was changed.{suggest(name, live)}"
+    if live[name].state == "draining":
+        return f"worker {name} is already draining; nothing was changed."
+    return Wording("worker {} does not match {}; nothing was changed.", name, selection.filters)

@@ -1,0 +1,2 @@
+give_up_on_order(args.key, args.incarnation)
+return order_state(args.key, args.incarnation) or OrderState.LOST

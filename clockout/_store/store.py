@@ -1,0 +1,135 @@
+"""The store: one fleet's place in Redis, which is a URL and a prefix, and the scripts that are assembled for it.
+
+Calls are repeated through an outage. That is safe because every write is a script that is written for it.
+"""
+
+import copy
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import redis
+
+from clockout._core.callbacks import never
+from clockout._core.errors import ClockoutError, RedisFull, RedisUnavailable, Refused
+from clockout._core.text import span
+from clockout._store import vocabulary
+from clockout._store.keys import FORMAT, Keys
+from clockout._store.redis.connections import Command, Connections
+from clockout._store.scripting.script import Assembled, Script, WhenFull, script
+from clockout._store.scripting.wire import Word
+
+T = TypeVar("T")
+
+log = logging.getLogger("clockout.redis")
+
+
+@script("snapshot.lua", WhenFull.ONLY_READS)
+def _snapshot(*, commands: list[list[Word]]) -> list[Any]:
+    """Several reads of one instant. A full Redis would refuse them inside MULTI."""
+
+
+class Store:
+    """Safe to share between threads, and across a fork.
+
+    A call is tried for `retry_for` seconds, but only once while Redis has never answered: that is a wrong address more
+    often than an outage. Retrying for ever also waits for a full Redis to have room.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, prefix: str | None = None, timeout: float = 5, retry_for: float = 10
+    ) -> None:
+        self.redis = Connections(url, timeout)
+        self.keys = Keys(prefix)
+        self.retry_for = retry_for
+        self.gives_up: Callable[[], bool] = never
+
+    def retrying_for(self, seconds: float, *, unless: Callable[[], bool] = never) -> Self:
+        """The same connections with another limit on retries, which ends early once `unless()` is true."""
+        twin = copy.copy(self)
+        twin.retry_for, twin.gives_up = seconds, unless
+        return twin
+
+    def call(self, *command: Word, blocks: float = 0) -> Any:
+        """One command. `blocks` is how long it may block on the server."""
+        return self.with_retries(self.redis.send, (command,), blocks)[0]
+
+    def batch(self, commands: Sequence[Command]) -> list[Any]:
+        """Several reads in one round trip."""
+        return self.with_retries(self.redis.send, commands) if commands else []
+
+    def snapshot(self, *commands: Command) -> list[Any]:
+        """Several reads of one instant."""
+        return _snapshot(self, commands=[list(command) for command in commands])
+
+    def clock(self) -> float:
+        """Redis's time, by which every age is measured."""
+        seconds, micros = self.call("TIME")
+        return int(seconds) + int(micros) / 1e6
+
+    def run_script(self, script: Script[..., Any], words: list[Word]) -> Any:
+        return self.with_retries(self._evaluate, script, words)
+
+    def assembled(self, script: Script[..., Any]) -> Assembled:
+        # fakeredis does not know a script's flags, and never fills up.
+        return _assemble(script, self.keys.prefix, not self.redis.is_fake)
+
+    def close(self) -> None:
+        self.redis.close()
+
+    def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Run an action that talks to Redis and may be repeated, turning redis-py's errors into ours."""
+        failed_at, pause, logged = None, 0.0, False
+        while True:
+            try:
+                if not self.redis.has_answered:
+                    self._greet()
+                result = action(*arguments)
+            except redis.RedisError as cause:
+                error = self.redis.explain(cause)
+            else:
+                if logged and failed_at:
+                    log.info("Redis is back after %s", span(time.monotonic() - failed_at))
+                return result
+            # A pooled connection may just have been closed while idle.
+            is_first = failed_at is None and self.redis.has_answered
+            failed_at = failed_at or time.monotonic()
+            if not self._tries_again(error, is_first or time.monotonic() - failed_at < self.retry_for):
+                raise error
+            if not is_first and not logged:
+                log.warning("%s; still trying", error)
+                logged = True
+            time.sleep(pause)
+            pause = min(pause * 2 or 0.02, 0.5)
+
+    def _tries_again(self, error: ClockoutError, in_time: bool) -> bool:
+        if self.retry_for == math.inf:
+            return isinstance(error, RedisUnavailable | RedisFull) and not self.gives_up()
+        return isinstance(error, RedisUnavailable) and self.redis.has_answered and in_time
+
+    def _greet(self) -> None:
+        self.redis.check_server()
+        stored = int(self.redis.send([("GET", self.keys.format)])[0] or FORMAT)
+        if stored > FORMAT:
+            shown = self.redis.shown
+            raise Refused(f"{shown} holds Clockout format {stored}, and this release reads {FORMAT}. Upgrade it.")
+        self.redis.has_answered = True
+
+    def _evaluate(self, script: Script[..., Any], words: list[Word]) -> Any:
+        assembled = self.assembled(script)
+        try:
+            try:
+                return self.redis.send((("EVALSHA", assembled.digest, 0, *words),))[0]
+            except redis.exceptions.NoScriptError:
+                return self.redis.send((("EVAL", assembled.text, 0, *words),))[0]
+        except redis.ResponseError as error:
+            error.args = (assembled.cite(str(error)),)
+            raise
+
+
+@functools.lru_cache(maxsize=4096)
+def _assemble(script: Script[..., Any], prefix: str, with_flags: bool) -> Assembled:
+    return script.assemble(vocabulary.names(prefix), with_flags=with_flags)

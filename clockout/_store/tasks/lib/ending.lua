@@ -1,0 +1,76 @@
+-- Ending a task for good. A run's task leaves its outcome in the run's history; any other keeps it as RQ would.
+TASK_EVENTS = {completed = 'ActivityTaskCompleted', failed = 'ActivityTaskFailed',
+  timed_out = 'ActivityTaskTimedOut', cancelled = 'ActivityTaskCanceled'}
+
+function clear_deadlines(task)
+  if task.start_within then clear_timer('start ' .. task.id) end
+  if task.close_within then clear_timer('close ' .. task.id) end
+end
+
+function report_to_run(task, status, attribute)
+  -- A run that asked for the cancellation itself is no longer waiting.
+  local wake = task.cancel ~= StopReason.UNWANTED
+  if notify(task.run_id, task.run_key, TASK_EVENTS[status], '"seq":' .. task.seq .. ',' .. attribute, wake) then
+    call('HDEL', Key.open .. task.run_id, task.seq)
+  end
+  call('DEL', Task.key(task.id))
+end
+
+-- `result` is JSON for a run's task, and otherwise base64, or false for none. The rest are fields for RQ's stream.
+function complete_task(task, result, default_ttl, ...)
+  local id = task.id
+  clear_deadlines(task)
+  if task.run_id then return report_to_run(task, 'completed', '"result":' .. result) end
+  local ttl = tonumber(task.result_ttl or default_ttl)
+  if ttl == 0 then
+    call('DEL', Task.key(id), Key.results .. id)
+    return
+  end
+  Task.set(id, {status = 'finished', ended_at = rq_now(), claim = ''})
+  if result then
+    add_result(id, ttl, ResultType.SUCCESS, Result.return_value, result, ...)
+  else
+    add_result(id, ttl, ResultType.SUCCESS, ...)
+  end
+  retain(Key.finished .. task.task_list, id, ttl)
+end
+
+-- `status` is 'failed', 'timed_out' or 'cancelled'. `rq_text` is the failure as RQ shows it.
+function fail_task(task, status, failure, rq_text, ...)
+  local id, cancelled = task.id, status == 'cancelled'
+  clear_deadlines(task)
+  if task.run_id then return report_to_run(task, status, '"error":' .. failure) end
+  local ttl = tonumber(cancelled and task.result_ttl or task.failure_ttl or RQ_FAILURE_TTL)
+  Task.set(id, {status = cancelled and 'canceled' or 'failed', ended_at = rq_now(), claim = '', outcome = status,
+    error = failure})
+  add_result(id, ttl, cancelled and ResultType.STOPPED or ResultType.FAILURE, Result.exc_string, rq_text or '', ...)
+  retain((cancelled and Key.canceled or Key.failed) .. task.task_list, id, ttl)
+  -- RQ leaves its own entries in the canceled registry for ever, so `prune` must keep away from it.
+  if cancelled then set_timer('uncancel ' .. id .. ' ' .. task.task_list, math.max(ttl, 0) * 1000) end
+end
+
+function end_as_cancelled(task)
+  fail_task(task, 'cancelled', error_json('Cancelled', 'the task was cancelled'))
+end
+
+-- A running task is only told; it ends when its worker settles it.
+function cancel_task(task, reason)
+  if task.claim then
+    Task.set(task.id, {cancel = reason})
+    ring(Key.worker_bell .. incarnation_of(task.claim))
+  elseif is_unfinished(task) then
+    task.cancel = reason
+    unlist(task)
+    end_as_cancelled(task)
+  end
+end
+
+function time_out_task(task, kind, message, rq_text)
+  if task.claim then
+    -- The claim stays on the worker's books until it has stopped the attempt, but can no longer settle.
+    ring(Key.worker_bell .. incarnation_of(task.claim))
+  else
+    unlist(task)
+  end
+  fail_task(task, 'timed_out', error_json(kind, message, Task.get(task.id, 'details')), rq_text)
+end

@@ -1,0 +1,90 @@
+-- A task that nobody runs yet: creating it, and putting it on its list or taking it off.
+
+function load_task(id)
+  local task = Task.read(id, 'status', 'task_list', 'native', 'claim', 'cancel', 'run_id', 'run_key', 'seq',
+    'start_within', 'close_within', 'execution', 'result_ttl', 'failure_ttl')
+  task.id = id
+  if task.claim == '' then task.claim = false end
+  -- RQ's own `job.cancel()` only sets the status.
+  if task.status == 'canceled' and task.native and not task.cancel then task.cancel = StopReason.CANCELLED end
+  return task
+end
+
+function is_unfinished(task)
+  return task.claim or task.status == 'queued' or task.status == 'scheduled'
+end
+
+function push_task(id, list, at_front, start_within)
+  call(at_front and 'LPUSH' or 'RPUSH', Key.queue .. list, id)
+  ring(Key.task_bell .. list)
+  if start_within then set_timer('start ' .. id, start_within) end
+end
+
+function requeue(task, at_front)
+  Task.set(task.id, {status = 'queued', claim = '', enqueued_at = rq_now()})
+  push_task(task.id, task.task_list, at_front, task.start_within)
+end
+
+-- Our timer fires it. RQ's registry only shows it.
+function delay_task(id, list, wait)
+  Task.set(id, {status = 'scheduled', claim = ''})
+  call('ZADD', Key.scheduled .. list, math.ceil((now + wait) / 1000), id)
+  set_timer('due ' .. id, wait)
+end
+
+lists_announced = {}
+
+-- Let RQ's tools, and ours, find the list.
+function announce_list(list)
+  if not lists_announced[list] and not is_own_list(list) then call('SADD', Key.queues, Key.queue .. list) end
+  lists_announced[list] = true
+end
+
+-- Takes a `TaskSpec`. Returns false if the id is taken.
+function create_task(spec, id, data)
+  local options = spec.options
+  if call('EXISTS', Task.key(id), Run.key(id)) > 0 then
+    if call('EXISTS', Task.key(id)) == 1 or is_open_run(id) then return false end
+    forget_run(id)
+  end
+  announce_list(options.task_list)
+  Task.set(id, {native = spec.format, status = 'queued', task_list = options.task_list, name = spec.name,
+    data = data, options = spec.options_for_worker, created_at = rq_now(), enqueued_at = rq_now(),
+    timeout = options.start_to_close, result_ttl = options.keep_result, failure_ttl = options.keep_failure})
+  if spec.needs then Task.set(id, {needs = spec.needs}) end
+  if options.schedule_to_start then Task.set(id, {start_within = options.schedule_to_start}) end
+  if options.schedule_to_close then
+    Task.set(id, {close_within = options.schedule_to_close})
+    set_timer('close ' .. id, options.schedule_to_close + (options.delay or 0))
+  end
+  if options.delay then
+    if options.at_front then Task.set(id, {at_front = 1}) end
+    delay_task(id, options.task_list, options.delay)
+  else
+    push_task(id, options.task_list, options.at_front, options.schedule_to_start)
+  end
+  return true
+end
+
+-- Take a task that is not running off its list. An id deep in a long list stays, for a claim to drop.
+function unlist(task)
+  if task.status == 'scheduled' then
+    call('ZREM', Key.scheduled .. task.task_list, task.id)
+    clear_timer('due ' .. task.id)
+    return
+  end
+  local queue = Key.queue .. task.task_list
+  for _, from in ipairs({1, -1}) do
+    if call('LPOS', queue, task.id, 'RANK', from, 'MAXLEN', 200) then
+      call('LREM', queue, from, task.id)
+      return
+    end
+  end
+end
+
+-- Make a job that failed as good as new.
+function revive(id)
+  Task.clear(id, 'outcome', 'error', 'failures', 'deaths', 'losses', 'pending_failure', 'cancel', 'deferrals', 'note',
+    'is_suspect')
+  call('PERSIST', Task.key(id))
+end

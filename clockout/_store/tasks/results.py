@@ -1,0 +1,47 @@
+"""Reading the result streams, which tasks and runs both have."""
+
+import base64
+import dataclasses
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from clockout._core.failures import record
+from clockout._core.models import RunInfo, TaskInfo
+from clockout._store.fields import Result, ResultType
+from clockout._store.redis.connections import Command, as_dict
+from clockout._store.store import Store
+
+Info = TypeVar("Info", bound=TaskInfo | RunInfo)
+
+
+def last_entry_query(store: Store, id: str) -> Command:
+    return ("XREVRANGE", store.keys.results + id, "+", "-", "COUNT", 1)
+
+
+def success(id: str, flat_entry: Sequence[bytes]) -> TaskInfo | None:
+    entry = as_dict(flat_entry)
+    return TaskInfo(id=id, status="completed", **_result(entry)) if entry[Result.type] == ResultType.SUCCESS else None
+
+
+def with_result(found: Info, entries: Sequence[Any]) -> Info:
+    """Add what only the stream knows: a result, or the error of a job that RQ's code settled."""
+    if found.is_open or not entries:
+        return found
+    entry = as_dict(entries[0][1])
+    if found.status == "completed":
+        return dataclasses.replace(found, **_result(entry))
+    if found.error is None and entry.get(Result.exc_string):
+        trace = zlib.decompress(base64.b64decode(entry[Result.exc_string])).decode(errors="replace")
+        kind, _, message = trace.strip().rpartition("\n")[2].partition(": ")
+        return dataclasses.replace(found, error=record(kind, message, trace))
+    return found
+
+
+def _result(entry: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        text = entry.get(Result.json) or base64.b64decode(entry.get(Result.return_value, ""))
+        return {"result": json.loads(text or "null")}
+    except ValueError:
+        return {"note": "its result is not JSON, and nothing is unpickled here; read it with RQ"}

@@ -1,0 +1,78 @@
+"""The names that every script may use. A script may also use the types in its own declaration."""
+
+import base64
+import enum
+import zlib
+from types import SimpleNamespace
+
+from clockout._core.limits import MAX_HISTORY
+from clockout._core.reasons import StopReason
+from clockout._store import fields
+from clockout._store.keys import FORMAT, OWN_LIST, SHUTDOWN_LIST, Keys
+
+REPEAT_WINDOW = 30  # The seconds within which a client may send a call again: its retries, and a timeout or two.
+REQUEST_EXPIRY = 60  # The seconds within which a decider must take a shutdown request.
+FIRST_ROUND = "first"
+# Two pollers that are known by name, which is part of each claim's token.
+SUSPECTS_POLLER = "solo"
+ORDERS_POLLER = "orders"
+
+
+class Polling(enum.StrEnum):
+    """Whether a worker may claim."""
+
+    OPEN = "open"
+    CLOSED = "closed"
+    REPEAT = "repeat"  # The call had been made before, so this answers the first one.
+
+
+class Start(enum.StrEnum):
+    STARTED = "started"
+    HELD_BY_RUN = "run"
+    HELD_BY_TASK = "task"
+
+
+class Steered(enum.StrEnum):
+    OK = "ok"
+    MISSING = "missing"
+    CLOSED = "closed"
+    IS_TASK = "task"
+    IS_RQ_JOB = "rq job"
+    HISTORY_FULL = "full"
+
+
+class Choice(enum.StrEnum):
+    """What came of choosing workers."""
+
+    OK = "ok"
+    TOO_FEW = "too_few"
+    BELOW_KEEP = "keep"
+    UNKNOWN_NAME = "unknown"
+    EXPIRED = "expired"
+    CLOSED = "closed"
+
+
+def rq_exc_string(text: str) -> bytes:
+    """A failure's text as RQ's result stream holds it."""
+    return base64.b64encode(zlib.compress(text.encode(errors="backslashreplace")))
+
+
+_CONSTANTS = SimpleNamespace(
+    format=str(FORMAT),
+    repeat_window=REPEAT_WINDOW,
+    request_expiry=1000 * REQUEST_EXPIRY,
+    first_round=FIRST_ROUND,
+    own_list=OWN_LIST,
+    shutdown_list=SHUTDOWN_LIST,
+    suspects_poller=SUSPECTS_POLLER,
+    orders_poller=ORDERS_POLLER,
+    max_history=MAX_HISTORY,
+    late_start=rq_exc_string("ScheduleToStartTimeout: no worker took the task in time").decode(),
+    late_close=rq_exc_string("ScheduleToCloseTimeout: the task did not finish in time").decode(),
+)
+
+
+def names(prefix: str) -> dict[str, object]:
+    stored = [kind for kind in vars(fields).values() if getattr(kind, "__module__", "") == fields.__name__]
+    kinds = {kind.__name__: kind for kind in (*stored, StopReason, Polling, Start, Steered, Choice)}
+    return {**kinds, "Key": Keys(prefix), "Const": _CONSTANTS}

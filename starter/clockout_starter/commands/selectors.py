@@ -1,0 +1,39 @@
+"""The flags that say which workers a command is for."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from clockout._cli.shared import parse_labels
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def selectors(to: str) -> Callable[[F], F]:
+    options = [
+        click.option("--count", type=int, metavar="N", help="Exactly N workers."),
+        click.option("--to", type=int, metavar="N", help=to),
+        click.option("--worker", multiple=True, metavar="NAME...", help="These workers."),
+        click.argument("more_workers", nargs=-1, metavar=""),
+        click.option("--all", is_flag=True, help="Every worker that runs tasks."),
+        click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
+        click.option("--host", help="Only workers on this host."),
+        click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),
+    ]
+
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def keywords(
+    *, worker: tuple[str, ...], more_workers: tuple[str, ...], label: tuple[str, ...], **others: Any
+) -> dict[str, Any]:
+    """The flags, as the keywords of a `Selection`."""
+    if more_workers and not worker:
+        raise click.UsageError(f"unexpected argument {more_workers[0]!r}; did you mean --worker or --count?")
+    return {"workers": (*worker, *more_workers), "labels": parse_labels(label), **others}

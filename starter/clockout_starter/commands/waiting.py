@@ -1,0 +1,86 @@
+"""Showing how a task or run stands, and `--wait` for the commands that have it."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import click
+
+from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.errors import NotFound, ResultTimeout
+from clockout._core.models import RunInfo, TaskInfo
+from clockout._core.text import inert
+from clockout._service.inspect import Inspect
+from clockout_starter.render.progress import document, summary
+from clockout_starter.render.values import compact
+from clockout_starter.session import Session
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def options(function: F) -> F:
+    """`--timeout` implies `--wait`."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any, wait: bool, timeout: float | None, **others: Any) -> Any:
+        return function(*arguments, wait=wait or timeout is not None, timeout=timeout, **others)
+
+    limited: Any = click.option("--timeout", type=DURATION, help="Wait for this long at most, then exit with 1.")(run)
+    return cast(F, click.option("--wait", is_flag=True, help="Wait for the result, and print it.")(limited))
+
+
+def wait_for(inspect: Inspect, id: str, timeout: float | None) -> TaskInfo | RunInfo:
+    """Wait, saying so whenever something holds the task or run up. After a timeout, it is still open."""
+    inspect, told = inspect.retrying_for(60), None
+    until = time.monotonic() + (math.inf if timeout is None else timeout)
+    try:
+        while True:
+            with contextlib.suppress(ResultTimeout):
+                ended = inspect.wait(id, min(max(until - time.monotonic(), 0), 1), ride_out_outages=True)
+                whole = read_or(inspect, ended)
+                return whole if whole.status == ended.status else ended
+            found = inspect.explain(id)
+            if found.is_open and time.monotonic() >= until:
+                say(f"error: {id} is still {found.status}; follow it with `starter result {id} --wait`")
+                return found
+            note = found.note or told or inspect.why_unserved(found)
+            if found.is_open and note != told:
+                say(inert(f"note: {note}"))
+                told = note
+    except KeyboardInterrupt:
+        say(f"\n{id} goes on. Follow it with: starter result {id} --wait")
+        raise
+
+
+def read_or(inspect: Inspect, known: TaskInfo | RunInfo) -> TaskInfo | RunInfo:
+    """All that is stored about it; or what is `known`, if that has gone meanwhile."""
+    try:
+        return inspect.read(known.id)
+    except NotFound:
+        return known
+
+
+def show_outcome(session: Session, id: str, timeout: float | None) -> Exit:
+    found = wait_for(session.service.inspect, id, timeout)
+    status = show(session, found)
+    return Exit.FAILED if found.is_open else status
+
+
+def show(session: Session, found: TaskInfo | RunInfo) -> Exit:
+    """A result goes to stdout as JSON, an open status as a word, and a failure to stderr."""
+    has_failed = not found.is_open and found.status != "completed"
+    lines = [] if has_failed else [found.status if found.is_open else compact(found.result)]
+    session.emit(document(found), lambda: lines)
+    if not session.as_json:
+        if found.error and found.error["traceback"].startswith(("Traceback", "  + Exception Group")):
+            say(found.error["traceback"].rstrip())
+        if has_failed:
+            say(inert(f"error: {found.id} {found.status.replace('_', ' ')}: {summary(found)}".rstrip(": ")))
+        elif found.note:
+            say(inert(f"note: {found.note}"))
+        if isinstance(found, TaskInfo) and found.status == "running" and found.details is not None:
+            say(inert(f"progress: {compact(found.details)}"))
+    return Exit.FAILED if has_failed else Exit.OK

@@ -1,0 +1,40 @@
+"""Workers and task lists, as text."""
+
+from collections.abc import Sequence
+
+from clockout._core.models import TaskListInfo, WorkerInfo
+from clockout._core.text import span
+from clockout_starter.render.table import table
+from clockout_starter.render.values import compact
+
+
+def slots(worker: WorkerInfo) -> str:
+    return f"{sum(task.id is not None for task in worker.tasks)}/{worker.slots}"
+
+
+def doing(worker: WorkerInfo, most: int = 3) -> str:
+    """Its longest-running tasks, each with its age and progress."""
+    parts = [
+        f"{task.name or task.id} {span(task.seconds)}"
+        + ("" if task.details is None else f" {compact(task.details)[:60]}")
+        for task in worker.tasks[:most]
+    ]
+    if len(worker.tasks) > most:
+        parts.append(f"{len(worker.tasks) - most} more")
+    return ", ".join(parts)
+
+
+def worker_table(workers: Sequence[WorkerInfo], columns: int | None) -> list[str]:
+    rows = [
+        (it.name, it.host, it.state, slots(it), ",".join(it.task_lists) or "(decider)", span(it.uptime), doing(it))
+        for it in workers
+    ]
+    return table(("NAME", "HOST", "STATE", "SLOTS", "LISTS", "UP", "RUNNING"), rows, columns)
+
+
+def list_table(lists: Sequence[TaskListInfo], columns: int | None) -> list[str]:
+    rows = []
+    for it in lists:
+        oldest = "-" if it.oldest_wait is None else span(it.oldest_wait)
+        rows.append((it.name, it.queued, oldest, it.running, it.scheduled, it.failed, it.workers))
+    return table(("LIST", "QUEUED", "OLDEST", "RUNNING", "SCHEDULED", "FAILED", "WORKERS"), rows, columns)

@@ -1,0 +1,15 @@
+"""How a task or run stands, as words and as a JSON document."""
+
+from typing import Any
+
+from clockout._core.models import RunInfo, TaskInfo
+from clockout_starter.render.values import iso
+
+
+def summary(found: TaskInfo | RunInfo) -> str:
+    return f"{found.error['type']}: {found.error['message']}" if found.error else found.note or ""
+
+
+def document(found: TaskInfo | RunInfo) -> dict[str, Any]:
+    kind = "run" if isinstance(found, RunInfo) else "task"
+    return {**vars(found), "kind": kind, "since": iso(found.since), "ended": iso(found.ended)}

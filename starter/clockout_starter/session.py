@@ -1,0 +1,50 @@
+"""What every command shares: `--url` and `--json`, the service behind them, and printing that keeps text inert."""
+
+import functools
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import click
+
+from clockout._cli.shared import URL_HELP
+from clockout._core.limits import check_id
+from clockout._core.text import inert
+from clockout._service.service import Service
+
+
+@dataclass
+class Session:
+    url: str | None
+    as_json: bool
+
+    @cached_property
+    def service(self) -> Service:
+        return Service(self.url)
+
+    def emit(self, document: Any, text: Callable[[], Iterable[str]] = tuple) -> None:
+        """Print the result: the document under `--json`, and otherwise the lines of `text()`."""
+        if self.as_json:
+            click.echo(json.dumps(document, indent=2))
+        elif lines := list(text()):
+            click.echo("\n".join(map(inert, lines)))
+
+
+def command(function: Callable[..., int | None]) -> click.Command:
+    """Make a command whose function gets a `Session` first."""
+
+    @functools.wraps(function)
+    def run(url: str | None, as_json: bool, **options: Any) -> int | None:
+        return function(Session(url, as_json), **options)
+
+    made = click.command()(run)
+    made.params += [
+        click.Option(["-u", "--url"], metavar="URL", help=URL_HELP),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+    ]
+    return made
+
+
+id_argument = click.argument("id", callback=lambda _, __, value: check_id(value))

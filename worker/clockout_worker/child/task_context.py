@@ -1,0 +1,74 @@
+"""What the tasks of one child share, and how their outcomes are counted and logged."""
+
+import logging
+
+from clockout._core import failures
+from clockout._core.reasons import StopReason
+from clockout._core.text import span
+from clockout._core.threads import BackgroundQueue
+from clockout._execute.attempt import Attempt
+from clockout._store.tasks.claims import Claim, Settlement
+from clockout_worker.child.child import Child
+
+log = logging.getLogger("clockout.task")
+
+_DEFERRAL_STEP = 0.05  # The wait grows slowly, since a worker that knows the type may just have lost the draw.
+
+
+class TaskContext:
+    def __init__(self, child: Child) -> None:
+        self.child = child
+        self.settings = child.settings
+        self.store_without_retries = child.store.retrying_for(0)
+        self.background = BackgroundQueue("background")
+        self._worker = child.settings.identity.name
+        self._is_measured = child.settings.http is not None
+
+    def attempt_at(self, claim: Claim, name: str, timeout: float, heartbeat_timeout: float) -> Attempt:
+        return Attempt(
+            claim.id,
+            name,
+            number=claim.attempt,
+            worker=self._worker,
+            task_list=claim.task_list,
+            run_id=claim.run_id,
+            details=claim.details,
+            timeout=timeout,
+            heartbeat_timeout=heartbeat_timeout,
+            is_draining=self.child.is_draining,
+        )
+
+    def count(self, claim: Claim, outcome: str, took: float = 0) -> None:
+        self.child.status.count(outcome)
+        if self._is_measured and outcome not in ("deferred", "handed_back"):
+            self.child.status.observe(took, claim.waited)
+
+    @staticmethod
+    def log(claim: Claim, level: int, message: str, *values: object, trace: str = "") -> None:
+        log.log(level, message, *values, extra={"task_id": claim.id, "run_id": claim.run_id, "trace": trace})
+
+    def note_completed(self, claim: Claim, name: str, took: float) -> None:
+        self.count(claim, "completed", took)
+        if log.isEnabledFor(logging.INFO):
+            self.log(claim, logging.INFO, "%s completed in %s", name, span(took))
+
+    def defer(self, claim: Claim, name: str, why: str) -> Settlement:
+        """Leave the task to a worker that can run it."""
+        self.count(claim, "deferred")
+        self.log(claim, logging.DEBUG if claim.deferrals else logging.WARNING, "%s is %s", name, why)
+        return claim.deferred(why, min(_DEFERRAL_STEP * (claim.deferrals + 1), 10))
+
+    def refuse(self, claim: Claim, name: str, error_type: str, why: str) -> Settlement:
+        """Fail a task that no worker of this kind could run."""
+        self.count(claim, "failed")
+        self.log(claim, logging.ERROR, "%s failed: %s", name, why)
+        return claim.failed(failures.record(error_type, why))
+
+    def give_up(self, claim: Claim, name: str, reason: StopReason | None, took: float) -> Settlement:
+        if reason is StopReason.SHUTDOWN:
+            self.count(claim, "handed_back")
+            self.log(claim, logging.WARNING, "%s was cancelled by the stop, and is handed back", name)
+        else:
+            self.count(claim, "cancelled", took)
+            self.log(claim, logging.INFO, "%s was cancelled", name)
+        return claim.handed_back()
