@@ -1,0 +1,119 @@
+"""The seam between Python and Lua: what is declared once is read by name on both sides."""
+
+import enum
+import shutil
+from typing import NamedTuple
+
+import pytest
+
+from clockout import Refused
+from clockout._store import vocabulary
+from clockout._store.scripting import library
+from clockout._store.scripting.script import WhenFull, script
+from tests.support import stored
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+class Part(NamedTuple):
+    name: str
+    sizes: list[int]
+    colour: Colour | None
+
+
+class Whole(NamedTuple):
+    is_new: bool
+    spare: Part | None
+    parts: list[Part]
+    count: int | None
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a Lua file beside a copy of the real library."""
+    shutil.copytree(library.ROOT, tmp_path / "lua")
+    monkeypatch.setattr(library, "ROOT", tmp_path / "lua")
+    library._definitions.cache_clear()
+    yield lambda name, text: (tmp_path / "lua" / name).write_text(text)
+    library._definitions.cache_clear()
+
+
+def test_every_lua_file_is_library_or_a_declared_script():
+    files = {path.relative_to(library.ROOT).as_posix() for path in library.ROOT.glob("**/*.lua")}
+    assert {name for name in files if "lib/" not in name} == set(stored.scripts())
+
+
+@pytest.mark.parametrize("file", sorted(stored.scripts()))
+def test_a_script_uses_only_what_is_declared_and_uses_every_argument(file):
+    declared = stored.scripts()[file]
+    text = declared.assemble(vocabulary.names("rq"), with_flags=True).text
+    assert [name for name in declared._arguments if f"args.{name}" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        Whole(False, None, [], None),
+        Whole(True, Part("é", [], Colour.RED), [Part("a", [1, 2], None), Part("b", [0], Colour.RED)], 0),
+    ],
+)
+def test_a_record_comes_back_as_it_went(write, fleet, whole):
+    write(
+        "echo.lua",
+        """local function part(it) return Part({colour = it.colour, name = it.name, sizes = it.sizes}) end
+        local given, parts = args.whole, {}
+        for i, it in ipairs(given.parts) do parts[i] = part(it) end
+        return Whole({count = given.count, parts = parts, spare = given.spare and part(given.spare),
+          is_new = given.is_new})""",
+    )
+
+    @script("echo.lua", WhenFull.RUN)
+    def echo(*, whole: Whole) -> Whole: ...
+
+    assert echo(fleet.store, whole=whole) == whole
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("return args.di", "args.di"),
+        ("return Key.jobs", "Key.jobs"),
+        ("return Tusk.get(args.id, 'status')", "Tusk"),
+        ("return Task.read(args.id, 'status', 'clam')", "Task.clam"),
+        ("Task.set(args.id, {note = StopReason.BORED})", "StopReason.BORED"),
+        ("return Part({nmae = 'x'})", "Part.nmae"),
+    ],
+)
+def test_a_misspelt_name_is_refused_with_its_line(write, line, name):
+    write("typo.lua", f"-- A comment.\n\n{line}\n")
+
+    @script("typo.lua", WhenFull.RUN)
+    def typo(*, id: str) -> Part: ...
+
+    with pytest.raises(NameError, match=f"typo.lua:3: {name} is not declared"):
+        typo.assemble(vocabulary.names("rq"), with_flags=True)
+
+
+def test_an_error_in_lua_cites_its_file_and_line(write, fleet):
+    write(
+        "lib/broken.lua",
+        "-- A comment.\nfunction add_nothing(id)\n  Task.set(id,\n    {note = 1})\n  return id + nil\nend\n",
+    )
+    write("calls.lua", "return add_nothing('1')")
+
+    @script("calls.lua", WhenFull.RUN)
+    def calls() -> None: ...
+
+    with pytest.raises(Refused, match=r"lib/broken\.lua:5: attempt to perform arithmetic") as caught:
+        calls(fleet.store)
+    assert "user_script" not in str(caught.value)
+
+
+def test_a_command_that_redis_refuses_cites_its_file_and_line(fleet, server):
+    server.raw.set("rq:queue:default", "no list")
+    with pytest.raises(Refused, match=r"WRONGTYPE.*tasks/lib/waiting\.lua:\d+") as caught:
+        stored.enqueue(fleet.store, ["a"])
+    number = int(str(caught.value).rpartition(":")[2])
+    assert "'RPUSH', Key.queue" in (library.ROOT / "tasks/lib/waiting.lua").read_text().splitlines()[number - 1]
