@@ -15,6 +15,8 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	luacheck --quiet clockout
 
 wheel: $(VENV)/.dev redis
 	.ci/check-wheel $(BIN)/python
@@ -25,6 +27,7 @@ chaos: $(VENV)/.dev redis
 bench: $(VENV)/.dev .venv-peers/.ready redis
 	$(BIN)/python -m benchmarks.peers --python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.own
+	$(BIN)/python -m benchmarks.paired
 
 redis:
 	@.ci/install-redis
