@@ -10,10 +10,12 @@ import click
 import pytest
 
 import clockout
-from clockout._store.keys import K
+from clockout._define.options import RunOptions, TaskOptions
+from clockout._store.fields import Task
 from clockout_starter import cli as starter
 from clockout_worker import cli as worker
 from tests.support.fleet import ROOT
+from tests.support.stored import KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -60,8 +62,19 @@ def test_the_docs_name_every_command_flag_and_key():
     expected = [*(f"`{command.name}" for command in commands), *(flags - {"--version"}), *errors]
     assert [word for word in expected if word not in text] == []
     schema = (ROOT / "docs/architecture.md").read_text()
-    ours = [key.split(":")[2] for key in vars(K).values() if key.startswith("rq:clockout:")]
+    ours = [key.split(":")[2] for key in vars(KEYS).values() if key.startswith("rq:clockout:")]
     assert [key for key in ours if f"`{key}" not in schema] == []
+
+
+def test_the_docs_name_every_option():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in (*TaskOptions.declared, *RunOptions.declared) if f"`{name}`" not in text] == []
+
+
+def test_the_docs_name_every_field_of_a_task():
+    text = (ROOT / "docs/architecture.md").read_text()
+    declared = [word for name, stored in vars(Task).items() if name[0].islower() for word in (name, stored)]
+    assert [word for word in declared if f"`{word}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
