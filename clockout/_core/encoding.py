@@ -1,4 +1,4 @@
-"""Writing payloads as JSON, within the size limit."""
+"""Payloads as JSON: compact, in UTF-8, with no NaN, and within the size limit."""
 
 import json
 from typing import Any
@@ -6,12 +6,21 @@ from typing import Any
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import max_payload
 
-_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+# `json.dumps` builds one of these for each call, which costs more than writing a small payload.
+_write = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+_read = json.JSONDecoder().raw_decode
 _ALWAYS_FITS = 256  # Spares small payloads the look-up of the limit.
 
 
 def dumps(plain: Any) -> bytes:
-    return _encode(plain).encode()
+    return "".join(_write(plain, 0)).encode()
+
+
+def loads(stored: bytes) -> Any:
+    """For JSON that a serializer wrote, which has no space before it."""
+    return _read(stored.decode())[0]
 
 
 def bounded(what: str, plain: Any, limit: int | None = None) -> bytes:

@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypedDict, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypedDict, get_args, get_type_hints
 
 from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
@@ -139,8 +139,9 @@ class Options:
             name for name, option in self.declared.items() if option.is_needed and vars(self)[name] != option.default
         )
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"there is no option {name}")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @classmethod
     def check(cls, given: Mapping[str, Any], allowed: Iterable[str]) -> dict[str, Any]:
@@ -150,11 +151,14 @@ class Options:
         return {name: cls.declared[name].check(name, value) for name, value in given.items()}
 
     @classmethod
-    def load(cls, stored: bytes | Mapping[str, Any]) -> Self:
+    def load(cls, given: Mapping[str, Any]) -> Self:
+        return cls.parse(dumps(given))
+
+    @classmethod
+    @functools.lru_cache(maxsize=512)
+    def parse(cls, stored: bytes) -> Self:
         """The same few sets of options come again and again, so each is made once."""
-        kind: type = cls
-        loaded: Self = _load(kind, stored if isinstance(stored, bytes) else dumps(stored))
-        return loaded
+        return cls(json.loads(stored))
 
     @functools.cached_property
     def for_scripts(self) -> list[str]:
@@ -162,11 +166,6 @@ class Options:
 
     def for_workers(self) -> dict[str, Any]:
         return {name: self.given[name] for name, it in self.declared.items() if it.for_workers and name in self.given}
-
-
-@functools.lru_cache(maxsize=512)
-def _load(kind: type, stored: bytes) -> Any:
-    return kind(json.loads(stored))
 
 
 class TaskOptions(Options):

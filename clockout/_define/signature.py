@@ -22,6 +22,7 @@ class Signature:
     def __init__(self, name: str, function: Callable[..., Any] | None) -> None:
         function = function or _anything
         self._name = name
+        self.what_it_returns = f"the result of {name}"
         self._signature = inspect.signature(function)
         try:
             hints = typing.get_type_hints(function, include_extras=True)
@@ -51,10 +52,10 @@ class Signature:
         return bound.args, bound.kwargs
 
     def dump_result(self, value: Any) -> Any:
-        return self._result.dump(f"the result of {self._name}", value)
+        return self._result.dump(self.what_it_returns, value)
 
     def load_result(self, plain: Any) -> Any:
-        return self._result.load(f"the result of {self._name}", plain)
+        return self._result.load(self.what_it_returns, plain)
 
     def schema(self) -> dict[str, Any]:
         """A JSON Schema of the keyword arguments. `x-positions` names those that may be given in order."""
@@ -80,6 +81,8 @@ class Signature:
         self, convert: Callable[[Codec, str, Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = self._bind(args, kwargs)
+        if not (args or kwargs):
+            return [], {}
         codecs, name = self._codecs, self._name
         in_order = []
         for index, value in enumerate(args):

@@ -57,6 +57,7 @@ class ActivityCall:
         self._args, self._kwargs = args, kwargs
         self._retry = retry
         self._stand_in = stand_in
+        self._code = stand_in or definition.code()
         self._rejection: InvalidInput | None = None
 
     def run(self) -> Any:
@@ -67,9 +68,9 @@ class ActivityCall:
             self._rejection = error
             raise
         if self._stand_in is None:
-            return self._definition.code()(*args, **kwargs)
+            return self._code(*args, **kwargs)
         in_order, by_name = signature.in_order(args, kwargs)  # It need not repeat the names of the parameters.
-        return self._stand_in(*in_order, **by_name)
+        return self._code(*in_order, **by_name)
 
     def conclude(self, outcome: Outcome) -> Conclusion:
         if outcome.ending is Ending.RETURNED:
@@ -101,9 +102,9 @@ class ActivityCall:
         return self._retry is not None and self._attempt.number < self._retry["attempts"]
 
     def _encode(self, value: Any) -> Completed | Failed:
-        definition = self._definition
+        signature = self._definition.signature
         try:
-            return Completed(bounded(f"the result of {definition.name}", definition.signature.dump_result(value)))
+            return Completed(bounded(signature.what_it_returns, signature.dump_result(value)))
         except InvalidInput as error:  # Another attempt would repeat the work to no end.
             return Failed(_invalid(error))
         except Exception as error:

@@ -81,7 +81,7 @@ def test_a_record_comes_back_as_it_went(write, fleet, whole):
         ("return args.di", "args.di"),
         ("return Key.jobs", "Key.jobs"),
         ("return Tusk.get(args.id, 'status')", "Tusk"),
-        ("return Task.read(args.id, 'status', 'clam')", "Task.clam"),
+        ("local task = Task.read(args.id, 'status', 'clam')", "Task.clam"),
         ("Task.set(args.id, {note = StopReason.BORED})", "StopReason.BORED"),
         ("return Part({nmae = 'x'})", "Part.nmae"),
     ],

@@ -7,6 +7,7 @@ from typing import Any
 
 import hiredis
 import redis
+from redis._parsers.hiredis import NOT_ENOUGH_DATA
 
 from clockout._core.errors import ClockoutError, RedisFull, RedisUnavailable, Refused
 from clockout._core.text import redact
@@ -32,13 +33,16 @@ class Connections:
         self._pid = os.getpid()
 
     def send(self, commands: Sequence[Command], blocks: float = 0) -> list[Any]:
-        packed = [b"".join(map(_pack, commands))]
+        packed = b"".join(map(_pack, commands))
         connection = self.borrow()
         try:
-            connection.send_packed_command(packed, check_health=False)
-            if blocks and not connection.can_read(blocks + self.timeout):
-                raise redis.TimeoutError("it stopped answering")
-            replies = [connection.read_response() for _ in commands]
+            if blocks:
+                connection.send_packed_command([packed], check_health=False)
+                if not connection.can_read(blocks + self.timeout):
+                    raise redis.TimeoutError("it stopped answering")
+                replies = [connection.read_response() for _ in commands]
+            else:
+                replies = _exchange(connection, packed, len(commands))
         except BaseException:
             connection.disconnect()
             raise
@@ -97,6 +101,29 @@ class Connections:
                 self._idle.pop().disconnect()
             except IndexError:
                 break
+
+
+def _exchange(connection: Any, packed: bytes, count: int) -> list[Any]:
+    """The path of every task, straight on redis-py's socket and parser, whose wrappers add a tenth to a call."""
+    if connection._sock is None:
+        connection.connect()
+    socket, parser = connection._sock, connection._parser._reader
+    replies: list[Any] = []
+    try:
+        socket.sendall(packed)
+        while len(replies) < count:
+            if not (received := socket.recv(65536)):
+                raise redis.ConnectionError("Connection closed by server")
+            parser.feed(received)
+            while (reply := parser.gets()) is not NOT_ENOUGH_DATA:
+                if isinstance(reply, redis.RedisError):
+                    raise reply
+                replies.append(reply)
+    except TimeoutError:
+        raise redis.TimeoutError("it stopped answering") from None
+    except OSError as error:
+        raise redis.ConnectionError(f"the connection broke: {error}") from None
+    return replies
 
 
 def as_dict(flat: Sequence[bytes]) -> dict[str, str]:

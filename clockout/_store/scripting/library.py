@@ -1,7 +1,7 @@
 """The Lua files, and linking a script with the library functions that it uses.
 
 Every `.lua` file in a folder named `lib` is library. Its top-level functions and values have names that are unique
-among them all, and a script gets only those that it reaches, since Redis builds each anew on every call.
+among them all, and a script gets only those that it reaches.
 """
 
 import functools
@@ -15,6 +15,9 @@ STRING = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
 _COMMENT = re.compile(rf"({STRING})|--.*")
 _DEFINITION = re.compile(r"function (\w+)\(|(\w+) = ")
 _NAME = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)\b(?! = )")
+
+# Built at once, since a look-up that fails first costs more than building.
+_NEARLY_ALWAYS_USED = ("whole", "ring", "rq_now")
 
 
 class Line(NamedTuple):
@@ -44,15 +47,40 @@ def _definitions() -> dict[str, list[Line]]:
 
 
 def link(script: list[Line]) -> list[Line]:
-    """The script after all that it uses, each value after those that it is made from."""
-    definitions, names, lines = _definitions(), [], list[Line]()
+    """The script, after the part of the library that it reaches.
 
-    def add(code: list[Line]) -> None:
+    Redis runs the whole text on every call, and building a function costs as much as a small command. So a library
+    function is built when it is first looked up, in the table `lib`. So is a constant. Variables are made at once.
+    """
+    definitions, reached = _definitions(), {"call": None}  # What a stored field's name becomes uses that one.
+
+    def reach(code: list[Line]) -> None:
         for name in _NAME.findall("\n".join(line.text for line in code)):
-            if name in definitions and name not in names:
-                names.append(name)
-                add(definitions[name])
-        lines.extend(code)
+            if name in definitions and name not in reached:
+                reached[name] = None
+                reach(definitions[name])
+                reached[name] = reached.pop(name)  # After the values that it is made from.
 
-    add(script)
-    return [Line("the library", f"local {', '.join(names)}"), *lines] if names else lines
+    reach(script)
+    lazy = [name for name in reached if _is_lazy(definitions[name]) and name not in _NEARLY_ALWAYS_USED]
+    lines = [Line("the library", f"local {', '.join(name for name in reached if name not in lazy)}")]
+    lines += [line for name in reached if name not in lazy for line in definitions[name]]
+    lines.append(Line("the library", "local lib = setmetatable({}, {__index = function(lib, name)"))
+    for name in lazy:
+        first, *rest = definitions[name]
+        start = re.sub(
+            rf"^function {name}\(|^{name} = ", lambda found: "function(" if "(" in found[0] else "", first.text
+        )
+        lines += [first._replace(text=f"if name == '{name}' then lib[name] = {start}"), *rest]
+        lines.append(Line("the library", "return lib[name] end"))
+    lines.append(Line("the library", "end})"))
+
+    def qualified(found: re.Match[str]) -> str:
+        return f"lib.{found[0]}" if found[1] in lazy else found[0]
+
+    return [line._replace(text=_NAME.sub(qualified, line.text)) for line in (*lines, *script)]
+
+
+def _is_lazy(definition: list[Line]) -> bool:
+    """A function, or a constant, whose name is in capitals."""
+    return definition[0].text.startswith("function ") or definition[0].text.partition(" ")[0].isupper()

@@ -4,7 +4,7 @@
     Task.status                               the field's stored name
     Task.key(id)                              the hash's key
     Task.get(id, 'status')                    HGET
-    Task.read(id, 'status', 'claim')          HMGET, as a table with those names; `try_read` allows a key of any type
+    local task = Task.read(id, 'status')      HMGET, as a table with those names; `try_read` allows a key of any type
     Task.set(id, {status = 'queued'})         HSET
     Task.add(id, 'failures', 1)               HINCRBY
     Task.clear(id, 'note', 'error')           HDEL
@@ -67,7 +67,8 @@ class Expander:
         arguments, end = _split(use.string, use.end())
         if is_record(owner):
             return self._record(owner, arguments[0]), end
-        return self._hash_call(owner, member, arguments), end
+        local = re.search(r"\n *local (\w+) = $", "\n" + use.string[max(use.start() - 80, 0) : use.start()])
+        return self._hash_call(owner, member, arguments, local and local[1]), end
 
     def _record(self, record: Any, table: str) -> str:
         given = {name: space + self.expand(value) for space, name, value in _entries(table)}
@@ -76,7 +77,7 @@ class Expander:
         values = [given.get(f"'{field}'") for field in record._fields]
         return "{" + ", ".join("false" if value is None else f"({value}) or false" for value in values) + "}"
 
-    def _hash_call(self, stored: type[StoredHash], method: str, arguments: list[str]) -> str:
+    def _hash_call(self, stored: type[StoredHash], method: str, arguments: list[str], variable: str | None) -> str:
         id, *rest = arguments
         key = f"{json.dumps(getattr(self._names['Key'], stored.KEY))} .. ({self.expand(id)})"
 
@@ -86,7 +87,7 @@ class Expander:
             return text.replace(named[0], json.dumps(getattr(stored, named[1])))
 
         def command(verb: str, words: list[str], function: str = "call") -> str:
-            return f"redis.{function}('{verb}', {key}, {','.join(words)})"
+            return f"{function}('{verb}', {key}, {','.join(words)})"
 
         match method:
             case "key":
@@ -98,10 +99,10 @@ class Expander:
             case "set":
                 entries = _entries(rest[0])
                 return command("HSET", [f"{space}{field(name)},{self.expand(value)}" for space, name, value in entries])
-            case "read" | "try_read":
-                reply = command("HMGET", list(map(field, rest)), "call" if method == "read" else "pcall")
-                table = ", ".join(f"{_FIELD.findall(text)[0]} = it[{at}]" for at, text in enumerate(rest, 1))
-                return f"(function(it) return {{{table}}} end)({reply})"
+            case "read" | "try_read" if variable:
+                reply = command("HMGET", list(map(field, rest)), "call" if method == "read" else "redis.pcall")
+                table = ", ".join(f"{_FIELD.findall(text)[0]} = {variable}[{at}]" for at, text in enumerate(rest, 1))
+                return f"{reply}; {variable} = {{{table}}}"
         raise Undeclared(f"{stored.__name__}.{method}")
 
 

@@ -52,10 +52,12 @@ class Script(Generic[P, R]):
         self._reply = self._arguments.pop("return")
 
     def __call__(self, store: Runner, /, *_: P.args, **arguments: P.kwargs) -> R:
-        words: list[wire.Word] = []
-        wire.flatten(map(arguments.__getitem__, self._arguments), words)
-        reply: R = self._read(store.run_script(self, words))
+        reply: R = self._read(store.run_script(self, self._write(arguments)))
         return reply
+
+    @functools.cached_property
+    def _write(self) -> Callable[[Mapping[str, Any]], list[wire.Word]]:
+        return wire.writer(self._arguments)
 
     @functools.cached_property
     def _read(self) -> Callable[[Any], Any]:

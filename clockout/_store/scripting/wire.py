@@ -7,94 +7,158 @@ field is empty.
 """
 
 import enum
-import functools
-import operator
+import itertools
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from clockout._define.options import Options
 
 Word = bytes | str | int | float
 
-_READING = """local argv, at = ARGV, 0
-local function word() at = at + 1; return argv[at] end
-local function is_given() if argv[at + 1] == '' then at = at + 1; return false end; return true end
-local function optional_word() at = at + 1; local it = argv[at]; return it ~= '' and it end
-local function list_of(read) local items = {}; for i = 1, tonumber(word()) do items[i] = read() end; return items end"""
+
+def writer(arguments: dict[str, Any]) -> Callable[[Mapping[str, Any]], list[Word]]:
+    """Turns a call's keywords into words, in the order in which `lua_reader` takes them back."""
+    lines = ["def write(given):", "    words = []"]
+    lines += _indented(_python_writing({f"given[{name!r}]": kind for name, kind in arguments.items()}, 0))
+    return _compiled("write", [*lines, "    return words"], {})
 
 
-def flatten(values: Iterable[Any], words: list[Word]) -> None:
-    """Append the arguments to `words`, in the order in which `lua_reader` takes them back."""
-    for value in values:
-        if value is None or value is False:
-            words.append("")
-        elif isinstance(value, (str, bytes)):
-            words.append(value)
-        elif isinstance(value, tuple):
-            flatten(value, words)
-        elif isinstance(value, list):
-            words.append(len(value))
-            flatten(value, words)
-        elif isinstance(value, Options):
-            words += value.for_scripts
+def _python_writing(values: dict[str, Any], depth: int) -> Iterator[str]:
+    """Statements that add these values to `words`. Each is given as an expression, with its type."""
+    plain: list[str] = []
+    for value, kind in _leaves(values):
+        inner, item = _optional(kind), f"item{depth}"
+        if is_record(inner):
+            yield f"words += [{', '.join(plain)}]"
+            yield from (f"if {value} is None:", "    words.append('')", "else:")
+            yield from _indented(_python_writing({value: inner}, depth))
+            plain = []
+        elif typing.get_origin(kind) is list:
+            yield f"words += [{', '.join([*plain, f'len({value})'])}]"
+            yield f"for {item} in {value}:"
+            yield from _indented(_python_writing({item: typing.get_args(kind)[0]}, depth + 1))
+            plain = []
+        elif _is_options(kind):
+            plain.append(f"*{value}.for_scripts")
+        elif kind is bool:
+            plain.append(f"'1' if {value} else ''")
         else:
-            words.append(int(value))
+            plain.append(f"'' if {value} is None else {value}" if inner else value)
+    if plain:
+        yield f"words += [{', '.join(plain)}]"
+
+
+def _leaves(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for value, kind in values.items():
+        if is_record(kind):
+            yield from _leaves({f"{value}.{name}": it for name, it in kind.__annotations__.items()})
+        else:
+            yield value, kind
 
 
 def lua_reader(arguments: dict[str, Any]) -> str:
-    """Lua that reads `ARGV` into the table `args`."""
-    return f"local args do\n{_READING}\nargs = {_lua_table(arguments)} end"
+    """One line of Lua that reads `ARGV` into the table `args`."""
+    reading = _LuaReading("at", itertools.count())
+    table = reading.table(arguments)
+    return f"local args do local argv, at = ARGV, 0; {' '.join(reading.statements)} args = {table} end"
 
 
-def _lua_table(fields: dict[str, Any]) -> str:
-    return "{" + ", ".join(f"{name} = {_lua_value(kind)}" for name, kind in fields.items()) + "}"
+class _LuaReading:
+    """Writes Lua with no function in it, since Redis would build each anew on every call.
+
+    The variable `base` counts the words that come before, and a word at a known distance from there is read in place.
+    """
+
+    def __init__(self, base: str, numbers: Iterator[int]) -> None:
+        self.statements: list[str] = []
+        self._base, self._offset = base, 0
+        self._numbers = numbers
+
+    def table(self, fields: dict[str, Any]) -> str:
+        return "{" + ", ".join(f"{name} = {self.value(kind)}" for name, kind in fields.items()) + "}"
+
+    def value(self, kind: Any) -> str:
+        inner = _optional(kind)
+        if is_record(kind):
+            return self.table(kind.__annotations__)
+        if _is_options(kind):
+            return self.table({name: str | None for name, option in kind.declared.items() if option.for_scripts})
+        if typing.get_origin(kind) is list:
+            name, item = self._variable(), typing.get_args(kind)[0]
+            body = self._block(item, f"{name}[i]", name)
+            start = f"local {name}, {name}_at = {{}}, {self.place(1)}"
+            return self._after(f"{start}; for i = 1, tonumber(argv[{name}_at]) do {body} end", name)
+        if is_record(inner):
+            name = self._variable()
+            first, body = f"argv[{name}_at + 1]", self._block(inner, name, name)
+            start = f"local {name}, {name}_at = false, {self.place(0)}"
+            return self._after(f"{start}; if {first} == '' then {name}_at = {name}_at + 1 else {body} end", name)
+        word = f"argv[{self.place(1)}]"
+        value = {bool: f"{word} ~= ''", int: f"tonumber({word})"}.get(inner or kind, word)
+        return f"{word} ~= '' and {value}" if inner else value
+
+    def _block(self, kind: Any, target: str, name: str) -> str:
+        """Statements that read one value from after `<name>_at` into `target`, and move that on."""
+        block = _LuaReading(f"{name}_at", self._numbers)
+        value = block.value(kind)
+        return f"{' '.join(block.statements)} {target} = {value}; {name}_at = {block.place(0)}"
+
+    def _variable(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def place(self, words: int) -> str:
+        self._offset += words
+        return f"{self._base} + {self._offset}"
+
+    def _after(self, statement: str, name: str) -> str:
+        self.statements.append(statement)
+        self._base, self._offset = f"{name}_at", 0
+        return name
 
 
-def _lua_value(kind: Any) -> str:
-    if (inner := _optional(kind)) is not None:
-        value = _lua_value(inner)
-        return "optional_word()" if value == "word()" else f"is_given() and {value}"
-    if typing.get_origin(kind) is list:
-        value = _lua_value(typing.get_args(kind)[0])
-        return "list_of(word)" if value == "word()" else f"list_of(function() return {value} end)"
-    if is_record(kind):
-        return _lua_table(kind.__annotations__)
-    if isinstance(kind, type) and issubclass(kind, Options):
-        return _lua_table({name: str | None for name, option in kind.declared.items() if option.for_scripts})
-    return {bool: "word() ~= ''", int: "tonumber(word())"}.get(kind, "word()")
-
-
-@functools.cache
 def reader(kind: Any) -> Callable[[Any], Any]:
     """Turns a reply into the declared type. What Lua left out is None if it may be, and otherwise empty."""
-    if (inner := _optional(kind)) is not None:
-        read = reader(inner)
-        return lambda reply: None if reply is None or reply == b"" else read(reply)
+    names = {it.__name__: it for it in named_types([kind])}
+    return _compiled("read", ["def read(reply):", f"    return {_python_reading('reply', kind, 0)}"], names)
+
+
+def _python_reading(reply: str, kind: Any, depth: int) -> str:
+    if inner := _optional(kind):
+        return f"(None if {reply} in (None, b'') else {_python_reading(reply, inner, depth)})"
     if typing.get_origin(kind) is list:
-        read = reader(typing.get_args(kind)[0])
-        return lambda reply: list(map(read, reply)) if reply else []
+        item = f"item{depth}"
+        return (
+            f"([{_python_reading(item, typing.get_args(kind)[0], depth + 1)} for {item} in {reply}] if {reply} else [])"
+        )
     if is_record(kind):
-        readers = [reader(field) for field in kind.__annotations__.values()]
-        return lambda reply: tuple.__new__(kind, map(operator.call, readers, reply))
+        fields = [_python_reading(f"{reply}[{at}]", it, depth) for at, it in enumerate(kind.__annotations__.values())]
+        return f"tuple.__new__({kind.__name__}, [{', '.join(fields)}])"
     if isinstance(kind, enum.EnumType):
-        members: dict[bytes, Any] = {str(member).encode(): member for member in kind}  # type: ignore[var-annotated]
-        return lambda reply: members.get(reply) or kind(reply.decode())
-    plain: dict[Any, Callable[[Any], Any]] = {str: _text, int: _number, bool: bool, float: float}
-    return plain.get(kind, _as_it_is)
+        return f"({kind.__name__}._value2member_map_.get({reply}.decode()) or {kind.__name__}({reply}.decode()))"
+    plain = {
+        str: "({0}.decode(errors='replace') if {0} else '')",
+        int: "int({0} or 0)",
+        bool: "bool({0})",
+        float: "float({0})",
+    }
+    return plain.get(kind, "{0}").format(reply)
 
 
-def _text(reply: bytes | None) -> str:
-    return reply.decode(errors="replace") if reply else ""
+def _compiled(name: str, lines: list[str], names: dict[str, Any]) -> Callable[[Any], Any]:
+    """Written out as source, as `dataclasses` does, since walking the types on each call would slow every task."""
+    exec("\n".join(lines), names)
+    function: Callable[[Any], Any] = names[name]
+    return function
 
 
-def _number(reply: bytes | int | None) -> int:
-    return int(reply) if reply else 0
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
-def _as_it_is(reply: Any) -> Any:
-    return reply
+def _is_options(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Options)
 
 
 def named_types(kinds: Iterable[Any]) -> Iterator[type]:

@@ -1,18 +1,18 @@
 """The worker's side of a task: claiming it and settling it, in one call."""
 
-import base64
 import enum
-import json
 import logging
 import time
 import zlib
+from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from clockout._core.encoding import dumps
+from clockout._core.encoding import dumps, loads
 from clockout._core.limits import millis
 from clockout._core.reasons import StopReason
 from clockout._define.options import TaskOptions, unmet
+from clockout._store.keys import FORMAT
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.listing import rq_time
@@ -20,6 +20,8 @@ from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
 from clockout._store.vocabulary import Polling, rq_exc_string
 
 log = logging.getLogger("clockout.worker")
+
+_MOST_CLAIMS = 250  # In one call.
 
 
 class PollerRole(enum.StrEnum):
@@ -30,7 +32,6 @@ class PollerRole(enum.StrEnum):
 
 
 class Outcome(enum.StrEnum):
-    COMPLETED = "completed"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     RETRIED = "retried"
@@ -38,24 +39,30 @@ class Outcome(enum.StrEnum):
     HANDED_BACK = "handed_back"
 
 
+class Setback(NamedTuple):
+    """Any outcome but a result."""
+
+    outcome: Outcome
+    error: bytes | None = None
+    # The error as RQ's tools show it.
+    rq_text: bytes | None = None
+    # The milliseconds until the task is back on its list.
+    wait: int | None = None
+    note: str | None = None
+
+
 class Settlement(NamedTuple):
     id: str
     token: str
     task_list: str
-    outcome: Outcome
     # The last heartbeat's, if this attempt sent any.
     details: bytes | None
     # In microseconds.
-    took: int = 0
+    took: int
     result: bytes | None = None
     # For a plain RQ job that sets no `result_ttl`.
     default_ttl: int | None = None
-    error: bytes | None = None
-    # The error as RQ's tools show it.
-    rq_text: bytes | None = None
-    # The milliseconds until it is back on its list.
-    wait: int | None = None
-    note: str | None = None
+    setback: Setback | None = None
 
 
 class ClaimedTask(NamedTuple):
@@ -149,19 +156,15 @@ class Claim:
         self.deferrals = task.deferrals
         self.pending_failure = task.pending_failure
         self.new_details = b""
-
-    @property
-    def needs_later_release(self) -> bool:
-        task = self._task
-        return (task.format or 0) > FORMAT_WITH_NEEDS or bool(task.needs and unmet(task.needs.split(",")))
+        self.needs_later_release = task.format not in (None, FORMAT) and _needs_later_release(task)
 
     @property
     def options(self) -> TaskOptions:
-        return TaskOptions.load(self._task.options or b"{}")
+        return TaskOptions.parse(self._task.options or b"{}")
 
     @property
     def details(self) -> Any:
-        return json.loads(self._task.details) if self._task.details else None
+        return loads(self._task.details) if self._task.details else None
 
     @property
     def job_hash(self) -> dict[bytes, bytes]:
@@ -177,37 +180,38 @@ class Claim:
     def call(self) -> tuple[str, list[Any], dict[str, Any]]:
         """The activity's name and input. RQ compresses them if it saves the job again, as a requeue does."""
         data = self._task.data
-        name, _, args, kwargs = json.loads(data if data[:1] == b"[" else zlib.decompress(data))
+        name, _, args, kwargs = loads(data if data[:1] == b"[" else zlib.decompress(data))
         return name, args, kwargs
 
     def completed(self, result: bytes, took: float) -> Settlement:
         if self.run_id is None:
-            result = b"" if result == b"null" else base64.b64encode(result)
-        return Settlement(
-            self.id, self.token, self.task_list, Outcome.COMPLETED, self.new_details, int(took * 1e6), result
-        )
+            result = b"" if result == b"null" else b2a_base64(result, newline=False)
+        return Settlement(self.id, self.token, self.task_list, self.new_details, int(took * 1e6), result)
 
     def completed_rq_job(self, serialized: bytes, default_ttl: int, took: float) -> Settlement:
-        return self._settlement(Outcome.COMPLETED, took, result=base64.b64encode(serialized), default_ttl=default_ttl)
+        result = b2a_base64(serialized, newline=False)
+        return Settlement(self.id, self.token, self.task_list, self.new_details, int(took * 1e6), result, default_ttl)
 
     def failed(self, error: Mapping[str, Any], took: float = 0, *, timed_out: bool = False) -> Settlement:
         text = rq_exc_string(error["traceback"] or f"{error['type']}: {error['message']}")
-        return self._settlement(
-            Outcome.TIMED_OUT if timed_out else Outcome.FAILED, took, error=dumps(error), rq_text=text
-        )
+        return self._set_back(Setback(Outcome.TIMED_OUT if timed_out else Outcome.FAILED, dumps(error), text), took)
 
     def retried(self, error: Mapping[str, Any], wait: float, took: float) -> Settlement:
-        return self._settlement(Outcome.RETRIED, took, error=dumps(error), wait=millis(wait) or None)
+        return self._set_back(Setback(Outcome.RETRIED, dumps(error), wait=millis(wait) or None), took)
 
     def deferred(self, note: str, wait: float) -> Settlement:
-        return self._settlement(Outcome.DEFERRED, 0, note=note, wait=millis(wait))
+        return self._set_back(Setback(Outcome.DEFERRED, wait=millis(wait), note=note))
 
     def handed_back(self) -> Settlement:
         """Back to the front of its list, with no retry spent; or cancelled for good, if somebody asked for that."""
-        return self._settlement(Outcome.HANDED_BACK, 0)
+        return self._set_back(Setback(Outcome.HANDED_BACK))
 
-    def _settlement(self, outcome: Outcome, took: float, **more: Any) -> Settlement:
-        return Settlement(self.id, self.token, self.task_list, outcome, self.new_details, int(took * 1e6), **more)
+    def _set_back(self, setback: Setback, took: float = 0) -> Settlement:
+        return Settlement(self.id, self.token, self.task_list, self.new_details, int(took * 1e6), setback=setback)
+
+
+def _needs_later_release(task: ClaimedTask) -> bool:
+    return task.format != FORMAT_WITH_NEEDS or bool(unmet(task.needs.split(",")))
 
 
 def call_number() -> str:
@@ -241,7 +245,7 @@ class TaskPoller:
     def settle_and_claim(
         self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None = None
     ) -> list[Claim]:
-        number = call_number()
+        number, want = call_number(), min(want, _MOST_CLAIMS)
         polling, claimed, rejected = self._script(
             self._store,
             incarnation=self._incarnation,

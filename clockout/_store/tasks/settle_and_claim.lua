@@ -10,13 +10,15 @@ end
 
 -- A list may name a key that is no hash, which then has no `data`.
 local function read(id)
-  return Task.try_read(id, 'native', 'data', 'options', 'failures', 'details', 'run_id', 'pending_failure', 'deferrals',
-    'enqueued_at', 'cancel', 'seq', 'run_key', 'status', 'is_suspect', 'start_within', 'outcome', 'needs')
+  local task = Task.try_read(id, 'native', 'data', 'options', 'failures', 'details', 'run_id', 'pending_failure',
+    'deferrals', 'enqueued_at', 'cancel', 'status', 'is_suspect', 'start_within', 'outcome')
+  return task
 end
 
 local function deliver(id, list, task)
   claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native,
-    data = task.native and task.data or call('HGETALL', Task.key(id)), options = task.options, needs = task.needs,
+    data = task.native and task.data or call('HGETALL', Task.key(id)), options = task.options,
+    needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
     failures = task.failures, details = task.details, run_id = task.run_id, deferrals = task.deferrals,
     pending_failure = task.pending_failure or task.cancel, enqueued_at = task.enqueued_at})
 end
@@ -48,18 +50,17 @@ local function claim(id, list)
   end
   Task.set(id, {status = 'started', claim = token, worker_name = worker.name, started_at = rq_now(),
     last_heartbeat = rq_now(), execution = task.native and '' or token})
-  call('HSET', Key.claims .. incarnation, id .. ':' .. token, list)
-  -- RQ's tools fail a job whose score here has passed. Recovery is ours.
-  call('ZADD', Key.started .. list, '+inf', id .. ':' .. token)
   if task.start_within then clear_timer('start ' .. id) end
   if not task.native then
     call('PERSIST', Task.key(id))
     add_execution(id, token, worker.name, true)
   elseif task.run_id and not task.deferrals then
-    notify(task.run_id, task.run_key, 'ActivityTaskStarted', '"seq":' .. task.seq .. ',"attempt":'
+    local owner = Task.read(id, 'run_key', 'seq')
+    notify(task.run_id, owner.run_key, 'ActivityTaskStarted', '"seq":' .. owner.seq .. ',"attempt":'
       .. ((task.failures or 0) + 1) .. ',"worker":' .. cjson.encode(worker.name), false)
   end
   deliver(id, list, task)
+  return true
 end
 
 local function claim_from_lists()
@@ -73,7 +74,11 @@ local function claim_from_lists()
         break
       end
       budget = budget - #ids
-      for _, id in ipairs(ids) do claim(id, list) end
+      local taken = {}
+      for _, id in ipairs(ids) do
+        if claim(id, list) then taken[#taken + 1] = id end
+      end
+      record_claims(incarnation, taken, token, list)
     end
     if budget <= 0 then ring(Key.task_bell .. list) end
   end

@@ -1,6 +1,5 @@
 """Work that holds a claim: its heartbeats are stored, and its outcome becomes a settlement."""
 
-import abc
 import contextlib
 import math
 import time
@@ -21,7 +20,7 @@ from clockout_worker.child.task_context import TaskContext
 _DIRECT_HEARTBEATS = 20  # In a second. Any more are stored in the background.
 
 
-class ClaimedWork(Work, abc.ABC):
+class ClaimedWork(Work):
     _flush_pending = False
     # The second of the last heartbeat, and how many came in it.
     _recent_heartbeats = (0, 0)
@@ -35,9 +34,9 @@ class ClaimedWork(Work, abc.ABC):
         self.token = claim.token
         attempt.on_heartbeat = self._heartbeat
 
-    @abc.abstractmethod
     def settlement(self) -> Settlement | None:
         """None if it has been settled in some other way."""
+        raise NotImplementedError
 
     def settle(self) -> Settlement | None:
         self.attempt.on_heartbeat = None  # Or this object would wait for the garbage collector, with its input.

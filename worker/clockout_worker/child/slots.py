@@ -122,9 +122,10 @@ class Slots:
 
     def post_limit(self, work: Work) -> None:
         """If this process cannot even enforce the limit, as when C code holds the GIL, the supervisor kills it."""
-        deadline = work.attempt.deadline
+        attempt = work.attempt
+        deadline = attempt.deadline
         kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        self.status.limit(work.slot, deadline, kill_at, work.attempt.first_timeout)
+        self.status.limit(work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout)
 
     def cancel(self, work: Work, reason: StopReason) -> None:
         if reason in _ENFORCED and work.overdue_since == math.inf:
@@ -156,7 +157,8 @@ class Slots:
             return
         log.warning("%s ignored its %s, so its process will be replaced", attempt.name, attempt.reason)
         self.abandoned.add(work.slot)
-        self.status.limit(work.slot, attempt.deadline, 0 if self.size == 1 else math.inf, attempt.first_timeout)
+        by_heartbeat = attempt.first_timeout is StopReason.HEARTBEAT_TIMEOUT
+        self.status.limit(work.slot, attempt.deadline, 0 if self.size == 1 else math.inf, by_heartbeat)
         if self.running.get(work.slot) is not work:  # It ended in this very instant.
             self.abandoned.discard(work.slot)
         self._waker.set()

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from clockout._core.reasons import TIMEOUTS, StopReason
+from clockout._core.reasons import StopReason
 
 TASK_OUTCOMES = ("completed", "failed", "timed_out", "retried", "cancelled", "handed_back", "deferred")
 PERIODIC_OUTCOMES = ("periodic_completed", "periodic_failed", "periodic_timed_out", "periodic_cancelled")
@@ -123,9 +123,9 @@ class SharedStatus:
         self._memory[at : at + _ID_BYTES] = id.encode(errors="replace")[:_ID_BYTES].ljust(_ID_BYTES, b"\0")
         self._numbers[self._SLOTS + 4 * slot] = started
 
-    def limit(self, slot: int, times_out_at: float, kill_at: float, timeout: StopReason = StopReason.TIMEOUT) -> None:
+    def limit(self, slot: int, times_out_at: float, kill_at: float, by_heartbeat: bool = False) -> None:
         at, numbers = self._SLOTS + 4 * slot, self._numbers
-        numbers[at + 1], numbers[at + 2], numbers[at + 3] = times_out_at, kill_at, TIMEOUTS.index(timeout)
+        numbers[at + 1], numbers[at + 2], numbers[at + 3] = times_out_at, kill_at, by_heartbeat
 
     def vacate(self, slot: int) -> None:
         self._numbers[self._SLOTS + 4 * slot] = 0
@@ -134,11 +134,12 @@ class SharedStatus:
         found = []
         numbers = self._numbers[self._SLOTS :].tolist()
         for slot in range(self.slots):
-            started, times_out_at, kill_at, timeout = numbers[4 * slot : 4 * slot + 4]
+            started, times_out_at, kill_at, by_heartbeat = numbers[4 * slot : 4 * slot + 4]
             if started:
                 at = self._ids_at + _ID_BYTES * slot
                 id = self._memory[at : at + _ID_BYTES].rstrip(b"\0").decode(errors="replace")
-                found.append(Occupant(id, started, times_out_at, kill_at, TIMEOUTS[int(timeout)]))
+                timeout = StopReason.HEARTBEAT_TIMEOUT if by_heartbeat else StopReason.TIMEOUT
+                found.append(Occupant(id, started, times_out_at, kill_at, timeout))
         return found
 
     def count(self, outcome: str) -> None:

@@ -54,7 +54,8 @@ end
 
 -- `payload` is the result or the error, as JSON.
 function close_run(id, status, payload)
-  local run, completed = Run.read(id, 'run_key', 'keep', 'parent_id', 'parent_key', 'parent_seq'), status == 'completed'
+  local run = Run.read(id, 'run_key', 'keep', 'parent_id', 'parent_key', 'parent_seq')
+  local completed = status == 'completed'
   local attribute = (completed and '"result":' or '"error":') .. payload
   append_event(id, 'WorkflowExecution' .. RUN_EVENTS[status], attribute)
   Run.set(id, {status = status, closed = now, decision = NextDecision.NONE, note = '', is_stuck = ''})

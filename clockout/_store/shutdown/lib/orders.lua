@@ -47,7 +47,8 @@ end
 -- obey it without waiting for the task, which will never come to a worker that was given up for lost.
 function review_order(incarnation, worker)
   if not worker.order then return false, false end
-  local state, run = order_state(worker.order, incarnation), Run.read(worker.order_run, 'status', 'run_key')
+  local state = order_state(worker.order, incarnation)
+  local run = Run.read(worker.order_run, 'status', 'run_key')
   if state == OrderState.ORDERED and (run.status ~= 'running' or run.run_key ~= worker.order) then
     withdraw_order(worker.order, incarnation)
     return false, false

@@ -9,6 +9,19 @@ function poller_of(token)
   return string.match(token, '^[^.]*%.([^.]*)')
 end
 
+function record_claims(incarnation, ids, token, list)
+  if #ids == 0 then return end
+  local held, started = {}, {}
+  for i, id in ipairs(ids) do
+    local claim = id .. ':' .. token
+    held[2 * i - 1], held[2 * i] = claim, list
+    -- RQ's tools fail a job whose score here has passed. Recovery is ours.
+    started[2 * i - 1], started[2 * i] = '+inf', claim
+  end
+  call('HSET', Key.claims .. incarnation, unpack(held))
+  call('ZADD', Key.started .. list, unpack(started))
+end
+
 -- Every way out of a claim passes through here.
 function drop_claim(id, token, list)
   local claim = id .. ':' .. token

@@ -1,18 +1,18 @@
 -- Storing how an attempt ended.
 
-function defer_task(task, settlement)
-  Task.set(task.id, {note = settlement.note})
+function defer_task(task, setback)
+  Task.set(task.id, {note = setback.note})
   if Task.add(task.id, 'deferrals', 1) == 1 and task.run_id then
     notify(task.run_id, task.run_key, 'MarkerRecorded', '"name":"deferred","seq":' .. task.seq, false)
   end
-  delay_task(task.id, task.task_list, settlement.wait)
+  delay_task(task.id, task.task_list, setback.wait)
 end
 
-function retry_later(task, settlement)
+function retry_later(task, setback)
   Task.add(task.id, 'failures', 1)
-  Task.set(task.id, {error = settlement.error})
+  Task.set(task.id, {error = setback.error})
   Task.clear(task.id, 'pending_failure', 'at_front')
-  if settlement.wait then delay_task(task.id, task.task_list, settlement.wait) else requeue(task) end
+  if setback.wait then delay_task(task.id, task.task_list, setback.wait) else requeue(task) end
 end
 
 function complete_rq_job(task, settlement, worker_name)
@@ -25,13 +25,13 @@ end
 
 -- Takes a `Settlement`, and adds it to the `tally` for the worker's counters. Returns why it is rejected, if it is.
 function settle(settlement, worker_name, tally)
-  local id, token, outcome = settlement.id, settlement.token, settlement.outcome
+  local id, token, setback = settlement.id, settlement.token, settlement.setback
   local task = load_task(id)
   if task.claim ~= token then
     drop_claim_and_records(id, token, settlement.task_list)
     return task.status and Why.STALE or Why.DELETED
   end
-  local completed = outcome == Outcome.COMPLETED
+  local completed, outcome = not setback, setback and setback.outcome
   if completed and not task.native and call('EXISTS', Task.key(id) .. ':dependents') == 1 then
     return Why.HAS_DEPENDENTS
   end
@@ -50,12 +50,12 @@ function settle(settlement, worker_name, tally)
   elseif task.cancel or outcome == Outcome.HANDED_BACK then
     hand_back(task)
   elseif outcome == Outcome.DEFERRED then
-    defer_task(task, settlement)
+    defer_task(task, setback)
   elseif outcome == Outcome.RETRIED then
     tally.failed = tally.failed + 1
-    retry_later(task, settlement)
+    retry_later(task, setback)
   else
     tally.failed = tally.failed + 1
-    fail_task(task, outcome, settlement.error, settlement.rq_text, Result.worker_name, worker_name)
+    fail_task(task, outcome, setback.error, setback.rq_text, Result.worker_name, worker_name)
   end
 end

@@ -15,7 +15,7 @@ function is_unfinished(task)
 end
 
 function push_task(id, list, at_front, start_within)
-  call(at_front and 'LPUSH' or 'RPUSH', Key.queue .. list, id)
+  if call(at_front and 'LPUSH' or 'RPUSH', Key.queue .. list, id) == 1 then announce_list(list) end
   ring(Key.task_bell .. list)
   if start_within then set_timer('start ' .. id, start_within) end
 end
@@ -32,12 +32,9 @@ function delay_task(id, list, wait)
   set_timer('due ' .. id, wait)
 end
 
-lists_announced = {}
-
 -- Let RQ's tools, and ours, find the list.
 function announce_list(list)
-  if not lists_announced[list] and not is_own_list(list) then call('SADD', Key.queues, Key.queue .. list) end
-  lists_announced[list] = true
+  if not is_own_list(list) then call('SADD', Key.queues, Key.queue .. list) end
 end
 
 -- Takes a `TaskSpec`. Returns false if the id is taken.
@@ -47,7 +44,6 @@ function create_task(spec, id, data)
     if call('EXISTS', Task.key(id)) == 1 or is_open_run(id) then return false end
     forget_run(id)
   end
-  announce_list(options.task_list)
   Task.set(id, {native = spec.format, status = 'queued', task_list = options.task_list, name = spec.name,
     data = data, options = spec.options_for_worker, created_at = rq_now(), enqueued_at = rq_now(),
     timeout = options.start_to_close, result_ttl = options.keep_result, failure_ttl = options.keep_failure})
@@ -59,6 +55,7 @@ function create_task(spec, id, data)
   end
   if options.delay then
     if options.at_front then Task.set(id, {at_front = 1}) end
+    announce_list(options.task_list)
     delay_task(id, options.task_list, options.delay)
   else
     push_task(id, options.task_list, options.at_front, options.schedule_to_start)
