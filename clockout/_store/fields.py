@@ -103,6 +103,9 @@ class Run(StoredHash):
     closed = "closed"
     error = "error"
     is_cancelled = "cancel"
+    is_halted = "halted"  # Its tasks do not start, until its code has answered a cancellation or it has closed.
+    closing_until = "closing"  # Signals wait until then, or until its next decision.
+    signal_bytes = "signal_bytes"
     decision = "decision"  # A `NextDecision`, or the token of the decider that holds it.
     seen = "seen"  # How many events the last decision saw.
     has_news = "news"  # Whether an event that calls for a decision came while one was held or postponed.
@@ -133,6 +136,7 @@ class Worker(StoredHash):
     processes = "processes"
     concurrency = "concurrency"
     runs_rq_jobs = "rq_jobs"
+    engine = "engine"  # The latest that it can replay. The first release stores none.
     is_guest = "guest"  # A client that holds a lease only in order to decide a shutdown.
     joined = "joined"
     lease = "lease"

@@ -54,10 +54,13 @@ class Keys:
 
         # Tasks, runs and schedules.
         self.batch = ours + "batch:"
+        self.chores = ours + "chores"
         self.decisions = ours + "decisions:"
         self.decider_lists = ours + "decider-lists"
         self.deploy = ours + "deploy:"
+        self.held = ours + "held:"
         self.history = ours + "history:"
+        self.next_history = ours + "next:"
         self.once = ours + "once:"
         self.open = ours + "open:"
         self.run = ours + "run:"
@@ -67,6 +70,7 @@ class Keys:
         self.stuck = ours + "stuck"
         self.suspects = ours + "isolated:"
         self.timers = ours + "timers"
+        self.unwinding = ours + "unwinding:"
         self.watcher = ours + "watcher:"
 
         # Bells: lists of at most one token, on which idle processes block.

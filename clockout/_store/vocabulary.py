@@ -5,6 +5,7 @@ import enum
 import zlib
 from types import SimpleNamespace
 
+from clockout._core.events import ENGINE
 from clockout._core.limits import MAX_HISTORY
 from clockout._core.reasons import StopReason
 from clockout._store import fields
@@ -59,6 +60,7 @@ def rq_exc_string(text: str) -> bytes:
 
 _CONSTANTS = SimpleNamespace(
     format=str(FORMAT),
+    engine=str(ENGINE),
     repeat_window=REPEAT_WINDOW,
     request_expiry=1000 * REQUEST_EXPIRY,
     first_round=FIRST_ROUND,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clockout._core.encoding import dumps
 from clockout._define.calls import Kind
 from clockout._define.options import TaskOptions
+from clockout._store.fleet.membership import Identity
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
@@ -26,15 +27,18 @@ def _publish(*, types: list[PublishedType]) -> None:
     """Each replaces any earlier one of its name."""
 
 
-def describe_all(registry: "Registry") -> list[PublishedType]:
-    return [
-        PublishedType(it.kind, it.name, dumps({"options": it.given, "schema": it.signature.schema()}))
-        for it in (*registry.activities.values(), *registry.workflows.values())
-    ]
+class Publisher:
+    """Making one builds the schemas, which refuses unusable annotations before the worker takes anything."""
 
+    def __init__(self, registry: "Registry", identity: Identity, app_name: str) -> None:
+        self._types = [
+            PublishedType(it.kind, it.name, dumps({"options": it.given, "schema": it.signature.schema()}))
+            for it in (*registry.activities.values(), *registry.workflows.values())
+        ]
 
-def publish(store: Store, types: list[PublishedType]) -> None:
-    _publish(store, types=types)
+    def publish(self, store: Store) -> None:
+        """Called before the worker joins, and again if it has to rejoin."""
+        _publish(store, types=self._types)
 
 
 def describe(store: Store, kind: Kind, name: str) -> dict[str, Any] | None:

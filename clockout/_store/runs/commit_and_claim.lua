@@ -29,6 +29,7 @@ local function commit(answer, run)
   end
   if answer.closing then close_run(id, answer.closing.status, answer.closing.payload) end
   if answer.continuation then continue_as_new(id, run.run_key, answer.continuation) end
+  if answer.closing or answer.continuation then do_chores() end
   return true
 end
 

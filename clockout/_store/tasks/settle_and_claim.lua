@@ -48,16 +48,13 @@ local function claim(id, list)
     call('RPUSH', Key.suspects .. list, id)
     return ring(Key.worker_bell .. incarnation)
   end
+  if task.run_id and not admit_task_of_run(id, task.run_id, worker.name) then return end
   Task.set(id, {status = 'started', claim = token, worker_name = worker.name, started_at = rq_now(),
     last_heartbeat = rq_now(), execution = task.native and '' or token})
   if task.start_within then clear_timer('start ' .. id) end
   if not task.native then
     call('PERSIST', Task.key(id))
     add_execution(id, token, worker.name, true)
-  elseif task.run_id and not task.deferrals then
-    local owner = Task.read(id, 'run_key', 'seq')
-    notify(task.run_id, owner.run_key, 'ActivityTaskStarted', '"seq":' .. owner.seq .. ',"attempt":'
-      .. ((task.failures or 0) + 1) .. ',"worker":' .. cjson.encode(worker.name), false)
   end
   deliver(id, list, task)
   return true

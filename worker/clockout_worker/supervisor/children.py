@@ -1,101 +1,30 @@
 """The supervisor's children: forking them, killing them, and taking back what the dead ones held."""
 
 import contextlib
-import enum
-import json
 import logging
 import math
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable
 
 from clockout._core.reasons import StopReason
 from clockout._core.threads import BackgroundQueue, Waker
 from clockout._store.fleet.heartbeat import Revocation
 from clockout._store.store import Store
 from clockout._store.tasks import claims
-from clockout._store.vocabulary import SUSPECTS_POLLER
 from clockout_worker.child import serve_decisions
 from clockout_worker.child.child import Child
-from clockout_worker.child.serve_periodic import serve_periodic
-from clockout_worker.child.serve_tasks import serve_tasks
 from clockout_worker.process import forking
-from clockout_worker.process.shared_status import Command, Phase, SharedStatus
+from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.settings import Settings
+from clockout_worker.supervisor.child_plan import plan_children
+from clockout_worker.supervisor.child_process import ChildProcess, Serves
 
 log = logging.getLogger("clockout.worker")
 
-_DECIDERS = 4
 _SLOW_DECISION = 0.3
 _MOST_FAILED_STARTS = 3
-
-
-class Serves(enum.Enum):
-    TASKS = enum.auto()
-    PERIODIC = enum.auto()
-    DECISIONS = enum.auto()
-    RQ_CHORES = enum.auto()
-
-
-@dataclass
-class ChildProcess:
-    """A child and its successors. One that is `resident` is always replaced; the others when there is work."""
-
-    name: str
-    serves: Serves
-    serve: Callable[[Child], None]
-    status: SharedStatus
-    resident: bool = False
-    wanted: bool = False
-    pid: int = 0
-    pipes: tuple[int, ...] = ()
-    killed: bool = False
-    releasing: bool = False
-    replace_at: float = 0
-    failed_starts: int = 0
-
-    @property
-    def is_working(self) -> bool:
-        return bool(self.pid) and (self.status.phase == Phase.STARTING or bool(self.status.occupants()))
-
-    def tell(self, message: object = None) -> None:
-        """Best effort: whatever matters is in its shared status, or is told again after the next heartbeat."""
-        if self.pid:
-            with contextlib.suppress(OSError):
-                os.write(self.pipes[0], b"\n" if message is None else json.dumps(message).encode()[:4000] + b"\n")
-
-    def kill(self) -> None:
-        self.killed = True
-        forking.kill_group(self.pid)
-
-    def close_pipes(self) -> None:
-        for descriptor in self.pipes:
-            os.close(descriptor)
-        self.pipes = ()
-
-
-def _plan(settings: Settings) -> Iterator[ChildProcess]:
-    """Every child that these settings may call for."""
-    identity, tasks = settings.identity, serve_tasks
-    if settings.rq and identity.processes:  # Only then is RQ's own code imported.
-        from clockout_worker.rq.job_work import RqJobRunner
-        from clockout_worker.rq.serve_chores import serve_chores
-
-        tasks = partial(serve_tasks, make_rq_runner=RqJobRunner)
-        yield ChildProcess("rq", Serves.RQ_CHORES, serve_chores, SharedStatus(1), resident=True)
-    for number in range(identity.processes):
-        yield ChildProcess(str(number), Serves.TASKS, tasks, SharedStatus(identity.concurrency), resident=True)
-    if identity.processes and identity.concurrency > 1:
-        yield ChildProcess(SUSPECTS_POLLER, Serves.TASKS, tasks, SharedStatus(1))
-    if settings.runs_periodic:
-        status = SharedStatus(len(settings.registry.periodic))
-        yield ChildProcess("periodic", Serves.PERIODIC, serve_periodic, status, resident=True)
-    if identity.decider_lists:
-        for number in range(1, _DECIDERS + 1):
-            yield ChildProcess(f"decider{number}", Serves.DECISIONS, serve_decisions.serve_decisions, SharedStatus(1))
 
 
 class ChildPool:
@@ -107,7 +36,7 @@ class ChildPool:
         self._command = Command.SERVE
         # What was taken back from children that died or were killed.
         self.handed_back = 0
-        self.all = list(_plan(settings))
+        self.all = list(plan_children(settings))
 
     def serving(self, *kinds: Serves) -> list[ChildProcess]:
         return [child for child in self.all if child.serves in kinds]
@@ -122,6 +51,11 @@ class ChildPool:
         for child in self.all:
             if child.name == name and not child.pid:
                 child.wanted = True
+
+    def want_for_suspects(self) -> None:
+        for child in self.all:
+            if child.for_suspects:
+                self.want(child.name)
 
     def command(self, command: Command) -> None:
         if command > self._command:

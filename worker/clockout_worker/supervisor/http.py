@@ -14,7 +14,7 @@ from prometheus_client.utils import floatToGoString
 from clockout._core.errors import Refused
 from clockout._core.threads import spawn
 from clockout_worker.process.shared_status import BUCKETS, PERIODIC_OUTCOMES, TASK_OUTCOMES
-from clockout_worker.supervisor.children import Serves
+from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.supervisor import Supervisor
 
 _STATES = ("starting", "idle", "busy", "quiet", "draining", "parked")

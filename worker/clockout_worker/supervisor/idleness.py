@@ -5,7 +5,8 @@ import time
 from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout_worker.process.shared_status import Phase
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor.children import ChildPool, Serves
+from clockout_worker.supervisor.child_process import Serves
+from clockout_worker.supervisor.children import ChildPool
 from clockout_worker.supervisor.lease import Lease
 
 _ASK_EVERY = 0.1

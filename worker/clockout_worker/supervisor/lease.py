@@ -10,7 +10,6 @@ from typing import Protocol
 from clockout._core.errors import ClockoutError, Refused
 from clockout._core.text import span
 from clockout._core.threads import Waker, readable, spawn
-from clockout._define.registry import Registry
 from clockout._store.fleet import heartbeat, membership, types
 from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.fleet.membership import Identity
@@ -32,22 +31,23 @@ class Owner(Protocol):
 
 
 class Lease:
-    def __init__(self, store: Store, identity: Identity, registry: Registry) -> None:
+    def __init__(self, store: Store, identity: Identity, publisher: types.Publisher) -> None:
         self._store = store.retrying_for(0)
         self._identity = identity
-        # Building the schemas also refuses unusable annotations, before the worker takes anything.
-        self._types = types.describe_all(registry)
+        self._publisher = publisher
         self._interval = min(identity.lease / 4, 1)
         self._waker = Waker()
         self._closed = False
         self._handlers: dict[str, Callable[[str], None]] = {}
         self._heard_once: list[str] = []
+        # How many dead workers its heartbeats have recovered.
+        self.workers_recovered = 0
         self.offline_since: float | None = None
         self.last_turn = time.monotonic()
 
     def join(self) -> None:
+        self._publisher.publish(self._store)
         membership.join(self._store, self._identity)
-        types.publish(self._store, self._types)
 
     def on_bell(self, bells: list[str], handler: Callable[[str], None], *, once: bool = False) -> None:
         """The handler must not block. With `once`, these bells are no longer listened for after one has rung."""

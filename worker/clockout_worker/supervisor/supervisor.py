@@ -20,13 +20,14 @@ from clockout._core.threads import Waker, readable, spawn
 from clockout._store import server_check
 from clockout._store.fleet import membership
 from clockout._store.fleet.heartbeat import Beat, Standing
+from clockout._store.fleet.types import Publisher
 from clockout._store.rq.commands import Commands
-from clockout._store.vocabulary import SUSPECTS_POLLER
 from clockout_worker.child import serve_decisions
 from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.settings import Settings
-from clockout_worker.supervisor.children import ChildPool, Serves
+from clockout_worker.supervisor.child_process import Serves
+from clockout_worker.supervisor.children import ChildPool
 from clockout_worker.supervisor.exit_sequence import ExitSequence
 from clockout_worker.supervisor.idleness import Idleness
 from clockout_worker.supervisor.lease import Lease
@@ -52,7 +53,9 @@ class Supervisor:
         self._waker = Waker()
         self._inbox: deque[Callable[[], None]] = deque()
         self._ladder = Ladder(settings.cancel_timeout)
-        self._lease = Lease(self._store, self._identity, settings.registry)
+        self._lease = Lease(
+            self._store, self._identity, Publisher(settings.registry, self._identity, settings.app_name)
+        )
         self._scheduler = Scheduler(self._store, settings)
         self.children = ChildPool(settings, self._store, self._waker)
         self._idleness = Idleness(settings, self.children, self._lease)
@@ -259,7 +262,7 @@ class Supervisor:
         if beat.has_order_waiting:
             self._orders.take_order()
         if beat.has_suspects and not beat.is_quiet:
-            self.children.want(SUSPECTS_POLLER)
+            self.children.want_for_suspects()
         if beat.has_decisions:
             self.children.want(serve_decisions.FIRST)
         if self._idleness.ends_burst(beat, asked_at):

@@ -58,6 +58,7 @@ function fire_timers()
     local kind, id, detail = string.match(name, '^(%S+) (%S+) ?(.*)$')
     if call('ZREM', Key.timers, name) == 1 and TIMERS[kind] then TIMERS[kind](id, detail) end
   end
+  if do_chores() then return 0 end
   local first = call('ZRANGE', Key.timers, 0, 0, 'WITHSCORES')[2]
   if not first or first - now > 1500 then return false end
   if #due == 0 and Fleet.get('', 'alarm') == first then return false end

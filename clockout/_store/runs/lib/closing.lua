@@ -32,21 +32,36 @@ function cancel_task_of_run(id, key)
   if task.run_key == key then cancel_task(task, StopReason.UNWANTED) end
 end
 
--- Stop whatever a run still has going. Children that are cleaning up after a cancellation yield only to `force`.
-function wind_up(id, key, force)
-  local flat = call('HGETALL', Key.open .. id)
-  call('DEL', Key.open .. id)
+-- A chore: stop some of what a closed history left going, as `unwinding:<key>` lists it. `detail` is that key, and then
+-- 'force' if children that are cleaning up after a cancellation must end too.
+function wind_up_some(id, detail)
+  local key, force = string.match(detail, '^(%S+) ?(.*)$')
+  local unwinding = Key.unwinding .. key
+  local flat = call('HRANDFIELD', unwinding, math.ceil(work_left), 'WITHVALUES')
   for i = 1, #flat, 2 do
     local kind, target = parse_open(flat[i + 1])
+    work_left = work_left - 1
+    call('HDEL', unwinding, flat[i])
     if kind == 'timer' then
-      clear_timer('timer ' .. id .. ' ' .. flat[i])
+      -- A continuation numbers its timers afresh, and may have one of this name.
+      if call('HGET', Key.open .. id, flat[i]) ~= 'timer' then clear_timer('timer ' .. id .. ' ' .. flat[i]) end
     elseif kind == 'task' then
       cancel_task_of_run(target, key)
     elseif kind == 'request_cancel' and is_open_child(target, key) then
       request_cancel(target)
-    elseif (kind == 'terminate' or (kind == 'cancelling' and force)) and is_open_child(target, key) then
+    elseif (kind == 'terminate' or (kind == 'cancelling' and force ~= '')) and is_open_child(target, key) then
       close_run(target, 'terminated', error_json('Terminated', 'its parent run closed'))
     end
+  end
+  return call('EXISTS', unwinding) == 0
+end
+
+-- None of its tasks starts from here on, however long the rest takes.
+function wind_up(id, key, force)
+  if call('EXISTS', Key.open .. id) == 1 then
+    call('RENAME', Key.open .. id, Key.unwinding .. key)
+    call('UNLINK', Key.held .. id)
+    add_chore('wind_up ' .. id .. ' ' .. key .. (force and ' force' or ''))
   end
   call('ZREM', Key.timers, 'timeout ' .. id, 'decide ' .. id, 'audit ' .. id)
   call('ZREM', Key.stuck, id)

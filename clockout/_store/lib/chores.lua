@@ -1,0 +1,32 @@
+-- Work that is too large for one call waits on a list as `<kind> <id> [<detail>]`, and any worker's heartbeat goes on
+-- with it. A kind's function spends `work_left`, a unit for about one task's worth, and returns true when it is done.
+-- These are not timers, because the first release drops a timer of a kind that it does not know.
+CHORES = {
+  wind_up = wind_up_some,
+  release = release_held_tasks,
+}
+
+work_left = 100
+
+-- A script that may add one ends with `do_chores`, so that small work is done in the same step.
+function add_chore(name)
+  call('RPUSH', Key.chores, name)
+end
+
+-- Returns whether any is left.
+function do_chores()
+  while work_left > 0 do
+    local name = call('LPOP', Key.chores)
+    if not name then return false end
+    local kind, id, detail = string.match(name, '^(%S+) (%S+) ?(.*)$')
+    work_left = work_left - 1
+    if not CHORES[kind] then  -- A later release's.
+      call('RPUSH', Key.chores, name)
+      return false
+    end
+    if not CHORES[kind](id, detail) then call('LPUSH', Key.chores, name) end
+  end
+  local is_left = call('EXISTS', Key.chores) == 1
+  if is_left then ring(Key.timer_bell) end
+  return is_left
+end

@@ -1,0 +1,31 @@
+-- What a run does about its tasks.
+
+-- Called as a run's task is about to be claimed. False if it must not start, in which case it has been seen to.
+function admit_task_of_run(id, run_id, worker_name)
+  local owner = Task.read(id, 'run_key', 'seq', 'worker_name', 'failures')
+  local run = Run.read(run_id, 'status', 'run_key', 'is_halted')
+  if run.status ~= 'running' or run.run_key ~= owner.run_key then
+    call('DEL', Task.key(id))
+    return false
+  end
+  if run.is_halted then
+    call('RPUSH', Key.held .. run_id, id)
+    return false
+  end
+  if not owner.worker_name then  -- Later attempts add no event, so that retries cost no history.
+    append_event(run_id, 'ActivityTaskStarted', '"seq":' .. owner.seq .. ',"attempt":' .. ((owner.failures or 0) + 1)
+      .. ',"worker":' .. cjson.encode(worker_name))
+  end
+  return true
+end
+
+-- A chore: put the tasks that were held back while a run was halted on their lists again, in their old order.
+function release_held_tasks(run_id)
+  while work_left > 0 do
+    local id = call('RPOP', Key.held .. run_id)
+    if not id then return true end
+    work_left = work_left - 0.25
+    local task = load_task(id)
+    if task.status == 'queued' then push_task(id, task.task_list, true) end
+  end
+end
