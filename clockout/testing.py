@@ -1,24 +1,28 @@
 """Test workflows with no server: time is skipped, activities can be mocked, and histories can be replayed."""
 
+import contextlib
 import json
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from clockout._core import events
-from clockout._core.errors import InvalidInput, NonDeterminism
+from clockout._core.encoding import bounded
+from clockout._core.errors import ClockoutError, InvalidInput, Refused
 from clockout._core.failures import rebuild
+from clockout._core.ids import new_id
 from clockout._core.limits import Duration, check_name, seconds
 from clockout._core.models import Status
 from clockout._core.text import quoted, suggest
 from clockout._define.app import App, registry_of
 from clockout._define.codec import ANY
 from clockout._define.definitions import Activity, Workflow, definition_of
-from clockout._replay.execution import Execution
-from clockout._replay.simulation import SimulatedRun, Simulation, resolver
+from clockout._replay.checking import check_replay
+from clockout._replay.simulation.run import SimulatedRun
+from clockout._replay.simulation.world import Mock, World, resolver
 
 __all__ = ["Environment", "Run", "replay"]
 
@@ -31,14 +35,18 @@ class Run(Generic[R]):
 
     def __init__(self, environment: "Environment", run: SimulatedRun) -> None:
         self._environment = environment  # Its runs are dropped when it is collected.
-        self._simulation = environment._simulation
+        self._world = environment._world
         self._run = run
         self.id = run.id
 
     def result(self) -> R:
         """Skip time until the run closes. Raises its `Failure`, or the exception that would have left it stuck."""
         run = self._run
-        self._simulation.run_until_closed(run)
+        if self._world.is_batching:
+            raise InvalidInput("no run decides inside `batch()`, so ask for the result after it")
+        if not self._world.run_until(lambda: run.status != "running"):
+            waits = f"run {run.id} would wait for ever: it has no activity or timer, so it needs a signal"
+            raise self._world.first_bug() or ClockoutError(waits)
         if run.status != "completed":
             raise rebuild(run.status, run.history[-1]["error"], run=True)
         result: R = run.definition.signature.load_result(run.history[-1]["result"])
@@ -49,47 +57,67 @@ class Run(Generic[R]):
 
     def signal(self, name: str, payload: Any = None) -> None:
         signal = {"name": check_name("a signal's name", name), "payload": ANY.dump(f"signal {name}", payload)}
-        self._simulation.steer(self._run, lambda: self._run.notify({"type": "WorkflowExecutionSignaled", **signal}))
+        bounded(f"signal {name}", signal)
+        self._steer(lambda: self._run.notify({"type": "WorkflowExecutionSignaled", **signal}))
 
     def cancel(self) -> None:
-        self._simulation.steer(self._run, self._run.request_cancel)
+        self._steer(self._run.request_cancel)
 
     def terminate(self, reason: str = "") -> None:
-        self._simulation.steer(self._run, lambda: self._run.terminate(reason or "the run was terminated"))
+        self._steer(lambda: self._run.terminate(reason or "the run was terminated"))
 
     def history(self) -> list[dict[str, Any]]:
         return events.exported(self._run.history)
 
+    def _steer(self, action: Callable[[], None]) -> None:
+        if self._run.status != "running":
+            raise Refused(f"run {self.id} has already ended")
+        action()
+        self._world.advance(0)
+
 
 class Environment:
-    """Runs workflows in this process, on the engine that workers use.
+    """Runs workflows in this process, on the engine that workers use, and replays each as it closes.
 
     Activities run for real, with their retries, unless they are mocked. Give the `app` if workflows call by name.
     """
 
     def __init__(self, app: App | None = None, *, now: datetime | None = None) -> None:
-        self._simulation = Simulation(app or App(), int((now or datetime.now(UTC)).timestamp() * 1000))
-        self._activities = registry_of(app).activities if app else {}
-        weakref.finalize(self, self._simulation.drop)
+        self._world = World(app or App(), int((now or datetime.now(UTC)).timestamp() * 1000))
+        self._registry = registry_of(app or App())
+        weakref.finalize(self, self._world.drop)
 
     def mock(
-        self, activity: Activity[..., Any] | str, function: Callable[..., Any] | None = None, *, takes: Duration = 0
+        self,
+        activity: Activity[..., Any] | Workflow[..., Any] | str,
+        function: Callable[..., Any] | None = None,
+        *,
+        takes: Duration = 0,
     ) -> None:
-        """Call `function` in place of the activity, and let each attempt use up `takes` of the skipped time."""
-        name = activity if isinstance(activity, str) else activity.name
-        if isinstance(activity, str) and self._activities and name not in self._activities:
+        """Call `function` in place of an activity or a child, and let each attempt use up `takes` of skipped time."""
+        mock = Mock(function, seconds("takes", takes, zero=True))
+        if isinstance(activity, Activity | Workflow):
+            self._world.mocks[definition_of(activity).kind, activity.name] = mock
+            return
+        if not isinstance(activity, str):
+            raise InvalidInput(f"mock takes an activity, a workflow or a name, not {quoted(activity)}")
+        activities, workflows = self._registry.activities, self._registry.workflows
+        if activities and activity not in activities and activity not in workflows:
             raise InvalidInput(
-                f"the app has no activity named {name!r}.{suggest(name, self._activities)} "
+                f"the app has no activity named {activity!r}.{suggest(activity, [*activities, *workflows])} "
                 "To mock one of another app, pass Activity.named(...)."
             )
-        self._simulation.mocks[name] = (function, seconds("takes", takes, zero=True))
+        is_child = activity in workflows and activity not in activities
+        self._world.mocks["workflow" if is_child else "activity", activity] = mock
 
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Start a run, and take it as far as it goes without time passing."""
         if not isinstance(workflow, Workflow):
             raise InvalidInput(f"start takes a workflow, not {quoted(workflow)}")
-        definition = definition_of(workflow)
-        return Run(self, self._simulation.start(definition, definition.prepare(args, kwargs)))
+        definition, key = definition_of(workflow), new_id()
+        run = SimulatedRun(self._world, definition, definition.prepare(args, kwargs), definition.options.id or key, key)
+        self._world.advance(0)
+        return Run(self, run)
 
     def run(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a run, and return its result."""
@@ -97,10 +125,20 @@ class Environment:
 
     def advance(self, duration: Duration) -> None:
         """Let this much time pass."""
-        self._simulation.advance(seconds("the time to advance", duration, zero=True))
+        self._world.advance(seconds("the time to advance", duration, zero=True))
+
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[None]:
+        """No run decides until the block ends, as when every decider is away. Its signals then arrive together."""
+        was_batching, self._world.is_batching = self._world.is_batching, True
+        try:
+            yield
+        finally:
+            self._world.is_batching = was_batching
+        self._world.advance(0)
 
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self._simulation.now / 1000, UTC)
+        return datetime.fromtimestamp(self._world.now / 1000, UTC)
 
 
 def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] | str | os.PathLike[str]) -> None:
@@ -121,13 +159,4 @@ def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] 
     definition = registry_of(app).workflows.get(name) if isinstance(code, App) else definition_of(code)
     if definition is None:
         raise InvalidInput(f"the history is of the workflow {name}, which this app does not have")
-    execution = Execution(definition, resolver(app, {}))
-    try:
-        execution.replay(recorded)
-    finally:
-        execution.drop()
-    last, closing = recorded[-1], execution.closing
-    by_its_code = last["type"] in events.CLOSINGS and last.get("error", {}).get("type") != "HistoryLimit"
-    if (last["type"] if by_its_code else None) != (closing and closing["type"]):
-        instead = f"ended with {closing['type']}" if closing else "is still waiting"
-        raise NonDeterminism(f"event {len(recorded)} is {last['type']}, but the code {instead}")
+    check_replay(definition, resolver(app, {}), recorded, is_same_code=False)

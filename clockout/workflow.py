@@ -105,24 +105,30 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any =
     One that does not fit that type is logged and passed over. Raises `TimeoutError` if none comes within `timeout`.
     A timeout of 0 only looks.
     """
-    mailbox = _current().mailbox
+    run = _current()
     check_name("a signal's name", name)
     codec = _Codec(type) if type is not Any else _ANY
-    deadline = None if timeout is None else _current().loop.now + _from_now("timeout", timeout)
+    wait = None if timeout is None else _from_now("timeout", timeout)
+    deadline = None if wait is None else run.loop.now + wait
     while True:
+        if wait == 0 and not run.mailbox.has(name):
+            run.look_for(name)
         try:
-            async with asyncio.timeout_at(None if mailbox.has(name) else deadline):
-                signal = await mailbox.take(name)
+            async with asyncio.timeout_at(None if run.mailbox.has(name) else deadline):
+                signal = await run.mailbox.take(name)
         except TimeoutError:
             raise TimeoutError(f"no signal {name} came in time") from None
+        if run.was_passed_over(signal):
+            continue
         try:
-            return codec.load(f"signal {name}", signal["payload"])
+            return codec.load(f"signal {name}", signal.event["payload"])
         except InvalidInput as error:  # The sender's mistake must not leave the run stuck.
+            run.pass_over(signal, error)
             logger.warning("passed over a signal that does not fit: %s", error)
 
 
 def now() -> datetime:
-    """The time, by Redis's clock and in UTC, at which the current decision was first made."""
+    """The time, by Redis's clock and in UTC, of the event that the code has reached."""
     return datetime.fromtimestamp(_current().loop.now, UTC)
 
 
@@ -144,13 +150,13 @@ def patched(id: str) -> bool:
 def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """End here, and start the workflow again with these arguments and an empty history, under the same id."""
     run = _current()
-    run.continue_as_new(run.definition.prepare(args, kwargs).input)
+    run.main.continue_as_new(run.definition.prepare(args, kwargs).input)
 
 
 def info() -> WorkflowInfo:
     run = _current()
     start = run.start
-    return WorkflowInfo(start["run_id"], start["name"], start["parent_id"], start["continued"], run.position)
+    return WorkflowInfo(start["run_id"], start["name"], start["parent_id"], start["continued"], run.event_number)
 
 
 class _Logger(logging.LoggerAdapter[logging.Logger]):

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from clockout._core.failures import record
+
 Event = dict[str, Any]
 
 # Raise this with any change that would replay an existing history differently, and keep the old behaviour for it.
@@ -30,6 +32,9 @@ ENDINGS = {
     "StartChildWorkflowExecutionFailed": "failed",
 }
 
+# The events that the code can notice.
+WAKING = {*ENDINGS, "WorkflowExecutionStarted", "WorkflowExecutionSignaled", "WorkflowExecutionCancelRequested"}
+
 # The commands that close a run.
 CLOSINGS = {
     "WorkflowExecutionCompleted": "completed",
@@ -40,6 +45,7 @@ CLOSINGS = {
 
 
 def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str | None, continued: int = 0) -> Event:
+    """It says engine 1, so that any release may begin the run. A later one raises that in the first decision."""
     return {
         "type": "WorkflowExecutionStarted",
         "engine": 1,
@@ -55,6 +61,21 @@ def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str 
 def marks_for(needs: list[str]) -> Event:
     """What a run's first event gains if it has needs. The first release reads no `needs`, but leaves engine 2 alone."""
     return {"engine": 2, "needs": needs} if needs else {}
+
+
+def failed_at_limit(why: str) -> Event:
+    return {"type": "WorkflowExecutionFailed", "error": record("HistoryLimit", why)}
+
+
+def carried(signal: Event) -> Event:
+    """A signal as the next history takes it over."""
+    return {key: value for key, value in signal.items() if key not in ("id", "time")}
+
+
+def time_of(event: Event) -> int:
+    """In milliseconds, also for an event that has been `exported`."""
+    time = event["time"]
+    return time if isinstance(time, int) else round(datetime.fromisoformat(time).timestamp() * 1000)
 
 
 def derived_key(key: str, step: int | str) -> str:

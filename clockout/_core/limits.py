@@ -13,10 +13,12 @@ MAX_DEPTH = 64
 MAX_DETAILS = 64 * 1024
 MAX_DURATION = 100 * 365 * 86400
 MAX_HISTORY = 50_000
+MAX_HISTORY_BYTES = 256 * 2**20
 WARN_HISTORY = 10_000
 MAX_LABELS = 32
 MAX_MESSAGE = 2_000
 MAX_NAME = 200
+MAX_STALL = 2.0  # The seconds for which workflow code may run without making progress.
 MAX_TRACEBACK = 8_000
 
 Duration = float | timedelta

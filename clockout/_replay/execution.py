@@ -1,56 +1,62 @@
-"""One run's code, alive in memory: events go in, and commands come out."""
+"""One run's code, alive in memory: events go in, and commands come out.
+
+Under engine 2 the code meets events one at a time, in the history's order and at the history's times, so that it cannot
+tell how they were batched. A run that began under engine 1 keeps that engine's rules, which are marked where they
+differ.
+"""
 
 import asyncio
-import contextvars
 import copy
 import logging
 import math
 import random
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
-from clockout._core import events, failures
+from clockout._core import events
 from clockout._core.callbacks import do_nothing
-from clockout._core.encoding import bounded
-from clockout._core.errors import Failure, InvalidInput, NonDeterminism
+from clockout._core.errors import InvalidInput, NonDeterminism
 from clockout._core.events import Event
 from clockout._core.limits import MAX_HISTORY, seconds
-from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
-from clockout._replay import ordering
+from clockout._replay import bugs, patching
 from clockout._replay.loop import Loop
-from clockout._replay.matching import PATCH, Mismatch, Recorded
-from clockout._replay.signals import Mailbox
+from clockout._replay.main_task import Continue, MainTask
+from clockout._replay.matching import PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
+from clockout._replay.recorded import RecordedDecision, decisions_in
+from clockout._replay.signals import FirstEnginesMailbox, Mailbox, Signal
 
 log = logging.getLogger("clockout.workflow")
 
 # Turns the name of an activity or workflow into its definition, and lets a definition through.
 Resolver = Callable[[Kind, Definition | str], Definition]
 
+_HAVE_EFFECTS = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
+
 
 class Halt(BaseException):
     """Unwinds workflow code whose decision is over, past any `except Exception`."""
 
 
-class _Continue(BaseException):
-    pass
-
-
 class Execution:
     """After `decide` raises, or if its commands are not committed, this object is spoilt and must be dropped."""
 
-    def __init__(self, definition: Definition, resolve: Resolver, services: Any = None) -> None:
+    def __init__(
+        self, definition: Definition, resolve: Resolver, services: Any = None, *, inputs_may_change: bool = True
+    ) -> None:
         """Only the built-in workflow has `services`. It has no use for our changes to asyncio."""
         if services is None:
-            ordering.install(Loop)
+            patching.install()
         self.definition = definition
         self.resolve = resolve
         self.services = services
         self.loop = Loop(self)
         self.mailbox = Mailbox()
+        self.main = MainTask(definition, self.loop, self._on_end)
         self.start: Event = {}
         # How many events have been consumed.
         self.position = 0
@@ -58,42 +64,65 @@ class Execution:
         self.progress = 0
         self.closing: Event | None = None
         self.fault: BaseException | None = None
-        self._main: asyncio.Task[Any] | None = None
-        self._cancel_requested = False
-        self._next_input: Mapping[str, Any] | None = None
-        self._ending = False
+        # What the decision that is being made must record beside its commands, for replay to repeat it.
+        self.facts: Event = {}
+        # The first part of a decision that was replayed, if its later parts are still to be stored.
+        self.unfinished: Event | None = None
+        # The names for which the code looked in vain, with a timeout of 0, in its last step.
+        self.looked_for: set[str] = set()
+        # The number of the event that the code has reached.
+        self.event_number = 0
         self._seq = 0
         self._open: dict[int, Callable[[Event], None]] = {}
         self._patches: dict[str, bool] = {}
         self._commands: list[Event] = []
         self._recorded: Recorded | None = None
+        self._changed_inputs = ChangedInputs(allowed=inputs_may_change)
+        # The signals in the batch that the code has not reached.
+        self._signals_ahead: deque[Signal] = deque()
 
     @property
     def is_replaying(self) -> bool:
-        return self._recorded is not None or self.loop.is_dropped
+        return (self._recorded is not None and not self._recorded.has_run_out) or self.loop.is_dropped
 
     @cached_property
     def random(self) -> random.Random:
         return random.Random(self.start["key"])
 
-    def decide(self, news: Sequence[Event], now: int) -> list[Event]:
-        """Take the history from `position` on. Replay the decisions that it records, then make a new one."""
+    def decide(self, news: Sequence[Event], now: int, *, look_ahead_from: int | None = None) -> list[Event]:
+        """Take the history from `position` on. Replay the decisions that it records, then make a new one.
+
+        If the last of those is `unfinished`, its remaining commands are returned instead.
+        """
         first = self.position
         self.replay(news)
-        if self.closing:
-            raise Mismatch(f"the code ended, but the history goes on after event {self.position}")
-        self._run(news[self.position - first :], now)
-        commands, self._commands = self._commands, []
-        return [*commands, self.closing] if self.closing else commands
+        if not self.unfinished:
+            if self.closing:
+                raise Mismatch(f"the code ended, but the history goes on after event {self.position}")
+            self.facts = {} if look_ahead_from is None else {"look_ahead_from": look_ahead_from}
+            self._run(news[self.position - first :], now)
+        return self._take_commands()
 
     def replay(self, news: Sequence[Event]) -> None:
-        first = self.position
-        for at, event in enumerate(news):
-            if event["type"] == "DecisionTaskCompleted" and event["seen"] > self.position:
-                self._recorded = Recorded(first + at + 1, news[at + 1 : at + 1 + event["commands"]])
-                self._run(news[self.position - first : event["seen"] - first], event["now"])
-                self._recorded.check_all_taken("ended instead" if self.closing else "did not issue it")
-                self._recorded = None
+        first, self.unfinished = self.position, None
+        for decision in decisions_in(news, first):
+            self._replay_decision(decision, news[self.position - first : decision.event["seen"] - first])
+
+    def end_at_limit(self, why: str) -> list[Event]:
+        """Add to the decision just made: the code is cancelled, and the run fails once it has cleaned up."""
+        self.facts["limit"] = why
+        self._run_to_limit(why)
+        return self._take_commands()
+
+    def unread_signals(self) -> list[Event]:
+        """Those that the code has not taken, of all that its decisions have seen."""
+        signals = sorted([*self.mailbox.unread(), *self._signals_ahead], key=lambda signal: signal.number)
+        return [events.carried(signal.event) for signal in signals]
+
+    def missed_a_signal(self) -> bool:
+        """Whether the run closes on a look for a signal that comes later in the same batch."""
+        closes = self.closing is not None and events.CLOSINGS[self.closing["type"]] != "continued"
+        return closes and any(signal.event["name"] in self.looked_for for signal in self._signals_ahead)
 
     def waiting_at(self) -> list[traceback.FrameSummary]:
         return [frame for task in self.loop.tasks for frame in _frames(task.get_coro())]
@@ -106,85 +135,86 @@ class Execution:
         self.fault = self.fault or fault
         raise Halt
 
+    def _take_commands(self) -> list[Event]:
+        commands, self._commands = self._commands, []
+        return [*commands, self.closing] if self.closing else commands
+
+    def _replay_decision(self, decision: RecordedDecision, batch: Sequence[Event]) -> None:
+        engine = self.loop.engine if self.start else batch[0]["engine"]
+        self._recorded = recorded = Recorded(decision, self._changed_inputs if engine > 1 else None)
+        self.facts = decision.event
+        self._run(batch, decision.event["now"])
+        if "limit" in decision.event:
+            self._run_to_limit(decision.event["limit"])
+        recorded.check_all_taken("ended instead" if self.closing else "did not issue it")
+        self._recorded, self.unfinished = None, None if decision.is_whole else decision.event
+
     def _run(self, batch: Sequence[Event], now: int) -> None:
         """The code runs after each event, so that a race is won by whichever side comes first in the history."""
-        self.loop.now = now / 1000
-        for event in batch:  # Up front, so that code which looks for signals before it ends sees them all.
-            if event["type"] == "WorkflowExecutionSignaled":
-                self.mailbox.put(event)
-        with self.loop.entered():
-            for event in batch:
+        loop, numbered = self.loop, list(enumerate(batch, self.position + 1))
+        if not self.start:
+            loop.engine = batch[0]["engine"]
+            self.mailbox = FirstEnginesMailbox() if loop.engine == 1 else self.mailbox
+        self._signals_ahead += [Signal(*it) for it in numbered if it[1]["type"] == "WorkflowExecutionSignaled"]
+        if loop.engine == 1:  # The whole batch happens at the time of its decision, and its signals come first.
+            loop.now, self.event_number = now / 1000, self.position
+            while self._signals_ahead:
+                self.mailbox.put(self._signals_ahead.popleft())
+        with loop.entered():
+            for number, event in numbered:
                 self.progress += 1
-                self._apply(event)
-                self.loop.run_ready(self._is_over)
-                if self.fault:
-                    raise self.fault
+                if event["type"] in events.WAKING and not self.closing:
+                    self._step(number, event)
         self.position += len(batch)
+
+    def _step(self, number: int, event: Event) -> None:
+        loop, issued = self.loop, len(self._commands)
+        if loop.engine > 1:
+            loop.now, self.event_number = max(loop.now, events.time_of(event) / 1000), number
+        self.looked_for.clear()
+        earlier_bugs = loop.bugs.errors()
+        self._apply(number, event)
+        self._run_ready()
+        if earlier_bugs and any(command["type"] in _HAVE_EFFECTS for command in self._commands[issued:]):
+            for error in loop.bugs.errors():
+                if error in earlier_bugs and bugs.is_accident(error):
+                    raise error
+
+    def _run_ready(self) -> None:
+        self.loop.run_ready(self._is_over)
+        if self.fault:
+            raise self.fault
+
+    def _run_to_limit(self, why: str) -> None:
+        with self.loop.entered():
+            self.main.end_at_limit(why)
+            self._run_ready()
 
     def _is_over(self) -> bool:
         return self.closing is not None or self.fault is not None
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, number: int, event: Event) -> None:
         kind = event["type"]
         if kind in events.ENDINGS:
             if deliver := self._open.pop(event["seq"], None):
                 deliver(event)
         elif kind == "WorkflowExecutionStarted":
             self.start = event
-            self._main = self.loop.create_task(self._run_to_close(), context=contextvars.Context())
+            self.main.begin(event)
         elif kind == "WorkflowExecutionSignaled":
+            if self._signals_ahead and self._signals_ahead[0].number == number:
+                self.mailbox.put(self._signals_ahead.popleft())
             self.mailbox.wake(event["name"])
-        elif kind == "WorkflowExecutionCancelRequested" and self._main:
-            self._cancel_requested = True
-            self._main.cancel()
+        elif kind == "WorkflowExecutionCancelRequested":
+            self.main.cancel()
 
-    async def _run_to_close(self) -> None:
-        try:
-            closing = await self._call()
-            self._ending = True
-            await self.loop.finish_other_tasks()
-        except BaseException as error:
-            self.fault = self.fault or (None if self.loop.is_dropped else error)
+    def _on_end(self, outcome: Event | BaseException) -> None:
+        if isinstance(outcome, BaseException):
+            self.fault = self.fault or outcome
         else:
-            self.closing = self._continuation(self._next_input) if self._next_input else closing
+            self.closing = outcome
 
-    async def _call(self) -> Event:
-        """Returns the command that closes the run. A bug is raised instead."""
-        signature = self.definition.signature
-        try:
-            try:
-                args, kwargs = signature.load_input(**self.start["input"])
-            except InvalidInput as error:
-                raise Failure(str(error), type="InvalidInput") from None
-            value = await self.definition.code()(*args, **kwargs)
-        except BaseException as error:
-            if self.loop.is_dropped:
-                raise
-            if self._next_input and _leaves(error, (_Continue, asyncio.CancelledError)):
-                return {}
-            self._next_input = None
-            if isinstance(error, asyncio.CancelledError) and self._cancel_requested:
-                cancelled = failures.record("Cancelled", "the run was cancelled")
-                return {"type": "WorkflowExecutionCanceled", "error": cancelled}
-            if causes := _leaves(error, (Failure, TimeoutError)):
-                return {"type": "WorkflowExecutionFailed", "error": stored_errors.describe(causes[0])}
-            raise
-        result = None if self._next_input else signature.dump_result(value)
-        bounded(f"the result of {self.definition.name}", result)
-        return {"type": "WorkflowExecutionCompleted", "result": result}
-
-    def continue_as_new(self, input: Mapping[str, Any]) -> NoReturn:
-        """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
-        self._next_input = input
-        if self._main and asyncio.current_task() is not self._main and not self._ending:
-            self._main.cancel()
-        raise _Continue
-
-    def _continuation(self, input: Mapping[str, Any]) -> Event:
-        start, key = self.start, events.derived_key(self.start["key"], "next")
-        first = events.started(start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1)
-        first |= events.marks_for(start.get("needs", []))
-        return {"type": "WorkflowExecutionContinuedAsNew", "next": first, "signals": self.mailbox.unread()}
+    # What `clockout.workflow` and the loop ask for.
 
     def issue(self, command: Event) -> Event:
         """Add a command to the decision, or on replay find it in the history. Returns it as recorded."""
@@ -193,15 +223,16 @@ class Execution:
         if self._is_over():
             raise Halt
         self.progress += 1
-        if self._recorded is None:
-            if len(self._commands) > MAX_HISTORY:
-                self.halt(InvalidInput(f"one decision issued over {MAX_HISTORY:,} commands, more than a history holds"))
-            self._commands.append(command)
-            return command
         try:
-            return self._recorded.take(command)
+            if self._recorded is not None and not self._recorded.has_run_out:
+                return self._recorded.take(command)
+            self._changed_inputs.check_new(command)
         except NonDeterminism as difference:
             self.halt(difference)
+        if len(self._commands) > MAX_HISTORY:
+            self.halt(InvalidInput(f"one decision issued over {MAX_HISTORY:,} commands, more than a history holds"))
+        self._commands.append(command)
+        return command
 
     def next_seq(self) -> int:
         return self._seq + 1
@@ -220,16 +251,15 @@ class Execution:
 
     async def outcome(self, command: Event, undo: str) -> Event:
         """Issue a command and wait for the event that ends it."""
-        ended = self.loop.create_future()
+        ended: asyncio.Future[Event] = asyncio.Future(loop=self.loop)
         cancel = self.begin(command, lambda event: None if ended.done() else ended.set_result(event), undo)
         try:
-            event: Event = await ended
+            return await ended
         except asyncio.CancelledError:
             # A child that is merely outlived by its parent is left to its child policy.
-            if not (self._ending and "run_id" in command):
+            if not (self.main.has_returned and "run_id" in command):
                 cancel()
             raise
-        return event
 
     def start_timer(self, length: float, fire: Callable[[], None]) -> Callable[[], object]:
         if length == math.inf:
@@ -237,12 +267,37 @@ class Execution:
         command = {"type": "TimerStarted", "seconds": seconds("a timer's length", length)}
         return self.begin(command, lambda _: fire(), "TimerCanceled")
 
+    def look_for(self, name: str) -> None:
+        """The code asks whether a signal is there, and none is. If the run then closes, it is given a second look."""
+        if self.event_number >= self.facts.get("look_ahead_from", math.inf):
+            for signal in self._signals_ahead:
+                if signal.event["name"] == name:
+                    self._signals_ahead.remove(signal)
+                    self.mailbox.put(signal)
+                    return
+        self.looked_for.add(name)
+
     def patched(self, id: str) -> bool:
         if id not in self._patches:
-            self._patches[id] = self._recorded is None or id in self._recorded.patches
-            if self._recorded is None:
-                self.issue({"type": "MarkerRecorded", "name": PATCH, "value": id})
+            self._patches[id] = self._remark(PATCH, id)
         return self._patches[id]
+
+    def was_passed_over(self, signal: Signal) -> bool:
+        return self._recorded is not None and (PASSED_OVER, signal.number) in self._recorded.remarks
+
+    def pass_over(self, signal: Signal, why: InvalidInput) -> None:
+        """A signal does not fit its type. If it fitted when it was first read, the run cannot go on without it."""
+        if self.loop.engine > 1 and not self._remark(PASSED_OVER, signal.number):
+            self.halt(Mismatch(f"event {signal.number} is a signal that the run took, but it no longer fits: {why}"))
+
+    def _remark(self, name: str, value: object) -> bool:
+        """Record a marker now, or on replay say whether it was."""
+        if self._recorded is not None and (name, value) in self._recorded.remarks:
+            return True
+        if self.is_replaying:
+            return False
+        self.issue({"type": "MarkerRecorded", "name": name, "value": value})
+        return True
 
     def record(self, name: str, effect: Callable[[Any], Any]) -> Any:
         """Call `effect(services)` inside the decision, and replay its result from then on.
@@ -254,16 +309,12 @@ class Execution:
 
     def report(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if not (self.is_replaying or self._is_over() or isinstance(error, Halt | _Continue)):
+        if self._is_over() or isinstance(error, Halt | Continue):
+            return
+        if self.loop.engine > 1 and "handle" in context and error is not None:  # A bug in a callback.
+            self.fault = error
+        elif not self.is_replaying:
             log.error("run %s: %s", self.start.get("run_id"), context["message"], exc_info=error)
-
-
-def _leaves(error: BaseException, kinds: tuple[type[BaseException], ...]) -> list[BaseException]:
-    """The exception, or the members of its group, if they are all of these kinds."""
-    if isinstance(error, BaseExceptionGroup):
-        members = [_leaves(member, kinds) for member in error.exceptions]
-        return [leaf for leaves in members for leaf in leaves] if all(members) else []
-    return [error] if isinstance(error, kinds) else []
 
 
 def _frames(coroutine: Any) -> Iterator[traceback.FrameSummary]:

@@ -8,10 +8,16 @@ import sys
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from clockout._core.errors import NonDeterminism
+from clockout._replay.bugs import UnseenBugs
+from clockout._replay.futures import NumberedFuture, NumberedTask
+from clockout._replay.generators import Generators
 
+F = TypeVar("F", bound=NumberedFuture)
+
+_LAST_TURNS = 100
 _FORBIDDEN_PREFIXES = ("sock_", "add_", "remove_", "subprocess_", "connect_", "getaddrinfo", "getnameinfo", "send")
 _FORBIDDEN_NAMES = (
     "run_in_executor",
@@ -32,20 +38,6 @@ class Owner(Protocol):
         """Hear of an error that nobody awaited."""
 
 
-class _Task(asyncio.Task[Any]):
-    """Hashed by its number in the run, so that a set of tasks, as in `TaskGroup`, has the same order everywhere."""
-
-    def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
-        self._number = number
-        # Its creator's number. Not the task itself, or a chain of tasks would never be freed.
-        self.parent = getattr(asyncio.current_task(options["loop"]), "_number", None)
-        super().__init__(coroutine, **options)
-        self._log_destroy_pending = False
-
-    def __hash__(self) -> int:
-        return self._number
-
-
 class _Timer(asyncio.TimerHandle):
     __slots__ = ("stop",)
     stop: Callable[[], object] | None
@@ -60,10 +52,17 @@ class Loop(_Base):  # type: ignore[misc]
         self.owner = owner
         self.now = 0.0
         self.is_dropped = False
+        # That of the run's history.
+        self.engine = 1
+        self.bugs = UnseenBugs()
+        self.tasks: dict[NumberedTask, Coroutine[Any, Any, Any]] = {}
         self._ready: deque[asyncio.Handle] = deque()
-        self.tasks: dict[_Task, Coroutine[Any, Any, Any]] = {}
-        self._generators: list[AsyncGenerator[Any, Any]] = []
-        self._numbers = itertools.count()
+        self._generators = Generators(self._close_generator_soon)
+        # Counted apart, since asyncio's own use of plain futures differs between Python's versions.
+        self._task_numbers, self._future_numbers, self._join_numbers = (itertools.count() for _ in range(3))
+        self._finishes = itertools.count(1)
+        # The tasks that are closing generators, which are clean-up, and so are never cancelled.
+        self._closers: set[asyncio.Task[Any]] = set()
         self._thread = 0
 
     @contextlib.contextmanager
@@ -73,7 +72,7 @@ class Loop(_Base):  # type: ignore[misc]
         if outer and outer_task:  # Under `clockout.testing`, inside a user's async test.
             asyncio._leave_task(outer, outer_task)
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._generators.append, None)
+        sys.set_asyncgen_hooks(self._generators.on_first_step, self._generators.on_abandoned)
         self._thread = threading.get_ident()
         try:
             yield
@@ -89,19 +88,39 @@ class Loop(_Base):  # type: ignore[misc]
             if not handle.cancelled():
                 handle._run()
 
-    async def finish_other_tasks(self) -> None:
-        """Cancel what the calling task leaves behind and let it clean up, as `asyncio.run` does.
+    async def finish_what_is_left(self) -> None:
+        """Cancel what the calling task leaves behind and let it clean up, as `asyncio.run` does."""
+        if self.engine == 1:
+            return await self._finish_other_tasks()
+        for _ in range(_LAST_TURNS):  # A task that has just been made takes its first steps, and may start a child.
+            if not self._ready:
+                break
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+        await self._finish_other_tasks()
+        while generators := self._generators.take_unfinished():
+            for generator in generators:
+                self._close_generator_soon(generator)
+            await self._finish_other_tasks()
+        return None
 
-        Tasks that one of those has started may be its clean-up, so they are cancelled only once it has ended.
-        """
+    async def _finish_other_tasks(self) -> None:
+        """Tasks that one of those has started may be its clean-up, so they are cancelled only once it has ended."""
         while others := [task for task in self.tasks if not task.done() and task is not asyncio.current_task()]:
-            numbers = set(map(hash, others))
+            numbers = {task.number for task in others}
             roots = [task for task in others if task.parent not in numbers]
             for task in roots:
-                if not task.cancelling():
+                if not task.cancelling() and task not in self._closers:
                     task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait(roots)
+
+    def _close_generator_soon(self, generator: AsyncGenerator[Any, Any]) -> bool:
+        """Engine 1 left a generator's `finally` unrun."""
+        if self.engine == 1 or self.is_dropped or asyncio._get_running_loop() is not self:
+            return False
+        self._closers.add(self.create_task(_close(generator)))
+        return True
 
     def drop(self) -> None:
         """Unwind every coroutine now. Left to the garbage collector, a `finally` could run inside another run."""
@@ -109,11 +128,11 @@ class Loop(_Base):  # type: ignore[misc]
         with self.entered():
             for coroutine in list(self.tasks.values()):
                 _unwind(coroutine)
-            for generator in self._generators:
+            for generator in self._generators.take_unfinished():
                 with contextlib.suppress(BaseException):
                     generator.aclose().send(None)
         self.tasks.clear()
-        self._generators.clear()
+        self.bugs.forget()
         self._ready.clear()
 
     def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> asyncio.Handle:
@@ -149,7 +168,15 @@ class Loop(_Base):  # type: ignore[misc]
             timer.stop()
 
     def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
+        if self.engine == 1:
+            return asyncio.Future(loop=self)
+        return NumberedFuture(next(self._future_numbers), self._finishes, self)
+
+    def create_join(self, kind: type[F]) -> F:
+        """A future that stands for others, as `gather` and `shield` return."""
+        future = kind(next(self._join_numbers), self._finishes, self)
+        future.add_done_callback(self.bugs.note)
+        return future
 
     def create_task(
         self, coro: Any, *, name: str | None = None, context: contextvars.Context | None = None, **_: Any
@@ -157,13 +184,17 @@ class Loop(_Base):  # type: ignore[misc]
         if self.is_dropped:
             coro.close()
             raise GeneratorExit
-        task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
+        task = NumberedTask(next(self._task_numbers), coro, loop=self, name=name, context=context)
         self.tasks[task] = coro
         task.add_done_callback(self._forget)
         return task
 
     def _forget(self, task: Any) -> None:
         self.tasks.pop(task, None)
+        if self.engine > 1:
+            task.finished = next(self._finishes)
+            self._closers.discard(task)
+            self.bugs.note(task)
 
     def time(self) -> float:
         return self.now
@@ -183,6 +214,10 @@ class Loop(_Base):  # type: ignore[misc]
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if not self.is_dropped:
             self.owner.report(context)
+
+
+async def _close(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.aclose()
 
 
 def _unwind(coroutine: Coroutine[Any, Any, Any]) -> None:

@@ -2,64 +2,153 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Sequence
 from typing import Any
 
 from clockout._core.errors import NonDeterminism
 from clockout._core.events import Event, describe
+from clockout._core.text import shorten
+from clockout._replay.recorded import RecordedDecision
 
 PATCH = "patch"
+PASSED_OVER = "passed over"
+
+_USE_A_PATCH = "Undo the change, or put it behind workflow.patched"
 
 
 class Mismatch(NonDeterminism):
     """The code cannot go on from its history, and the message says all: a traceback would only show our own frames."""
 
 
+class ChangedInputs:
+    """The inputs in one history that the code no longer gives.
+
+    A deploy may change an argument. But if the old input then turns up in another call, or the new one in another
+    recorded command, the calls have changed places, and each would get the other's result.
+    """
+
+    def __init__(self, *, allowed: bool = True) -> None:
+        self._allowed = allowed
+        self._recorded: dict[Any, int] = {}
+        self._issued: dict[Any, int] = {}
+
+    def note(self, number: int, recorded: Event, issued: Event) -> None:
+        if not self._allowed:
+            raise Mismatch(f"event {number} is {_with_input(recorded)}, but the code issued {_with_input(issued)}")
+        if "input" in issued:
+            self.check_new(issued)
+            if other := self._issued.get(_exactly(recorded)):
+                raise _swapped(other, recorded)
+            self._recorded[_exactly(recorded)] = self._issued[_exactly(issued)] = number
+
+    def check_new(self, issued: Event) -> None:
+        if self._recorded and "input" in issued and (number := self._recorded.get(_exactly(issued))):
+            raise _swapped(number, issued)
+
+
 class Recorded:
     """A command must have the kind and name of a recorded one. Its input may have changed.
 
-    Order within one decision is not compared: those commands were all issued at once, by concurrent branches, and
-    Python's versions schedule such branches differently. The input tells namesakes apart.
+    Order within one decision is not compared, since a deploy may reorder branches that run side by side. The input
+    tells namesakes apart. Without `changed`, which is engine 1's rule, namesakes that it cannot tell apart go in order.
     """
 
-    def __init__(self, number: int, commands: Sequence[Event]) -> None:
-        self._number = number
-        numbered = dict(enumerate(commands, number + 1))
-        self._left = {at: command for at, command in numbered.items() if not _is_patch(command)}
-        self.patches = {command["value"] for command in commands if _is_patch(command)}
-        self._next = number + 1
-        self._index: dict[Any, deque[int]] | None = None
+    def __init__(self, decision: RecordedDecision, changed: ChangedInputs | None) -> None:
+        self._number = decision.number
+        self._is_whole = decision.is_whole
+        self._changed = changed
+        self._commands = {at: it for at, it in decision.commands.items() if not _is_remark(it)}
+        self._left = dict(self._commands)
+        self._numbers = deque(self._left)
+        self._index: dict[Any, deque[int]] = {}
+        self._telling: dict[Any, list[Any]] = {}
+        self._guessed: set[Any] = set()
+        self.remarks = {(it["name"], it["value"]) for it in decision.commands.values() if _is_remark(it)}
+
+    @property
+    def has_run_out(self) -> bool:
+        """Whether this is a decision whose later parts were never stored, and all that was has been issued again."""
+        return not self._is_whole and not self._left
 
     def take(self, command: Event) -> Event:
-        expected = self._first()
-        if expected is not None and _kind(expected) == _kind(command) and _input(expected) == _input(command):
-            return self._left.pop(self._next)
-        if self._index is None:
+        first = self._first()
+        is_next = first is not None and _kind(self._left[first]) == _kind(command)
+        if first is not None and is_next and _input(self._left[first]) == _input(command):
+            return self._left.pop(first)
+        # The rest of an unfinished decision is still to be numbered, so its order may not change.
+        if self._is_whole and (number := self._find(_exactly(command))) is not None:
+            return self._left.pop(number)
+        number = self._find_namesake(command) if self._is_whole else first if is_next else None
+        if number is not None:
+            if self._changed:
+                self._changed.note(number, self._left[number], command)
+            return self._left.pop(number)
+        if first is None:
+            raise Mismatch(f"the code issued {describe(command)}, which the decision at event {self._number} did not")
+        raise Mismatch(f"event {first} is {describe(self._left[first])}, but the code issued {describe(command)}")
+
+    def check_all_taken(self, instead: str) -> None:
+        if (first := self._first()) is not None:
+            raise Mismatch(f"event {first} is {describe(self._left[first])}, but the code {instead}")
+
+    def _first(self) -> int | None:
+        while self._numbers and self._numbers[0] not in self._left:
+            self._numbers.popleft()
+        return self._numbers[0] if self._numbers else None
+
+    def _find(self, key: Any) -> int | None:
+        if not self._index:
             self._index = defaultdict(deque)
             for at, recorded in self._left.items():
                 self._index[_kind(recorded)].append(at)
                 self._index[_exactly(recorded)].append(at)
-        for key in (_exactly(command), _kind(command)):
-            while self._index[key]:
-                if (found := self._left.pop(self._index[key].popleft(), None)) is not None:
-                    return found
-        if expected is None:
-            raise Mismatch(f"the code issued {describe(command)}, which the decision at event {self._number} did not")
-        raise Mismatch(f"event {self._next} is {describe(expected)}, but the code issued {describe(command)}")
+        numbers = self._index[key]
+        while numbers and numbers[0] not in self._left:
+            numbers.popleft()
+        return numbers[0] if numbers else None
 
-    def check_all_taken(self, instead: str) -> None:
-        if (expected := self._first()) is not None:
-            raise Mismatch(f"event {self._next} is {describe(expected)}, but the code {instead}")
+    def _find_namesake(self, command: Event) -> int | None:
+        """The recorded command that one with a changed input stands for."""
+        kind = _kind(command)
+        first = self._find(kind)
+        if first is None or self._changed is None or "input" not in command:
+            return first
+        telling, given = self._telling_arguments(kind), _arguments(command)
+        if (alike := self._find((kind, *(given.get(name) for name in telling)))) is not None:
+            return alike
+        recorded = _arguments(self._left[first])
+        if all(recorded.get(name) in given.values() for name in telling):  # An argument has been renamed.
+            return first
+        if kind in self._guessed:  # One change is found by elimination, but two may be either way round.
+            raise Mismatch(
+                f"the decision at event {self._number} has several of {describe(command)}, and the code has changed "
+                f"the arguments that tell them apart, so it is not sure which result is whose. {_USE_A_PATCH}"
+            )
+        self._guessed.add(kind)
+        return first
 
-    def _first(self) -> Event | None:
-        while self._left and self._next not in self._left:
-            self._next += 1
-        return self._left.get(self._next)
+    def _telling_arguments(self, kind: Any) -> list[Any]:
+        """The arguments in which the recorded commands of this kind differ. Those commands are indexed by them."""
+        if kind not in self._telling:
+            namesakes = {at: _arguments(it) for at, it in self._commands.items() if _kind(it) == kind}
+            names = dict.fromkeys(name for arguments in namesakes.values() for name in arguments)
+            telling = [name for name in names if len({it.get(name) for it in namesakes.values()}) > 1]
+            for at, arguments in namesakes.items():
+                self._index[kind, *(arguments.get(name) for name in telling)].append(at)
+            self._telling[kind] = telling
+        return self._telling[kind]
 
 
-def _is_patch(command: Event) -> bool:
-    """A patch's marker need not be asked for again, so that its `if` can go once no run takes the old branch."""
-    return _kind(command)[:2] == ("MarkerRecorded", PATCH)
+def _swapped(number: int, command: Event) -> Mismatch:
+    return Mismatch(
+        f"the code no longer issues {_with_input(command)} where it did, but in another call's place (see event "
+        f"{number}), so each would get the other's result. Does it iterate over a set? "
+        f"If it was changed: {_USE_A_PATCH}"
+    )
+
+
+def _is_remark(command: Event) -> bool:
+    """A marker that the code looks up and need not issue again, so that a patch's `if` can go in the end."""
+    return command["type"] == "MarkerRecorded" and command["name"] in (PATCH, PASSED_OVER)
 
 
 def _kind(command: Event) -> tuple[Any, ...]:
@@ -72,3 +161,15 @@ def _input(command: Event) -> Any:
 
 def _exactly(command: Event) -> tuple[Any, ...]:
     return *_kind(command), json.dumps(_input(command), sort_keys=True)
+
+
+def _arguments(command: Event) -> dict[Any, str]:
+    given = {**dict(enumerate(command["input"]["args"])), **command["input"]["kwargs"]}
+    return {name: json.dumps(value, sort_keys=True) for name, value in given.items()}
+
+
+def _with_input(command: Event) -> str:
+    if "input" not in command:
+        return f"{describe(command)} of {_input(command)} s"
+    given = [value if isinstance(name, int) else f"{name}={value}" for name, value in _arguments(command).items()]
+    return f"{describe(command)}({shorten(', '.join(given), 200)})"

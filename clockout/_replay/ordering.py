@@ -1,14 +1,15 @@
-"""Taking chance out of asyncio's sets.
-
-`asyncio.wait` and `asyncio.as_completed` put their arguments in a `set`, whose order follows memory addresses, and
-they offer no hook. So `asyncio.tasks` is given a `set` of its own. Outside a workflow it is exactly the built-in one.
-"""
+"""Taking chance out of sets, whose order follows memory addresses."""
 
 import asyncio
-import builtins
-import functools
+import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from clockout._core.errors import NonDeterminism
+from clockout._replay.futures import NumberedFuture, NumberedTask
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class OrderedSet(set[Any]):
@@ -34,17 +35,32 @@ class OrderedSet(set[Any]):
         raise KeyError("pop from an empty set")
 
 
-@functools.cache
-def install(loop_type: type[asyncio.AbstractEventLoop]) -> None:
-    """Called as a process runs its first workflow, so that no other process is touched."""
+def as_futures(given: Iterable[Any]) -> list[asyncio.Future[Any]]:
+    """Each awaitable once, as a future: in the caller's order, or if it gave a set, in one that replay repeats."""
+    if asyncio.isfuture(given) or asyncio.iscoroutine(given):
+        raise TypeError(f"expected an iterable of futures, not {type(given).__name__}")
+    members = list(dict.fromkeys(given))
+    if isinstance(given, set | frozenset) and not isinstance(given, OrderedSet):
+        if sum(map(_has_no_place, members)) > 1:
+            raise NonDeterminism(
+                "a set of bare asyncio.Future objects has no order that replay could repeat. "
+                "Use a list, or make them with asyncio.get_running_loop().create_future()"
+            )
+        members.sort(key=_place)
+    return [asyncio.ensure_future(member) for member in members]
 
-    def make_set(members: Iterable[Any] = ()) -> set[Any]:
-        if not isinstance(asyncio._get_running_loop(), loop_type):
-            return builtins.set(members)
-        # Coroutines become tasks here, in the caller's order, which also lets `asyncio.wait` take them.
-        return OrderedSet(
-            asyncio.ensure_future(member) if asyncio.iscoroutine(member) else member
-            for member in dict.fromkeys(members)
-        )
 
-    vars(asyncio.tasks)["set"] = make_set
+def by_completion(finished: Iterable[asyncio.Future[Any]]) -> list[asyncio.Future[Any]]:
+    """A task is stamped a turn after it ends, and a bare future never, so those come last, in the order given."""
+    return sorted(finished, key=lambda future: getattr(future, "finished", None) or math.inf)
+
+
+def _has_no_place(member: object) -> bool:
+    return asyncio.isfuture(member) and not isinstance(member, NumberedTask | NumberedFuture)
+
+
+def _place(member: Any) -> tuple[str, int]:
+    """A coroutine that has not begun is known only by its function and its arguments."""
+    if frame := getattr(member, "cr_frame", None):
+        return f"{member.__qualname__} {_ADDRESS.sub('', repr(dict(frame.f_locals)))}", 0
+    return type(member).__name__, getattr(member, "number", 0)

@@ -2,36 +2,65 @@
 
 import asyncio
 from collections import defaultdict, deque
+from typing import NamedTuple
 
 from clockout._core.events import Event
 
 
-class Mailbox:
-    def __init__(self) -> None:
-        self._unread: dict[str, deque[tuple[int, Event]]] = defaultdict(deque)
-        self._waiters: dict[str, list[asyncio.Future[None]]] = defaultdict(list)
-        self._count = 0
+class Signal(NamedTuple):
+    # Its place in the history, from 1.
+    number: int
+    event: Event
 
-    def put(self, signal: Event) -> None:
-        self._count += 1
-        self._unread[signal["name"]].append((self._count, signal))
+
+class Mailbox:
+    """Each signal wakes the one that has waited longest for its name."""
+
+    def __init__(self) -> None:
+        self._unread: dict[str, deque[Signal]] = defaultdict(deque)
+        self._waiters: dict[str, deque[asyncio.Future[None]]] = defaultdict(deque)
+
+    def put(self, signal: Signal) -> None:
+        self._unread[signal.event["name"]].append(signal)
 
     def wake(self, name: str) -> None:
-        for waiter in self._waiters.pop(name, ()):
-            if not waiter.done():
+        waiters = self._waiters[name]
+        while waiters:
+            if not (waiter := waiters.popleft()).done():
                 waiter.set_result(None)
+                return
 
     def has(self, name: str) -> bool:
         return bool(self._unread[name])
 
-    async def take(self, name: str) -> Event:
+    async def take(self, name: str) -> Signal:
         """A signal leaves the box only in the step that returns it, so a wait that is cancelled loses none."""
         while not self._unread[name]:
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters[name] = [*(other for other in self._waiters[name] if not other.done()), waiter]
-            await waiter
-        return self._unread[name].popleft()[1]
+            waiters = self._waiters[name]
+            while waiters and waiters[0].done():
+                waiters.popleft()
+            waiters.append(waiter := asyncio.Future[None]())
+            try:
+                await waiter
+            except asyncio.CancelledError:
+                self._pass_on(name)
+                raise
+        return self._unread[name].popleft()
 
-    def unread(self) -> list[Event]:
-        in_order = sorted(entry for entries in self._unread.values() for entry in entries)
-        return [{key: signal[key] for key in ("type", "name", "payload")} for _, signal in in_order]
+    def _pass_on(self, name: str) -> None:
+        if self._unread[name]:
+            self.wake(name)
+
+    def unread(self) -> list[Signal]:
+        return sorted((it for signals in self._unread.values() for it in signals), key=lambda it: it.number)
+
+
+class FirstEnginesMailbox(Mailbox):
+    """Engine 1 puts a whole batch of signals in at once, so each wakes all that wait for its name."""
+
+    def wake(self, name: str) -> None:
+        while self._waiters[name]:
+            super().wake(name)
+
+    def _pass_on(self, name: str) -> None:
+        pass

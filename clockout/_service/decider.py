@@ -1,35 +1,43 @@
-"""Making decisions, with a bounded cache of live runs so that only new events are read."""
+"""A decider: it claims decisions, runs workflow code over their new events, and stores what comes of it."""
 
 import contextlib
 import logging
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from clockout._core import failures
 from clockout._core.callbacks import do_nothing, never
-from clockout._core.errors import InvalidInput, NonDeterminism, RedisUnavailable
-from clockout._core.events import CLOSINGS, ENGINE, Event
-from clockout._core.failures import users_line
-from clockout._core.limits import MAX_HISTORY, WARN_HISTORY
+from clockout._core.errors import InvalidInput, NonDeterminism, RedisFull, RedisUnavailable
+from clockout._core.events import ENGINE, Event
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
 from clockout._define.options import unmet
 from clockout._define.registry import Registry
+from clockout._replay import deciding
 from clockout._replay.execution import Execution, Halt
 from clockout._replay.matching import Mismatch
+from clockout._service.run_cache import LiveRun, RunCache
 from clockout._store.fleet import types
-from clockout._store.runs.decisions import Answer, Decision, DecisionPoller
+from clockout._store.runs.decisions import Answer, Decision, DecisionPoller, Fate, Verb
+from clockout._store.runs.parts import Parts
+from clockout._store.runs.records import attributes
 from clockout._store.store import Store
 
 T = TypeVar("T")
 
 log = logging.getLogger("clockout.decider")
 
-_CACHED_RUNS = 1000
-_CACHED_EVENTS = 500_000
+
+@dataclass
+class _Made:
+    """A decision that the code has made, and that is on its way to Redis."""
+
+    run: LiveRun
+    decided: deciding.Decided
+    parts: Parts
 
 
 class Decider:
@@ -51,8 +59,7 @@ class Decider:
         self._store = store
         self._poller = poller
         self._services = store if is_built_in else None
-        self._cache: OrderedDict[str, Execution] = OrderedDict()
-        self._cached_events = 0
+        self._cache = RunCache(self._drop)
         self._watchdog = watchdog
         self._published: dict[tuple[Kind, str], dict[str, Any]] = {}
 
@@ -61,53 +68,115 @@ class Decider:
         poller = self._poller
         decision = poller.commit_and_claim(None, not stopping(), bell)
         while decision is not None or not (poller.saw_empty or not poller.is_open or stopping()):
-            key, answer = "", None
-            if decision is not None:
-                key, answer = decision.key, decision.handed_back() if stopping() else self._decide(decision)
-            try:
-                decision = poller.commit_and_claim(answer, not stopping())
-            except BaseException:
-                self._evict(key)
-                raise
-            if not poller.committed:
-                self._evict(key)
+            if decision is None:
+                decision = poller.commit_and_claim(None, not stopping())
+            elif stopping():
+                decision = poller.commit_and_claim(decision.answer(Verb.HAND_BACK), False)
+            elif isinstance(made := self._decide(decision), _Made):
+                decision = self._store_parts(decision, made, stopping)
+            else:
+                decision = poller.commit_and_claim(made, not stopping())
 
-    def _decide(self, decision: Decision) -> Answer:
+    def _store_parts(self, decision: Decision, made: _Made, stopping: Callable[[], bool]) -> Decision | None:
+        """Returns the next decision. The run stays alive only if all of this one certainly became history."""
+        poller, parts, is_kept = self._poller, made.parts, False
+        try:
+            while True:
+                try:
+                    answer = parts.next_answer(decision)
+                    following = poller.commit_and_claim(answer, not stopping(), is_large=parts.is_large())
+                except RedisFull:
+                    waits = decision.answer(Verb.PARK, "waiting for room in Redis, to schedule its next steps")
+                    return poller.commit_and_claim(waits, not stopping())
+                except InvalidInput as error:
+                    return poller.commit_and_claim(_stuck(decision, error), not stopping())
+                if poller.fate is Fate.PART_COMMITTED:
+                    parts.advance()
+                if following is None or poller.fate not in (Fate.PART_COMMITTED, Fate.OUTRUN):
+                    break
+                decision = following
+            if poller.fate is Fate.COMMITTED and answer.closing and answer.closing.note:
+                log.warning("run %s: %s", decision.run_id, answer.closing.note, extra={"run_id": decision.run_id})
+            is_kept = poller.fate is Fate.COMMITTED and made.decided.closing is None
+            return following
+        finally:
+            if is_kept:
+                self._cache.keep(decision.key, made.run)
+            else:
+                self._drop(made.run.execution)
+
+    def _decide(self, decision: Decision) -> _Made | Answer:
         definition = self._registry.workflows.get(decision.name)
         if definition is None:
-            return decision.deferred(f"waiting for a worker that knows the workflow {decision.name}")
-        execution = self._take(decision.key) or Execution(definition, self._resolve, self._services)
-        keep = False
+            verb = Verb.DEFER if types.describe(self._store, "workflow", decision.name) else Verb.PARK
+            return decision.answer(verb, f"waiting for a worker that knows the workflow {decision.name}")
+        self._published.clear()
         try:
-            news = decision.events_from(execution.position)
+            return self._run_code(decision, definition, self._cache.take(decision.key), None)
+        except deciding.LookAgain as again:
+            return self._run_code(decision, definition, None, again.event_number)
+
+    def _run_code(
+        self, decision: Decision, definition: Definition, cached: LiveRun | None, look_ahead_from: int | None
+    ) -> _Made | Answer:
+        run = cached or LiveRun(Execution(definition, self._resolve, self._services))
+        execution, made = run.execution, None
+        try:
+            news, size = decision.events_from(execution.position)
             if len(news) != decision.length - execution.position:
-                return decision.handed_back()  # Its history is gone, so the run has closed and the answer is moot.
-            if not execution.position and (news[0]["engine"] > ENGINE or unmet(news[0].get("needs", ()))):
-                return decision.deferred("waiting for a worker with a later release of Clockout")
-            if not decision.has_begun and self._is_for_newer_code(definition, news[0]["input"]):
-                return decision.deferred(f"waiting for a worker whose {decision.name} takes its arguments")
-            self._published.clear()
-            commands = self._watched(execution, lambda: execution.decide(news, decision.now))
-            commands, note = _within_limits(decision, commands, len(news))
-            answer = decision.commit(commands, note)
-            keep = not (commands and commands[-1]["type"] in CLOSINGS)
-            return answer
-        except RedisUnavailable:
+                return decision.answer(Verb.HAND_BACK)  # Its history is gone, so the run has closed.
+            if not execution.position and (why := self._why_it_waits(decision, definition, news[0])):
+                return decision.answer(Verb.DEFER, why)
+            raises_engine = not (decision.has_begun or (decision.is_shared and news[0]["engine"] == 1))
+            if raises_engine:
+                news[0]["engine"] = ENGINE
+            run.size += size
+            decided = self._watched(
+                execution, lambda: deciding.decide(execution, news, decision.now, run.size, look_ahead_from)
+            )
+            if decided.bug is not None and not decided.commands:
+                raise decided.bug  # Storing nothing leaves the way open for code that mends it.
+            made = _Made(run, decided, self._parts(decision, decided, raises_engine, bool(execution.unfinished)))
+            return made
+        except (RedisUnavailable, deciding.LookAgain):
             raise
         except BaseException as error:
             return _stuck(decision, error)
         finally:
-            if keep:
-                self._keep(decision.key, execution)
-            else:
+            if made is None:
                 self._drop(execution)
 
-    def _is_for_newer_code(self, definition: Definition, input: dict[str, Any]) -> bool:
-        try:
-            definition.signature.load_input(**input)
-        except InvalidInput:
-            return types.is_superseded(self._store, definition)
-        return False
+    def _parts(self, decision: Decision, decided: deciding.Decided, raises_engine: bool, is_resumed: bool) -> Parts:
+        seen = decided.facts["seen"]
+        first = decision.answer(Verb.COMMIT, decided.note)._replace(
+            seen=str(seen),
+            checked=seen,
+            facts=attributes(decided.facts),
+            raises_engine=raises_engine,
+            leaves_news=is_resumed,
+        )
+        if decided.bug is not None:
+            first = first._replace(is_stuck=True, note=_stuck(decision, decided.bug).note)
+        return Parts(
+            self._store,
+            first,
+            decided.commands,
+            decided.closing,
+            decided.unread,
+            yields_to_signals=decided.yields_to_signals,
+            describe_unread=deciding.unread_note,
+        )
+
+    def _why_it_waits(self, decision: Decision, definition: Definition, start: Event) -> str | None:
+        if start["engine"] > ENGINE or unmet(start.get("needs", ())):
+            return "waiting for a worker with a later release of Clockout"
+        if not decision.has_begun:
+            try:
+                definition.signature.load_input(**start["input"])
+            except InvalidInput:
+                if types.is_superseded(self._store, definition):
+                    return f"waiting for a worker whose {decision.name} takes its arguments"
+        return None
 
     def _resolve(self, kind: Kind, target: Definition | str) -> Definition:
         if isinstance(target, str):
@@ -117,21 +186,6 @@ class Decider:
         if (key := (kind, target.name)) not in self._published:  # Options are not compared on replay, so may change.
             self._published[key] = (types.describe(self._store, *key) or {}).get("options", {})
         return target.with_options(self._published[key] | target.given)
-
-    def _take(self, key: str) -> Execution | None:
-        execution = self._cache.pop(key, None)
-        self._cached_events -= execution.position if execution else 0
-        return execution
-
-    def _keep(self, key: str, execution: Execution) -> None:
-        self._cache[key] = execution
-        self._cached_events += execution.position
-        while len(self._cache) > _CACHED_RUNS or self._cached_events > _CACHED_EVENTS:
-            self._evict(next(iter(self._cache)))
-
-    def _evict(self, key: str) -> None:
-        if execution := self._take(key):
-            self._drop(execution)
 
     def _drop(self, execution: Execution) -> None:
         with contextlib.suppress(Halt, Exception):
@@ -147,28 +201,12 @@ class Decider:
             self._watchdog(None)
 
 
-def _within_limits(decision: Decision, commands: list[Event], new_events: int) -> tuple[list[Event], str]:
-    length = decision.length + len(commands)
-    if length < WARN_HISTORY or (commands and commands[-1]["type"] in CLOSINGS):
-        return commands, ""
-    advice = "workflow.continue_as_new starts a fresh one"
-    if length >= MAX_HISTORY:
-        error = failures.record("HistoryLimit", f"the history reached its limit of {MAX_HISTORY:,} events; {advice}")
-        return [{"type": "WorkflowExecutionFailed", "error": error}], ""
-    note = f"its history has {length:,} events, and the run fails at {MAX_HISTORY:,}; {advice}"
-    if length // WARN_HISTORY > (decision.length - new_events) // WARN_HISTORY:
-        log.warning("run %s: %s", decision.run_id, note, extra={"run_id": decision.run_id})
-    return commands, note
-
-
 def _stuck(decision: Decision, error: BaseException) -> Answer:
     described = stored_errors.describe(error)
     kind = NonDeterminism.__name__ if isinstance(error, NonDeterminism) else described["type"]
     note = f"stuck: {kind}: {described['message']}"
-    trace: Any = error
-    if isinstance(error, Mismatch):
-        trace = None
-    elif line := users_line(traceback.extract_tb(error.__traceback__)):
+    trace = None if isinstance(error, Mismatch) else error
+    if trace is not None and (line := failures.users_line(traceback.extract_tb(error.__traceback__))):
         note += f" (at {line}, deciding after event {decision.length})"
     log.error("run %s is %s", decision.run_id, note, exc_info=trace, extra={"run_id": decision.run_id})
-    return decision.stuck(failures.record("", note)["message"])
+    return decision.answer(Verb.STUCK, failures.record("", note)["message"])

@@ -7,7 +7,7 @@ from clockout import testing
 from clockout._core import events
 from clockout._define.definitions import definition_of
 from clockout._replay.execution import Execution
-from clockout._replay.simulation import resolver
+from clockout._replay.simulation.world import resolver
 from tests.support.shapes import app, shaped, shapes
 
 

@@ -11,7 +11,7 @@ import clockout
 from clockout import ActivityFailed, App, NonDeterminism, Retry, WorkflowFailed, testing, workflow
 from clockout._define.definitions import definition_of
 from clockout._replay.execution import Execution
-from clockout._replay.simulation import resolver
+from clockout._replay.simulation.world import resolver
 
 app = App()
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -119,7 +119,7 @@ def test_chance_and_ids_repeat_on_replay_and_differ_between_runs():
 
     run(flow)
     run(flow)
-    assert seen[0] == seen[1] != seen[2] == seen[3]
+    assert seen[0] == seen[1] == seen[2] != seen[3] == seen[4] == seen[5]
     assert seen[0][1] != seen[0][2]
 
 
@@ -195,7 +195,7 @@ def test_events_reach_the_code_in_their_first_batches():
     for name in ("go", "extra", "end"):
         started.signal(name, name)
     testing.replay(define(flow), started.history())
-    assert looks == ["none", "none"]
+    assert looks == ["none"] * 3, "the run, the environment's own replay, and ours"
 
 
 def test_logs_are_silent_during_replay(caplog):

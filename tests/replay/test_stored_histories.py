@@ -8,7 +8,7 @@ import pytest
 from clockout import testing
 from clockout._define.app import registry_of
 from clockout._replay.execution import Execution
-from clockout._replay.simulation import resolver
+from clockout._replay.simulation.world import resolver
 from clockout_workflows import examples, shutdown
 from tests.support import shapes
 

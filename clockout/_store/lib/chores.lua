@@ -3,6 +3,7 @@
 -- These are not timers, because the first release drops a timer of a kind that it does not know.
 CHORES = {
   wind_up = wind_up_some,
+  hasten = hasten_some,
   release = release_held_tasks,
 }
 

@@ -1,20 +1,19 @@
-"""The decider's side of a run: claiming a decision and committing it, in one call."""
+"""The decider's side of a run: claiming a decision and answering it, in one call."""
 
 import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clockout._core.encoding import dumps
-from clockout._core.events import CLOSINGS, Event, derived_key
-from clockout._core.limits import millis
-from clockout._define.calls import Call
+from clockout._core.events import Event
 from clockout._store.runs import records
 from clockout._store.runs.records import RunSpec
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.claims import call_number
-from clockout._store.tasks.queue import NewTask, new_task
+from clockout._store.tasks.queue import NewTask
 from clockout._store.vocabulary import Polling
+
+_RETRY_LARGE_FOR = 60.0
 
 
 class Command(NamedTuple):
@@ -32,19 +31,27 @@ class Closing(NamedTuple):
     status: str
     # The result or the error.
     payload: bytes
+    # Whether it is void, the first time, if a signal has come that the decision did not see.
+    yields_to_signals: bool
+    unread_signals: int
+    note: str | None
 
 
 class Continuation(NamedTuple):
     key: str
     first_event: bytes
-    # Those that nobody has read.
+    # The signals that nobody has read: how many wait under the name `stage`, the rest, and the size of them all.
+    stage: str
+    staged: int
     signals: list[bytes]
+    signal_bytes: int
 
 
 class Verb(enum.StrEnum):
     COMMIT = "commit"
     STUCK = "stuck"
     DEFER = "defer"
+    PARK = "park"  # As DEFER, when no worker is known to have the code.
     HAND_BACK = "hand back"
 
 
@@ -53,12 +60,29 @@ class Answer(NamedTuple):
     token: str
     verb: Verb
     note: str
-    # How many events the decision saw, and when it began.
-    seen: str
-    began: str
-    commands: list[Command]
+    # The rest is for a commit. How many events the code saw, and how many the decider has searched for signals.
+    seen: str = ""
+    checked: int = 0
+    # Attributes for its `DecisionTaskCompleted`.
+    facts: bytes = b""
+    commands: list[Command] = []  # noqa: RUF012
+    raises_engine: bool = False
+    is_stuck: bool = False
+    # Whether further parts follow, and whether the last of them ends the history.
+    has_more: bool = False
+    will_end: bool = False
+    # Whether there may be events that call for another decision, which nobody has noted.
+    leaves_news: bool = False
     closing: Closing | None = None
     continuation: Continuation | None = None
+
+
+class Fate(enum.StrEnum):
+    COMMITTED = "committed"
+    # After these two, the next claim is of the same decision, if the worker may still claim.
+    PART_COMMITTED = "part committed"
+    OUTRUN = "outrun"  # More events came than one call can search for signals.
+    VOID = "void"
 
 
 class ClaimedDecision(NamedTuple):
@@ -70,12 +94,14 @@ class ClaimedDecision(NamedTuple):
     # How many events earlier decisions have seen, and the first of those that follow.
     seen: int
     news: list[bytes]
+    # Whether a decider of the first release may have to go on with the run.
+    is_shared: bool
 
 
 class Decided(NamedTuple):
     polling: Polling
-    # Whether the answer certainly became history.
-    committed: bool
+    # None if it is not known.
+    fate: Fate | None
     claimed: ClaimedDecision | None
 
 
@@ -91,71 +117,37 @@ def _commit_and_claim(
     decider_lists: list[str],
     bell: str | None,
 ) -> Decided:
-    """Commit a decision with all that it schedules, and claim the next one."""
+    """Commit a decision, or a part of one, with all that it schedules; and claim the next."""
 
 
 class Decision:
-    """A decision that this process holds. Its methods write the answer for each way that it can end."""
+    """A decision that this process holds."""
 
     def __init__(self, store: Store, token: str, claimed: ClaimedDecision) -> None:
         self._store = store
-        self._token = token
         self._claimed = claimed
+        self.token = token
         self.run_id = claimed.run_id
         self.key = claimed.key
         self.name = claimed.name
         self.now = claimed.now
         self.length = claimed.length
         self.has_begun = claimed.seen > 0
+        self.is_shared = claimed.is_shared
 
-    def events_from(self, position: int) -> list[Event]:
-        """The claim brought the newest events. Only what other deciders handled meanwhile costs a round trip."""
-        seen, news = self._claimed.seen, self._claimed.news
-        earlier = records.read_events(self._store, self.run_id, position, seen)
-        later = records.read_events(self._store, self.run_id, seen + len(news), self.length)
-        return earlier + records.parse(news) + later
+    def events_from(self, position: int) -> tuple[list[Event], int]:
+        """The events and their size. The claim brought the newest, so only others cost a round trip."""
+        store, id, seen, news = self._store, self.run_id, self._claimed.seen, self._claimed.news
+        stored = records.read_stored(store, id, position, seen) + news[max(position - seen, 0) :]
+        stored += records.read_stored(store, id, max(position, seen + len(news)), self.length)
+        return records.parse(stored), sum(map(len, stored))
 
-    def commit(self, commands: Sequence[Event], note: str) -> Answer:
-        answer = self._answer(Verb.COMMIT, note)
-        for command in commands:
-            status = CLOSINGS.get(command["type"])
-            if status is None:
-                answer.commands.append(self._command(command))
-            elif status == "continued":
-                first, signals = command["next"], list(map(records.attributes, command["signals"]))
-                return answer._replace(continuation=Continuation(first["key"], records.attributes(first), signals))
-            else:
-                payload = command["result" if status == "completed" else "error"]
-                return answer._replace(closing=Closing(status, dumps(payload)))
-        return answer
-
-    def stuck(self, note: str) -> Answer:
-        return self._answer(Verb.STUCK, note)
-
-    def deferred(self, note: str) -> Answer:
-        return self._answer(Verb.DEFER, note)
-
-    def handed_back(self) -> Answer:
-        return self._answer(Verb.HAND_BACK, "")
-
-    def _answer(self, verb: Verb, note: str) -> Answer:
-        return Answer(self.run_id, self._token, verb, note, str(self.length), str(self.now), [])
-
-    def _command(self, event: Event) -> Command:
-        recorded = event["type"], str(event.get("seq", 0)), records.attributes(event)
-        match event["type"]:
-            case "ActivityTaskScheduled":
-                return Command(*recorded, task=new_task(event["task_id"], Call.load("activity", event)))
-            case "TimerStarted":
-                return Command(*recorded, timer_millis=millis(event["seconds"]))
-            case "StartChildWorkflowExecutionInitiated":
-                call, key = Call.load("workflow", event), derived_key(self.key, event["seq"])
-                return Command(*recorded, child=records.run_spec(call, event["run_id"], key, self.run_id))
-        return Command(*recorded)
+    def answer(self, verb: Verb, note: str = "") -> Answer:
+        return Answer(self.run_id, self.token, verb, note)
 
 
 class DecisionPoller:
-    """One decider's way to its lists. The one `for_shutdown` goes on in a drain, and while Redis is full."""
+    """One decider's way to its lists. The one `for_shutdown` goes on in a drain."""
 
     def __init__(self, store: Store, incarnation: str, name: str, lists: Sequence[str], *, for_shutdown: bool) -> None:
         self._store = store
@@ -163,15 +155,19 @@ class DecisionPoller:
         self._name = name
         self._lists = list(lists)
         self._for_shutdown = for_shutdown
-        self._script = _commit_and_claim.even_when_full if for_shutdown else _commit_and_claim
         self.is_open = True
         self.saw_empty = False
-        self.committed = False
+        # Of the last answer.
+        self.fate: Fate | None = None
 
-    def commit_and_claim(self, answer: Answer | None, want: bool, bell: str | None = None) -> Decision | None:
-        number = call_number()
-        polling, self.committed, claimed = self._script(
-            self._store,
+    def commit_and_claim(
+        self, answer: Answer | None, want: bool, bell: str | None = None, *, is_large: bool = False
+    ) -> Decision | None:
+        """A full Redis takes any answer but a large one, since only runs that go on can end and free their memory."""
+        number, self.fate = call_number(), None
+        may_be_refused = is_large and not self._for_shutdown
+        polling, self.fate, claimed = (_commit_and_claim if may_be_refused else _commit_and_claim.even_when_full)(
+            self._store.retrying_for(_RETRY_LARGE_FOR) if may_be_refused else self._store,
             incarnation=self._incarnation,
             poller=self._name,
             call_number=number,

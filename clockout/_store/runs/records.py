@@ -16,8 +16,6 @@ from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.vocabulary import Start
 
-_PAGE = 500
-
 
 class RunSpec(NamedTuple):
     id: str
@@ -31,6 +29,11 @@ class RunSpec(NamedTuple):
 @script("runs/start.lua", WhenFull.REFUSE)
 def _start(*, spec: RunSpec) -> Start:
     """Start a run, unless its id is taken."""
+
+
+@script("runs/read_events.lua", WhenFull.ONLY_READS)
+def _read_events(*, id: str, start: int, stop: int) -> list[bytes]:
+    """The first of those events, as many as one call may carry."""
 
 
 def attributes(event: Mapping[str, Any]) -> bytes:
@@ -58,11 +61,11 @@ def check_started(id: str, reply: Start) -> None:
         raise Refused(f"the id {id} belongs to a task; tasks and runs share their ids")
 
 
-def read_events(store: Store, id: str, start: int, stop: int) -> list[Event]:
-    """The events from index `start` up to `stop`."""
-    found: list[Event] = []
-    for at in range(start, stop, _PAGE):
-        found += parse(store.call("LRANGE", store.keys.history + id, at, min(at + _PAGE, stop) - 1))
+def read_stored(store: Store, id: str, start: int, stop: int) -> list[bytes]:
+    """The events from index `start` up to `stop`; or fewer, if the history has gone."""
+    found: list[bytes] = []
+    while start + len(found) < stop and (piece := _read_events(store, id=id, start=start + len(found), stop=stop)):
+        found += piece
     return found
 
 
@@ -77,7 +80,7 @@ def history(store: Store, id: str) -> list[Event]:
         key, length = store.snapshot(key_query, ("LLEN", store.keys.history + id))
         if key is None:
             raise NotFound(f"there is no run with the id {id}; it may have passed its retention, or be a task's")
-        found = read_events(store, id, 0, length)
+        found = parse(read_stored(store, id, 0, length))
         if store.call(*key_query) == key:  # Otherwise it continued as new while we read.
             return found
 

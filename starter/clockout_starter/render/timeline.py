@@ -68,6 +68,7 @@ def _steps(history: Sequence[Event]) -> dict[int, _Step]:
         elif step and kind == "MarkerRecorded":  # Its worker did not know the activity, and put it back.
             step.started = None
         elif step and (kind in ENDINGS or "Cancel" in kind):
+            step.attempts = event.get("attempt", step.attempts)
             step.ended, step.status = time, "fired" if kind == "TimerFired" else ENDINGS.get(kind, "cancelled")
     return steps
 

@@ -9,6 +9,7 @@ from types import FrameType
 
 from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout._core.failures import users_line
+from clockout._core.limits import MAX_STALL
 from clockout._replay.execution import Execution
 from clockout._replay.matching import Mismatch
 from clockout._service.decider import Decider
@@ -20,9 +21,8 @@ from clockout_worker.process.shared_status import Phase, SharedStatus
 FIRST = "decider1"
 BLOCKED = "stuck: its code blocked or crashed the decider's process; move that work to an activity"
 
-_LIMIT = 2.0
 _LOOK_EVERY = 0.1
-_KILL_AFTER = 3 * _LIMIT
+_KILL_AFTER = 3 * MAX_STALL
 _SPARE_LINGERS = 10.0
 
 
@@ -57,11 +57,11 @@ class _Watchdog:
             self._advanced(execution)
             return
         self._looks += 1
-        if self._looks * _LOOK_EVERY >= _LIMIT:
+        if self._looks * _LOOK_EVERY >= MAX_STALL:
             line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
             where = f" at {line}" if line else ""
             execution.halt(
-                Mismatch(f"the code blocked or looped for {_LIMIT:g} s{where}; move that work to an activity")
+                Mismatch(f"the code blocked or looped for {MAX_STALL:g} s{where}; move that work to an activity")
             )
 
 

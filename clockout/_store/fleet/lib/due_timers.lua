@@ -55,9 +55,12 @@ TIMERS = {
 function fire_timers()
   local due = call('ZRANGEBYSCORE', Key.timers, 0, now, 'LIMIT', 0, 200)
   for _, name in ipairs(due) do
+    if work_left <= 0 then break end
+    work_left = work_left - 0.5
     local kind, id, detail = string.match(name, '^(%S+) (%S+) ?(.*)$')
     if call('ZREM', Key.timers, name) == 1 and TIMERS[kind] then TIMERS[kind](id, detail) end
   end
+  work_left = 100  -- A flood of timers must not starve the chores.
   if do_chores() then return 0 end
   local first = call('ZRANGE', Key.timers, 0, 0, 'WITHSCORES')[2]
   if not first or first - now > 1500 then return false end

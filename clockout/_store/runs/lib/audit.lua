@@ -9,6 +9,7 @@ function audit_run(id)
   local run = Run.read(id, 'run_key', 'audit_cursor')
   local cursor, flat = unpack(call('HSCAN', Key.open .. id, run.audit_cursor or 0, 'COUNT', 50))
   local is_waiting = false
+  work_left = work_left - #flat / 8
   for i = 1, #flat, 2 do
     local kind, target = parse_open(flat[i + 1])
     local task = kind == 'task' and load_task(target)

@@ -15,10 +15,12 @@ function why_not_steerable(id)
 end
 
 function request_cancel(id)
-  local run = Run.read(id, 'status', 'run_key', 'is_cancelled')
+  local run = Run.read(id, 'status', 'run_key', 'is_cancelled', 'format')
   if run.status == 'running' and not run.is_cancelled then
     Run.set(id, {is_cancelled = 1})
     notify(id, run.run_key, 'WorkflowExecutionCancelRequested', false, true)
+    -- A decider of the first release would never let its tasks go again.
+    if run.format ~= Const.format then Run.set(id, {is_halted = call('LLEN', Key.history .. id)}) end
   end
 end
 
@@ -40,7 +42,7 @@ function wind_up_some(id, detail)
   local flat = call('HRANDFIELD', unwinding, math.ceil(work_left), 'WITHVALUES')
   for i = 1, #flat, 2 do
     local kind, target = parse_open(flat[i + 1])
-    work_left = work_left - 1
+    work_left = work_left - (kind == 'timer' and 0.25 or 1)
     call('HDEL', unwinding, flat[i])
     if kind == 'timer' then
       -- A continuation numbers its timers afresh, and may have one of this name.
@@ -60,19 +62,20 @@ end
 function wind_up(id, key, force)
   if call('EXISTS', Key.open .. id) == 1 then
     call('RENAME', Key.open .. id, Key.unwinding .. key)
-    call('UNLINK', Key.held .. id)
     add_chore('wind_up ' .. id .. ' ' .. key .. (force and ' force' or ''))
   end
   call('ZREM', Key.timers, 'timeout ' .. id, 'decide ' .. id, 'audit ' .. id)
   call('ZREM', Key.stuck, id)
+  call('UNLINK', Key.held .. id)
+  Run.clear(id, 'is_halted')
 end
 
--- `payload` is the result or the error, as JSON.
-function close_run(id, status, payload)
+-- `payload` is the result or the error, as JSON. `more` is a further attribute for the last event.
+function close_run(id, status, payload, more)
   local run = Run.read(id, 'run_key', 'keep', 'parent_id', 'parent_key', 'parent_seq')
   local completed = status == 'completed'
   local attribute = (completed and '"result":' or '"error":') .. payload
-  append_event(id, 'WorkflowExecution' .. RUN_EVENTS[status], attribute)
+  append_event(id, 'WorkflowExecution' .. RUN_EVENTS[status], more and attribute .. ',' .. more or attribute)
   Run.set(id, {status = status, closed = now, decision = NextDecision.NONE, note = '', is_stuck = ''})
   if not completed then Run.set(id, {error = payload}) end
   wind_up(id, run.run_key, status == 'terminated')

@@ -53,14 +53,3 @@ COMMANDS = {
   StartChildWorkflowExecutionInitiated = start_child,
   RequestCancelExternalWorkflowExecutionInitiated = cancel_command,
 }
-
--- The id goes on under a new key, with a fresh history that starts with the signals nobody has read.
-function continue_as_new(id, key, continuation)
-  local run = Run.read(id, 'decider_list', 'timeout', 'is_cancelled')
-  Run.set(id, {run_key = continuation.key, seen = 0, note = ''})
-  wind_up(id, key, false)
-  call('UNLINK', Key.history .. id)
-  open_history(id, run.decider_list, continuation.first_event, run.timeout)
-  for _, signal in ipairs(continuation.signals) do append_event(id, 'WorkflowExecutionSignaled', signal) end
-  if run.is_cancelled then append_event(id, 'WorkflowExecutionCancelRequested') end
-end

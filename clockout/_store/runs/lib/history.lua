@@ -5,9 +5,12 @@ function is_open_run(id)
 end
 
 -- `attributes` is the inside of a JSON object. It is spliced in as text, since cjson would damage a payload.
+function event_text(kind, attributes)
+  return '{"type":"' .. kind .. '","time":' .. whole(now) .. (attributes and ',' .. attributes or '') .. '}'
+end
+
 function append_event(id, kind, attributes)
-  return call('RPUSH', Key.history .. id,
-    '{"type":"' .. kind .. '","time":' .. whole(now) .. (attributes and ',' .. attributes or '') .. '}')
+  return call('RPUSH', Key.history .. id, event_text(kind, attributes))
 end
 
 function queue_decision(id, list, at_front)
@@ -30,12 +33,15 @@ function notify(id, key, kind, attributes, wake)
 end
 
 -- Try a decision again later, saying why. A stuck run's wait doubles each time. That of one which found no code grows
--- slowly, since a decider that has the code may just have lost the draw.
-function postpone_decision(id, note, is_stuck)
+-- slowly, since a decider that has the code may just have lost the draw. Runs that are parked wait the longer the more
+-- there are, so that together they cost the same. A worker that joins has them all tried at once.
+function postpone_decision(id, note, is_stuck, is_parked)
   local tries = Run.add(id, 'tries', 1)
   Run.set(id, {decision = NextDecision.POSTPONED, note = note, is_stuck = is_stuck and 1 or ''})
   call('ZADD', Key.stuck, 'NX', now, id)
-  set_timer('decide ' .. id, math.min(is_stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000))
+  local wait = math.min(is_stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000)
+  if is_parked then wait = math.max(wait, 20 * call('ZCARD', Key.stuck)) end
+  set_timer('decide ' .. id, wait)
 end
 
 function resume_decision(id)
@@ -45,12 +51,24 @@ end
 
 -- A new worker may bring the code that postponed decisions are waiting for.
 function hasten_postponed_decisions()
-  for _, id in ipairs(call('ZRANGE', Key.stuck, 0, 499)) do
+  if call('EXISTS', Key.stuck) == 1 then
+    add_chore('hasten ' .. call('ZCARD', Key.stuck))
+    do_chores()
+  end
+end
+
+-- A chore. It goes from the rank `below` down, so that runs which leave the set meanwhile hide no other.
+function hasten_some(below)
+  local from = math.max(below - 200, 0)
+  for _, id in ipairs(call('ZRANGE', Key.stuck, from, below - 1)) do
+    work_left = work_left - 0.5
     if Run.get(id, 'decision') == NextDecision.POSTPONED then
       Run.set(id, {tries = 0})
       set_timer('decide ' .. id, 0)
     end
   end
+  if from > 0 then add_chore('hasten ' .. from) end
+  return true
 end
 
 -- Take back the decisions of a worker, or of one of its pollers. With a `note`, they are to blame and must wait.

@@ -9,7 +9,7 @@ function forget_run(id)
 end
 
 function open_history(id, list, first_event, timeout)
-  append_event(id, 'WorkflowExecutionStarted', first_event)
+  call('LPUSH', Key.history .. id, event_text('WorkflowExecutionStarted', first_event))
   queue_decision(id, list)
   if timeout ~= '0' then set_timer('timeout ' .. id, timeout) end
 end

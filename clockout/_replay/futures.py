@@ -1,0 +1,47 @@
+"""A run's tasks and futures. Each is hashed by its number, so that a set of them has the same order everywhere."""
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+
+class NumberedTask(asyncio.Task[Any]):
+    # Its place among all that have finished in the run.
+    finished: int | None = None
+
+    def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
+        self.number = number
+        # Its creator's number. Not the task itself, or a chain of tasks would never be freed.
+        self.parent = getattr(asyncio.current_task(options["loop"]), "number", None)
+        super().__init__(coroutine, **options)
+        self._log_destroy_pending = False
+        # asyncio keeps the tasks of all loops in one set, where those of different runs would collide.
+        asyncio._unregister_task(self)
+
+    def __hash__(self) -> int:
+        return self.number
+
+
+class NumberedFuture(asyncio.Future[Any]):
+    finished: int | None = None
+
+    def __init__(self, number: int, finishes: Iterator[int], loop: asyncio.AbstractEventLoop) -> None:
+        self.number = number
+        self._finishes = finishes
+        super().__init__(loop=loop)
+
+    def __hash__(self) -> int:
+        return self.number
+
+    def set_result(self, result: Any, /) -> None:
+        super().set_result(result)
+        self.finished = next(self._finishes)
+
+    def set_exception(self, exception: type | BaseException, /) -> None:
+        super().set_exception(exception)
+        self.finished = next(self._finishes)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if was_pending := super().cancel(msg):
+            self.finished = next(self._finishes)
+        return was_pending

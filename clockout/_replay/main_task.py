@@ -1,0 +1,103 @@
+"""The workflow's own function, from its call to the command that closes the run."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from clockout._core import events, failures
+from clockout._core.encoding import bounded
+from clockout._core.errors import Failure, InvalidInput
+from clockout._core.events import Event
+from clockout._define import stored_errors
+from clockout._define.calls import Input
+from clockout._define.definitions import Definition
+from clockout._replay.bugs import FAILURES, leaves
+from clockout._replay.loop import Loop
+
+
+class Continue(BaseException):
+    """Unwinds a workflow that continues as new."""
+
+
+class MainTask:
+    """`on_end` is given the closing command, or the bug that keeps the run from closing."""
+
+    def __init__(self, definition: Definition, loop: Loop, on_end: Callable[[Event | BaseException], None]) -> None:
+        self._definition = definition
+        self._loop = loop
+        self._on_end = on_end
+        self._task: asyncio.Task[None] | None = None
+        self._next_input: Input | None = None
+        # The command that closes the run if the code ends by being cancelled.
+        self._when_cancelled: Event | None = None
+        self.is_over_limit = False
+        # Whether the function has ended, and only what it left behind is still running.
+        self.has_returned = False
+
+    def begin(self, start: Event) -> None:
+        self._task = self._loop.create_task(self._run(start), context=contextvars.Context())
+
+    def cancel(self) -> None:
+        cancelled = failures.record("Cancelled", "the run was cancelled")
+        self._interrupt({"type": "WorkflowExecutionCanceled", "error": cancelled})
+
+    def end_at_limit(self, why: str) -> None:
+        self.is_over_limit = True
+        if self._when_cancelled is None:  # Otherwise it is cleaning up already.
+            self._interrupt(events.failed_at_limit(why))
+
+    def continue_as_new(self, input: Input) -> NoReturn:
+        """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
+        self._next_input = input
+        if self._task and asyncio.current_task() is not self._task and not self.has_returned:
+            self._task.cancel()
+        raise Continue
+
+    def _interrupt(self, closing: Event) -> None:
+        self._when_cancelled = closing
+        if self._task:
+            self._task.cancel()
+
+    async def _run(self, start: Event) -> None:
+        try:
+            closing = await self._call(start["input"])
+            self.has_returned = True
+            await self._loop.finish_what_is_left()
+            if "error" not in closing and (unseen := self._loop.bugs.errors()):  # Its result cannot be trusted.
+                raise unseen[0]
+        except BaseException as error:
+            if not self._loop.is_dropped:
+                self._on_end(error)
+        else:
+            self._on_end(_continuation(start, self._next_input) if self._next_input else closing)
+
+    async def _call(self, input: Input) -> Event:
+        """Returns the command that closes the run. A bug is raised instead."""
+        signature = self._definition.signature
+        try:
+            try:
+                args, kwargs = signature.load_input(**input)
+            except InvalidInput as error:
+                raise Failure(str(error), type="InvalidInput") from None
+            value = await self._definition.code()(*args, **kwargs)
+        except BaseException as error:
+            if self._loop.is_dropped:
+                raise
+            if self._next_input and leaves(error, (Continue, asyncio.CancelledError)):
+                return {}
+            self._next_input = None
+            if isinstance(error, asyncio.CancelledError) and self._when_cancelled:
+                return self._when_cancelled
+            if causes := leaves(error, FAILURES):
+                return {"type": "WorkflowExecutionFailed", "error": stored_errors.describe(causes[0])}
+            raise
+        result: Any = None if self._next_input else signature.dump_result(value)
+        bounded(signature.what_it_returns, result)
+        return {"type": "WorkflowExecutionCompleted", "result": result}
+
+
+def _continuation(start: Event, input: Input) -> Event:
+    key = events.derived_key(start["key"], "next")
+    first = events.started(start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1)
+    return {"type": "WorkflowExecutionContinuedAsNew", "next": first | events.marks_for(start.get("needs", []))}

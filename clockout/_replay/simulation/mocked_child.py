@@ -1,0 +1,33 @@
+"""A workflow that stands in for a child that is mocked."""
+
+import asyncio
+import functools
+from typing import Any
+
+from clockout._core.errors import Failure, WorkflowFailed
+from clockout._define.definitions import Definition
+from clockout._execute.attempt import Attempt
+from clockout._execute.invoke import Outcome
+from clockout._replay.simulation.task import invoke_in_test
+from clockout._replay.simulation.world import Mock
+
+
+def mocked_child(real: Definition, mock: Mock) -> Definition:
+    """It has the real one's signature, takes the mock's time, and calls the mock once however often it is replayed."""
+    outcomes: list[Outcome] = []
+
+    async def stand_in(*args: Any, **kwargs: Any) -> Any:
+        await asyncio.sleep(mock.takes)
+        if (function := mock.function) is None:
+            return await real.code()(*args, **kwargs)
+        if not outcomes:
+            in_order, by_name = real.signature.in_order(args, kwargs)
+            outcomes.append(
+                invoke_in_test(Attempt("", real.name), lambda: function(*in_order, **by_name), is_mock=True)
+            )
+        if (error := outcomes[0].error) is None:
+            return outcomes[0].value
+        raise error if isinstance(error, Failure) else WorkflowFailed(str(error), type=type(error).__name__)
+
+    code = functools.wraps(real.function)(stand_in) if real.function else stand_in
+    return Definition("workflow", code, real.name, real.given)

@@ -1,0 +1,137 @@
+"""A simulated task, whose activity runs for real unless it is mocked."""
+
+import asyncio
+import json
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from clockout._core import failures
+from clockout._core.encoding import bounded
+from clockout._core.errors import ActivityTimedOut, Cancelled, InvalidInput
+from clockout._core.events import Event
+from clockout._core.limits import MAX_DETAILS
+from clockout._core.reasons import StopReason
+from clockout._define.calls import Call
+from clockout._define.codec import ANY
+from clockout._execute.activity_call import ActivityCall, Completed, Failed
+from clockout._execute.attempt import Attempt
+from clockout._execute.invoke import Outcome, invoke
+from clockout._replay.simulation.world import Mock, World
+
+
+class SimulatedTask:
+    """An activity's attempts. Each is called when it ends, which for a mock may be later than it begins."""
+
+    def __init__(
+        self,
+        world: World,
+        command: Event,
+        run_id: str,
+        *,
+        is_open: Callable[[], bool],
+        append: Callable[[Event], None],
+        end: Callable[[Event], None],
+    ) -> None:
+        self._world, self._command, self._run_id = world, command, run_id
+        self._is_open, self._append, self._on_end = is_open, append, end
+        self._stored = Call.load("activity", command)
+        self._definition = world.definition("activity", command["name"])
+        self._mock = world.mocks.get(("activity", command["name"]), Mock())
+        if not (self._mock.function or self._definition.function):
+            raise InvalidInput(
+                f"the code of activity {command['name']} is not at hand; mock it, or give Environment the app"
+            )
+        self._number, self._details = 1, None
+        options = self._stored.options
+        world.later(options.delay or 0, is_open, self._begin)
+        if options.schedule_to_close:
+            late = failures.record("ScheduleToCloseTimeout", "the task did not finish within schedule_to_close")
+            wait = (options.delay or 0) + options.schedule_to_close
+            world.later(wait, is_open, lambda: self._end("TimedOut", error=late))
+
+    def _begin(self) -> None:
+        if self._number == 1:
+            self._append({"type": "ActivityTaskStarted", "seq": self._command["seq"], "attempt": 1, "worker": "test"})
+        limit = self._stored.options.start_to_close or math.inf
+        if self._mock.takes > limit:
+            self._world.later(
+                limit, self._is_open, lambda: self._fail(self._prepare()[1].failed_by(StopReason.TIMEOUT))
+            )
+        else:
+            self._world.later(self._mock.takes, self._is_open, self._call)
+
+    def _prepare(self) -> tuple[Attempt, ActivityCall]:
+        options, (_, _, args, kwargs) = self._stored.options, json.loads(self._stored.data)
+        attempt = Attempt(
+            self._command["task_id"],
+            self._stored.name,
+            number=self._number,
+            worker="test",
+            task_list=options.task_list,
+            run_id=self._run_id,
+            details=self._details,
+            timeout=options.start_to_close or math.inf,
+            heartbeat_timeout=options.heartbeat_timeout or math.inf,
+        )
+        attempt.on_heartbeat = lambda details: attempt.record_heartbeat(_as_stored(details))
+        return attempt, ActivityCall(self._definition, attempt, args, kwargs, options.retry, self._mock.function)
+
+    def _call(self) -> None:
+        attempt, call = self._prepare()
+        outcome = invoke_in_test(attempt, call.run, is_mock=self._mock.function is not None)
+        self._details = attempt.details
+        mock_raised = (
+            outcome.error if self._mock.function else None
+        )  # A mock may stand for a timeout or a cancellation.
+        match call.conclude(outcome):
+            case Completed(result):
+                self._end("Completed", result=json.loads(result))
+            case Failed() as failure if isinstance(mock_raised, Cancelled) and not failure.timed_out:
+                self._end("Canceled", error=failure.error)
+            case Failed() as failure:
+                self._fail(failure._replace(timed_out=failure.timed_out or isinstance(mock_raised, ActivityTimedOut)))
+
+    def _fail(self, failure: Failed) -> None:
+        if failure.retry_in is None:
+            self._end("TimedOut" if failure.timed_out else "Failed", error=failure.error)
+        else:
+            self._number += 1
+            self._world.later(failure.retry_in, self._is_open, self._begin)
+
+    def _end(self, suffix: str, **outcome: object) -> None:
+        attempts = {"attempt": self._number} if self._number > 1 else {}
+        self._on_end({"type": f"ActivityTask{suffix}", **attempts, **outcome})
+
+
+def _as_stored(details: object) -> object:
+    return json.loads(bounded("the heartbeat's details", ANY.dump("the heartbeat's details", details), MAX_DETAILS))
+
+
+def invoke_in_test(attempt: Attempt, function: Callable[[], object], *, is_mock: bool) -> Outcome:
+    """With its timeouts enforced in real time. What should end the test, and not just the task, is raised."""
+    ended = threading.Event()
+
+    def enforce() -> None:
+        while not ended.wait(attempt.deadline - time.monotonic()):
+            if time.monotonic() >= attempt.deadline:
+                return attempt.cancel(attempt.first_timeout)
+        return None
+
+    if attempt.deadline != math.inf:
+        threading.Thread(target=enforce, daemon=True).start()
+    try:
+        if asyncio._get_running_loop() is None:
+            outcome = invoke(attempt, function)
+        else:  # In an async test, whose loop must not be taken for the activity's.
+            with ThreadPoolExecutor(1) as thread:
+                outcome = thread.submit(invoke, attempt, function).result()
+    finally:
+        ended.set()
+    error = outcome.error
+    fails_the_task = isinstance(error, Exception | SystemExit | asyncio.CancelledError)
+    if error is not None and (not fails_the_task or (is_mock and isinstance(error, AssertionError))):
+        raise error
+    return outcome

@@ -1,0 +1,102 @@
+"""The clock, the agenda, and all that simulated runs and tasks share."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from clockout._core.errors import ClockoutError
+from clockout._core.limits import millis
+from clockout._define.app import App, registry_of
+from clockout._define.calls import Kind
+from clockout._define.definitions import Definition
+from clockout._replay.execution import Resolver
+
+_MOST_DECISIONS = 100_000
+
+
+class Mock(NamedTuple):
+    function: Callable[..., Any] | None = None
+    takes: float = 0
+
+
+def resolver(app: App, seen: dict[tuple[str, str], Definition]) -> Resolver:
+    """Finds a definition by name. Those that workflows pass as code are added to `seen`."""
+
+    def resolve(kind: Kind, target: Definition | str) -> Definition:
+        if isinstance(target, str):
+            target = registry_of(app).find(kind, target)
+        if target.function or (kind, target.name) not in seen:
+            seen[kind, target.name] = target
+        return target
+
+    return resolve
+
+
+class World:
+    def __init__(self, app: App, now: int) -> None:
+        self.now = now
+        self.mocks: dict[tuple[Kind, str], Mock] = {}
+        # Whether each task or run that has had an id still holds it.
+        self.holders: dict[str, Callable[[], bool]] = {}
+        self.undecided: deque[Callable[[], None]] = deque()
+        self.is_batching = False
+        # For each run, the bug in a task of its that nobody has awaited so far.
+        self.bugs: dict[str, BaseException | None] = {}
+        self.on_drop: dict[object, Callable[[], None]] = {}
+        self._seen: dict[tuple[str, str], Definition] = {}
+        self.resolve = resolver(app, self._seen)
+        self._agenda: list[tuple[int, int, Callable[[], bool], Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._decisions = 0
+
+    def definition(self, kind: Kind, name: str) -> Definition:
+        found = self._seen[kind, name]
+        return found if found.function else self.resolve(kind, name)
+
+    def is_in_use(self, id: str) -> bool:
+        return id in self.holders and self.holders[id]()
+
+    def first_bug(self) -> BaseException | None:
+        return next((bug for bug in self.bugs.values() if bug is not None), None)
+
+    def drop(self) -> None:
+        for drop in list(self.on_drop.values()):
+            drop()
+
+    def later(self, seconds: float, wanted: Callable[[], bool], action: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (self.now + millis(seconds), next(self._order), wanted, action))
+
+    def advance(self, seconds: float) -> None:
+        until = self.now + millis(seconds)
+        self._decisions = 0
+        while self._step(until):
+            pass
+        self.now = until
+
+    def run_until(self, condition: Callable[[], bool]) -> bool:
+        """False if nothing is left to happen, and the condition does not hold."""
+        self._decisions = 0
+        while not condition():
+            if not self._step(None):
+                return False
+        self.advance(0)
+        return True
+
+    def _step(self, until: int | None) -> bool:
+        if self.undecided and not self.is_batching:
+            self._decisions += 1
+            if self._decisions > _MOST_DECISIONS:
+                raise ClockoutError(
+                    f"no end after {_MOST_DECISIONS:,} decisions; step an endless workflow with advance()"
+                )
+            self.undecided.popleft()()
+            return True
+        if not self._agenda or (until is not None and self._agenda[0][0] > until):
+            return False
+        due, _, wanted, action = heapq.heappop(self._agenda)
+        if wanted():
+            self.now = due
+            action()
+        return True

@@ -1,0 +1,55 @@
+"""The runs that a decider keeps alive between their decisions, within a budget of memory."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clockout._replay.execution import Execution
+
+_BUDGET = 256 * 2**20
+# What a live run costs beside its payloads, roughly.
+_RUN_BYTES = 16_000
+_TASK_BYTES = 2_500
+
+
+@dataclass
+class LiveRun:
+    execution: Execution
+    # The bytes of history that it has consumed, any of which its code may be holding on to.
+    size: int = 0
+
+    @property
+    def weight(self) -> int:
+        return _RUN_BYTES + _TASK_BYTES * len(self.execution.loop.tasks) + self.size
+
+
+class RunCache:
+    """When it is full, a run is dropped at random. Runs take turns, so the least recently used is the next needed."""
+
+    def __init__(self, drop: Callable[[Execution], None], budget: int = _BUDGET) -> None:
+        self._drop = drop
+        self._budget = budget
+        self._weight = 0
+        self._runs: list[tuple[str, LiveRun, int]] = []
+        self._places: dict[str, int] = {}
+        self._chance = random.Random()
+
+    def take(self, key: str) -> LiveRun | None:
+        if (place := self._places.pop(key, None)) is None:
+            return None
+        _, run, weight = self._runs[place]
+        self._weight -= weight
+        last = self._runs.pop()
+        if place < len(self._runs):
+            self._runs[place], self._places[last[0]] = last, place
+        return run
+
+    def keep(self, key: str, run: LiveRun) -> None:
+        """The newest always stays, since one that is too large would otherwise be replayed at every decision."""
+        weight = run.weight
+        while self._runs and self._weight + weight > self._budget:
+            if dropped := self.take(self._chance.choice(self._runs)[0]):
+                self._drop(dropped.execution)
+        self._places[key] = len(self._runs)
+        self._runs.append((key, run, weight))
+        self._weight += weight

@@ -1,0 +1,1 @@
+return do_chores()

@@ -1,0 +1,89 @@
+-- Committing a decision, or one part of a large one. Each function takes an `Answer`.
+SIGNALS_WAIT = 5000
+
+-- For a run that has had to try again to end. Senders wait, and so nothing that they send is lost.
+function hold_signals(id)
+  Run.set(id, {closing_until = whole(now + SIGNALS_WAIT)})
+end
+
+function resume_tasks(id)
+  Run.clear(id, 'is_halted')
+  if call('EXISTS', Key.held .. id) == 1 then add_chore('release ' .. id) end
+end
+
+function record_decision(answer, worker_name)
+  local id = answer.run_id
+  if answer.raises_engine then raise_engine(id) end
+  Run.set(id, {seen = answer.seen, note = answer.note})
+  -- Replay finds a decision's commands straight after it, so they are all written before any has an effect.
+  append_event(id, 'DecisionTaskCompleted', answer.facts .. ',"commands":' .. #answer.commands
+    .. (answer.has_more and ',"more":true' or '') .. ',"worker":' .. cjson.encode(worker_name or ''))
+  for _, command in ipairs(answer.commands) do append_event(id, command.type, command.attributes) end
+end
+
+function note_if_stuck(answer, run)
+  local id = answer.run_id
+  if answer.is_stuck then
+    Run.set(id, {is_stuck = 1})
+    call('ZADD', Key.stuck, 'NX', now, id)
+  elseif run.tries or run.is_stuck then
+    Run.clear(id, 'tries', 'is_stuck')
+    call('ZREM', Key.stuck, id)
+  end
+end
+
+function close_as_decided(id, closing, late_signals)
+  local unread, note = closing.unread_signals + #late_signals, closing.note
+  if #late_signals > 0 then
+    note = (note and note .. ', and ' .. #late_signals .. ' more' or 'it closed with ' .. #late_signals .. ' unread '
+      .. (#late_signals == 1 and 'signal' or 'signals')) .. ' that came as it did so'
+  end
+  close_run(id, closing.status, closing.payload, unread > 0 and '"unread_signals":' .. unread)
+  if note then Run.set(id, {note = note}) end
+end
+
+-- Returns a `Fate`.
+function commit_decision(answer, run, worker_name)
+  local id, late_signals = answer.run_id, {}
+  if answer.closing or answer.continuation then
+    local late, is_all = read_events(id, answer.checked, call('LLEN', Key.history .. id))
+    if not is_all then
+      hold_signals(id)
+      return Fate.OUTRUN
+    end
+    late_signals = signals_among(late)
+    local yields = answer.closing and answer.closing.yields_to_signals and #late_signals > 0 and not run.closing_until
+    if yields or (answer.continuation and not is_staged(answer.continuation)) then
+      hold_signals(id)
+      queue_decision(id, run.decider_list, true)
+      return Fate.VOID
+    end
+  end
+
+  note_if_stuck(answer, run)
+  record_decision(answer, worker_name)
+  if answer.has_more then
+    if answer.will_end then Run.set(id, {is_halted = answer.seen}) end
+  else
+    if run.closing_until then Run.clear(id, 'closing_until') end
+    if run.has_news == '1' or answer.leaves_news then
+      queue_decision(id, run.decider_list)
+    else
+      Run.set(id, {decision = NextDecision.NONE})
+    end
+  end
+  for _, command in ipairs(answer.commands) do
+    if COMMANDS[command.type] then COMMANDS[command.type](id, run.run_key, command) end
+  end
+  if answer.has_more then return Fate.PART_COMMITTED end
+
+  if answer.closing then
+    close_as_decided(id, answer.closing, late_signals)
+  elseif answer.continuation then
+    continue_as_new(id, run.run_key, answer.continuation, late_signals)
+  elseif run.is_halted and tonumber(answer.seen) >= tonumber(run.is_halted) then
+    resume_tasks(id)
+  end
+  if answer.closing or answer.continuation or run.is_halted then do_chores() end
+  return Fate.COMMITTED
+end

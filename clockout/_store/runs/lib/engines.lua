@@ -1,0 +1,26 @@
+-- Which engine a run gets. The first release decides only runs of engine 1, which have the format 1.
+
+-- Whether one of its workers serves this decider list. The answer is kept for a moment, since it takes a survey.
+function has_first_release_decider(list)
+  local memory = Key.once .. 'deciders of ' .. list
+  local known = call('GET', memory)
+  if known == '' then return false end
+  if known and tonumber(call('ZSCORE', Key.leases, known) or 0) > now then return true end
+  for _, incarnation in ipairs(call('ZRANGEBYSCORE', Key.leases, '(' .. now, '+inf')) do
+    local worker = Worker.read(incarnation, 'engine', 'decider_lists')
+    if not worker.engine and string.find(',' .. (worker.decider_lists or '') .. ',', ',' .. list .. ',', 1, true) then
+      call('SET', memory, incarnation, 'EX', 60)
+      return true
+    end
+  end
+  call('SET', memory, '', 'PX', 1000)
+  return false
+end
+
+-- At a run's first decision.
+function raise_engine(id)
+  local history = Key.history .. id
+  local first = string.gsub(call('LINDEX', history, 0), '"engine":1,', '"engine":' .. Const.engine .. ',', 1)
+  call('LSET', history, 0, first)
+  Run.set(id, {format = '2'})
+end

@@ -1,0 +1,1 @@
+return (read_events(args.id, args.start, args.stop))
