@@ -1,15 +1,20 @@
 PYTHON ?= python3
+NEWEST := 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint wheel chaos bench redis
+.PHONY: demo test newest lint wheel chaos bench redis
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
 
 test: $(VENV)/.dev redis
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
+
+# The replay tests on the newest Python that is supported. Each environment also replays what the other records.
+newest: $(VENV)/.dev .venv-newest/.ready redis
+	.venv-newest/bin/pytest --numprocesses 2 --quiet tests/replay tests/programs
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,6 +42,11 @@ $(BIN)/python:
 
 $(VENV)/.demo $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) --editable '.[$(subst .,,$(@F))]'
+	@touch $@
+
+.venv-newest/.ready: pyproject.toml
+	python=$$(.ci/find-python $(NEWEST) "$(CURDIR)/.venv-python") && "$$python" -m venv .venv-newest
+	.venv-newest/bin/python $(PIP) --editable '.[test]'
 	@touch $@
 
 .venv-peers/.ready: benchmarks/requirements.txt

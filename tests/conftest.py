@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import servers
+from tests.support.by_hand import ByHand
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
 
@@ -58,6 +59,11 @@ def fleet(server, make_fleet):
 @pytest.fixture
 def client(fleet):
     return fleet.client
+
+
+@pytest.fixture
+def hand(server, fleet):
+    return ByHand(fleet.store, server.raw)
 
 
 @pytest.fixture

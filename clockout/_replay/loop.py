@@ -43,6 +43,9 @@ class _Timer(asyncio.TimerHandle):
     stop: Callable[[], object] | None
 
 
+# Kept from the garbage collector, which could run one run's `finally` in the middle of another's decision.
+_undropped: set["Loop"] = set()
+
 # To a type checker a loop must do I/O, which this one refuses to.
 _Base: Any = asyncio.AbstractEventLoop
 
@@ -64,6 +67,7 @@ class Loop(_Base):  # type: ignore[misc]
         # The tasks that are closing generators, which are clean-up, and so are never cancelled.
         self._closers: set[asyncio.Task[Any]] = set()
         self._thread = 0
+        _undropped.add(self)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -123,8 +127,9 @@ class Loop(_Base):  # type: ignore[misc]
         return True
 
     def drop(self) -> None:
-        """Unwind every coroutine now. Left to the garbage collector, a `finally` could run inside another run."""
+        """Unwind every coroutine now."""
         self.is_dropped = True
+        _undropped.discard(self)
         with self.entered():
             for coroutine in list(self.tasks.values()):
                 _unwind(coroutine)

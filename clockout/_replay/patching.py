@@ -1,4 +1,4 @@
-"""Making asyncio's functions do as `combinators` says inside a workflow, and as before everywhere else.
+"""Making asyncio's functions do as `combinators` and `task_group` say inside a workflow, and as before everywhere else.
 
 Each function's code is replaced, rather than its name, because an app may have imported the function already.
 """
@@ -14,6 +14,7 @@ from typing import Any
 from clockout._replay.combinators import OURS
 from clockout._replay.loop import Loop
 from clockout._replay.ordering import OrderedSet
+from clockout._replay.task_group import TaskGroup
 
 _PLAIN = "def {name}(*args, **kwargs): return _clockout_choose({name!r})(*args, **kwargs)"
 _ASYNC = "async def {name}(*args, **kwargs): return await _clockout_choose({name!r})(*args, **kwargs)"
@@ -39,6 +40,13 @@ def install() -> None:
             source = (_ASYNC if inspect.iscoroutinefunction(function) else _PLAIN).format(name=name)
             exec(compile(source, "<clockout>", "exec"), made)
             function.__code__, function.__wrapped__ = made[name].__code__, original  # type: ignore[attr-defined]
+    asyncio.TaskGroup.__new__ = staticmethod(_new_task_group)  # type: ignore[assignment,method-assign]
+
+
+def _new_task_group(kind: type, *_args: Any, **_kwargs: Any) -> Any:
+    loop = asyncio._get_running_loop()
+    is_ours = kind is asyncio.taskgroups.TaskGroup and isinstance(loop, Loop) and loop.engine > 1
+    return object.__new__(TaskGroup if is_ours else kind)
 
 
 def _copy(function: Any) -> Any:

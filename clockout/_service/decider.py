@@ -77,6 +77,9 @@ class Decider:
             else:
                 decision = poller.commit_and_claim(made, not stopping())
 
+    def forget_runs(self) -> None:
+        self._cache.clear()
+
     def _store_parts(self, decision: Decision, made: _Made, stopping: Callable[[], bool]) -> Decision | None:
         """Returns the next decision. The run stays alive only if all of this one certainly became history."""
         poller, parts, is_kept = self._poller, made.parts, False

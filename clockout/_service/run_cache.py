@@ -44,6 +44,11 @@ class RunCache:
             self._runs[place], self._places[last[0]] = last, place
         return run
 
+    def clear(self) -> None:
+        for key in list(self._places):
+            if run := self.take(key):
+                self._drop(run.execution)
+
     def keep(self, key: str, run: LiveRun) -> None:
         """The newest always stays, since one that is too large would otherwise be replayed at every decision."""
         weight = run.weight

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,10 +28,12 @@ def ending(command):
     return {"type": "ActivityTaskCompleted", "seq": command["seq"], "result": command["seq"]}
 
 
-@settings(max_examples=150)
+@pytest.mark.parametrize("engine", [1, 2])
+@settings(max_examples=100)
 @given(shapes, st.randoms(use_true_random=True))
-def test_deciders_that_are_killed_or_swapped_decide_as_an_undisturbed_one(shape, chance):
-    history = [events.started("shaped", {"args": [shape], "kwargs": {}}, "id", "key", None)]
+def test_deciders_that_are_killed_or_swapped_decide_as_an_undisturbed_one(engine, shape, chance):
+    start = events.started("shaped", {"args": [shape], "kwargs": {}}, "id", "key", None)
+    history = [{**start, "engine": engine, "time": 0}]
     undisturbed, deciders, unfinished = fresh(), [fresh(), fresh(), fresh()], []
 
     def something_happens():
@@ -38,6 +41,7 @@ def test_deciders_that_are_killed_or_swapped_decide_as_an_undisturbed_one(shape,
             history.append(ending(unfinished.pop(chance.randrange(len(unfinished)))))
         else:
             history.append({"type": "WorkflowExecutionSignaled", "name": "go", "payload": len(history)})
+        history[-1]["time"] = now
 
     for now in range(1000, 500_000, 1000):
         which, fate = chance.randrange(3), chance.random()

@@ -3,7 +3,7 @@ import gc
 import logging
 import socket
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
@@ -12,44 +12,7 @@ from clockout import ActivityFailed, App, NonDeterminism, Retry, WorkflowFailed,
 from clockout._define.definitions import definition_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation.world import resolver
-
-app = App()
-START = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-@app.activity
-def echo(value):
-    return value
-
-
-@app.activity
-def other(value):
-    return value
-
-
-@app.activity
-def fail():
-    raise KeyError("gone")
-
-
-def define(function):
-    return App().workflow(function, name="flow")
-
-
-def start(function, *args):
-    return testing.Environment(app, now=START).start(define(function), *args)
-
-
-def run(function, *args):
-    """Its result, once a replay of its history has been seen to agree."""
-    started = start(function, *args)
-    result = started.result()
-    testing.replay(define(function), started.history())
-    return result
-
-
-def kinds(started):
-    return [event["type"] for event in started.history()]
+from tests.replay.kit import START, app, define, echo, fail, kinds, other, run, start
 
 
 async def after(seconds, value):

@@ -1,0 +1,22 @@
+"""What must be the same, whichever way a program runs."""
+
+from clockout._core.events import CLOSINGS
+
+COMMANDS = (
+    "ActivityTaskScheduled",
+    "ActivityTaskCancelRequested",
+    "TimerStarted",
+    "TimerCanceled",
+    "StartChildWorkflowExecutionInitiated",
+    "RequestCancelExternalWorkflowExecutionInitiated",
+)
+
+
+def outcome_of(history):
+    """Each command with its arguments, and then the run's end."""
+    return [
+        {key: event[key] for key in ("type", "seq", "name", "input", "seconds", "result") if key in event}
+        | ({"error": event["error"]["type"]} if "error" in event else {})
+        for event in history
+        if event["type"] in COMMANDS or event["type"] in CLOSINGS
+    ]
