@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from clockout._cli.flags import message_of
+from clockout._core import shortages
 from clockout._core.errors import ClockoutError, InvalidInput, RedisUnavailable
 from clockout._core.limits import check_labels, seconds
 from clockout._core.text import inert, quoted, redact
@@ -96,5 +97,10 @@ def run(command: click.Command, name: str) -> NoReturn:
         status = Exit.INTERRUPTED
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = Exit.FAILED
+    except OSError as error:
+        if (shortage := shortages.explain(error)) is None:
+            raise
+        say(f"error: {shortage}")
         status = Exit.FAILED
     sys.exit(status)

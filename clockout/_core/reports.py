@@ -28,10 +28,14 @@ class ExitReport(_Report):
     tasks_handed_back: int
     periodic_cancelled: int
     seconds: float
+    tasks_killed: int = 0
 
 
 class WorkerReport(_Report):
-    """What became of one chosen worker. The counts are of tasks that it was running when it began to stop."""
+    """What became of one chosen worker. The counts are of tasks that it was running when it began to stop.
+
+    A task that was killed is also counted as handed back, unless it had been cancelled and so went nowhere.
+    """
 
     name: str
     host: str
@@ -41,6 +45,7 @@ class WorkerReport(_Report):
     periodic_cancelled: int = 0
     seconds: float | None = None
     hooks: list[HookReport] = []
+    tasks_killed: int = 0
 
 
 class ShutdownReport(_Report):

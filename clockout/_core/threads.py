@@ -9,13 +9,17 @@ import threading
 from collections.abc import Callable, Iterable
 
 from clockout._core.errors import ClockoutError
+from clockout._core.shortages import THREADS, Shortage
 
 log = logging.getLogger("clockout.worker")
 
 
 def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"clockout-{name}", daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:
+        raise Shortage(f"cannot start the thread {name}. {THREADS}") from None
     return thread
 
 
@@ -53,14 +57,25 @@ class BackgroundQueue:
     def __init__(self, name: str) -> None:
         self._name = name
         self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._threads = 0
+        self._starting = threading.Lock()
+        self.threads = 0
 
-    def add(self, call: Callable[[], object], *, threads: int = 1) -> None:
-        """`threads` is how many calls must be able to run at once."""
-        self._queue.put(call)
-        while self._threads < threads:
-            self._threads += 1
-            spawn(f"{self._name}-{self._threads}", self._serve)
+    def reserve(self, threads: int = 1) -> None:
+        """Have threads for this many calls at once, or raise `Shortage`."""
+        while self.threads < threads:
+            with self._starting:
+                if self.threads < threads:
+                    spawn(f"{self._name}-{self.threads + 1}", self._serve)
+                    self.threads += 1
+
+    def add(self, call: Callable[[], object]) -> None:
+        """If no thread at all can be started, the call is made here and now."""
+        try:
+            self.reserve()
+        except Shortage:
+            self._make(call)
+        else:
+            self._queue.put(call)
 
     def finish_with(self, last: Callable[[], object], timeout: float) -> None:
         """Add one more call, and wait until it has been made."""
@@ -71,9 +86,12 @@ class BackgroundQueue:
 
     def _serve(self) -> None:
         while True:
-            try:
-                self._queue.get()()
-            except ClockoutError as error:
-                log.warning("%s", error)
-            except Exception:
-                log.exception("%s failed", self._name)
+            self._make(self._queue.get())
+
+    def _make(self, call: Callable[[], object]) -> None:
+        try:
+            call()
+        except ClockoutError as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("%s failed", self._name)

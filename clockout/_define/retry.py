@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from clockout._core.errors import Failure, InvalidInput
+from clockout._core.errors import InvalidInput
 from clockout._core.limits import MAX_DURATION, Duration, seconds
 from clockout._core.text import quoted
+from clockout._define.stored_errors import type_of
 
 
 @dataclass(frozen=True, init=False)
@@ -63,9 +64,7 @@ def retry_wait(retry: Retry | None, attempt: int, error: BaseException) -> float
     """The seconds until the next attempt, now that `attempt` ended in `error`. None when there is to be none."""
     if retry is None or attempt >= retry.attempts:
         return None
-    names = {kind.__name__ for kind in type(error).__mro__}
-    if isinstance(error, Failure):
-        names.add(str(error.type))
+    names = {type_of(error), *(kind.__name__ for kind in type(error).__mro__)}
     if names.intersection(retry.never):
         return None
     try:

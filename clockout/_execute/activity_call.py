@@ -1,5 +1,7 @@
 """An attempt at an activity: its stored input goes in, and what should be stored next comes out."""
 
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +61,7 @@ class ActivityCall:
         self._stand_in = stand_in
         self._code = stand_in or definition.code()
         self._rejection: InvalidInput | None = None
+        attempt.is_last = not self.has_attempts_left()
 
     def run(self) -> Any:
         signature = self._definition.signature
@@ -73,6 +76,16 @@ class ActivityCall:
         return self._code(*in_order, **by_name)
 
     def conclude(self, outcome: Outcome) -> Conclusion:
+        attempt = self._attempt
+        attempt.concluding_since = time.monotonic()
+        try:
+            return self._conclude(outcome)
+        finally:
+            attempt.concluding_since = math.inf
+            if attempt.on_concluded:
+                attempt.on_concluded()
+
+    def _conclude(self, outcome: Outcome) -> Conclusion:
         if outcome.ending is Ending.RETURNED:
             return self._encode(outcome.value)
         if outcome.ending is Ending.CANCELLED:
@@ -107,7 +120,7 @@ class ActivityCall:
             return Completed(bounded(signature.what_it_returns, signature.dump_result(value)))
         except InvalidInput as error:  # Another attempt would repeat the work to no end.
             return Failed(_invalid(error))
-        except Exception as error:
+        except BaseException as error:
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Failed:

@@ -55,6 +55,13 @@ class Attempt:
     interruptible: bool = False
     # Set while an async function runs.
     future: "asyncio.Task[Any] | None" = None
+    # False if it was given up before its function could be called.
+    has_begun: bool = True
+    # Whether no retry follows if it fails.
+    is_last: bool = False
+    # Set while its result is encoded or its error described, which may run the user's code too.
+    concluding_since: float = math.inf
+    on_concluded: Callable[[], None] | None = None
     _woken: threading.Event | None = None
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +10,9 @@ from types import CoroutineType
 from typing import Any, NamedTuple
 
 from clockout._core.reasons import TIMEOUTS
+from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt, current
+from clockout._execute.forks import end_fork
 
 _NOTHING_AROUND = nullcontext()
 
@@ -35,7 +38,7 @@ def invoke(
     attempt: Attempt, function: Callable[[], Any], around: AbstractContextManager[None] = _NOTHING_AROUND
 ) -> Outcome:
     """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can."""
-    token = current.set(attempt)
+    token, pid = current.set(attempt), os.getpid()
     try:
         with around:
             try:
@@ -43,8 +46,14 @@ def invoke(
                 value = function()
                 if isinstance(value, CoroutineType):
                     value = asyncio.run(_awaited(attempt, lambda: value))
-            finally:
+            except BaseException as error:
                 attempt.interruptible = False
+                if os.getpid() != pid:
+                    end_fork(error)
+                raise
+            attempt.interruptible = False
+            if os.getpid() != pid:
+                end_fork(None)
     except BaseException as error:
         return _outcome(attempt, None, error)
     finally:
@@ -55,10 +64,15 @@ def invoke(
 async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
     """Call an async function, in an asyncio task that has no other job."""
     current.set(attempt)
+    pid = os.getpid()
     try:
         value = await _awaited(attempt, function)
     except BaseException as error:
+        if os.getpid() != pid:
+            end_fork(error)
         return _outcome(attempt, None, error)
+    if os.getpid() != pid:
+        end_fork(None)
     return _outcome(attempt, value, None)
 
 
@@ -84,9 +98,9 @@ def _outcome(attempt: Attempt, value: Any, error: BaseException | None) -> Outco
 
 
 def without_our_frames(error: BaseException) -> BaseException:
-    trace = error.__traceback__
+    trace = frames_of(error)
     while trace and trace.tb_next:
         if not trace.tb_frame.f_globals.get("__name__", "").startswith(("clockout.", "clockout_worker.")):
             break
         trace = trace.tb_next
-    return error.with_traceback(trace)
+    return BaseException.with_traceback(error, trace)

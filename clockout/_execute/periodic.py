@@ -163,7 +163,8 @@ class Periodic:
         run.was_cancelled = reason is not None and (run.attempt.noticed or error is not None)
         if error is not None and reason is not StopReason.SHUTDOWN:
             self.failures += 1
-            log.error("%s %s", run.attempt.name, "timed out" if reason else "failed", exc_info=error)
+            with contextlib.suppress(Exception):  # `logging` cannot print every exception.
+                log.error("%s %s", run.attempt.name, "timed out" if reason else "failed", exc_info=error)
 
     def _end(self, run: _Run) -> None:
         run.has_ended = True

@@ -9,9 +9,17 @@ def main() -> NoReturn:
     # Before the slow imports: PID 1 never gets a signal that it does not handle. There is nothing to drain yet.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from clockout._cli import shared
+    from clockout_worker import leaving
     from clockout_worker.cli import command
 
-    shared.run(command, "worker")
+    status = 1
+    try:
+        shared.run(command, "worker")
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else 1
+        raise
+    finally:
+        leaving.exit_soon(status)
 
 
 if __name__ == "__main__":

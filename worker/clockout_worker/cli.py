@@ -21,7 +21,9 @@ from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.redis import url
-from clockout_worker import loading, logs
+from clockout_worker import leaving, loading, logs
+from clockout_worker.process import output
+from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.rq import flags as rq_flags
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.supervisor import Supervisor
@@ -106,11 +108,14 @@ def command(**flags: Any) -> int:
 
     With no TASK_LIST it serves every list that the app's activities use. A duration D is 90, 90s, 1.5m or 1h30m.
     """
+    output.relay_streams()
+    leaving.flush_at_exit()
     level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
     handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
     settings = _settings(flags)
     handler.worker = settings.identity.name
     supervisor = Supervisor(settings)
+    LOG_QUEUE.start(handler)
     if settings.http:
         from clockout_worker.supervisor import http
 
@@ -121,7 +126,10 @@ def command(**flags: Any) -> int:
         except OSError as error:
             raise InvalidInput(f"cannot write --pid {flags['pid']}: {error.strerror}") from None
     gc.freeze()  # A child's collections then leave the pages that it shares with the supervisor untouched.
-    return supervisor.run()
+    try:
+        return supervisor.run()
+    finally:
+        leaving.flush_logs()
 
 
 def _settings(flags: dict[str, Any]) -> Settings:

@@ -9,6 +9,7 @@ from typing import Any
 from clockout import App, InvalidInput
 from clockout._core.failures import users_line
 from clockout._core.text import suggest
+from clockout._define.stored_errors import frames_of, summary_of
 
 
 def load_app(spec: str) -> App:
@@ -39,8 +40,8 @@ def import_module(name: str, what: str) -> Any:
 
 def _cause(error: BaseException) -> str:
     """The error and the user's line that raised it, in place of a traceback."""
-    line = users_line(traceback.extract_tb(error.__traceback__))
-    return f"{type(error).__name__}: {error}" + (f" (at {line})" if line else "")
+    line = users_line(traceback.extract_tb(frames_of(error)))
+    return summary_of(error) + (f" (at {line})" if line else "")
 
 
 def set_up_django() -> None:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from clockout._core.limits import MAX_TRACEBACK
 from clockout._core.text import inert, redact, shorten
+from clockout._define.stored_errors import traceback_of
 from clockout._execute.attempt import current
 
 
@@ -37,8 +38,8 @@ class Handler(logging.Handler):
         }
         message = redact(record.getMessage())
         trace = getattr(record, "trace", "")
-        if record.exc_info and record.exc_info[1]:
-            trace = shorten(redact(logging.Formatter().formatException(record.exc_info)), MAX_TRACEBACK)
+        if record.exc_info and record.exc_info[1] is not None:
+            trace = shorten(redact(traceback_of(record.exc_info[1]).rstrip("\n")), MAX_TRACEBACK)
         when = datetime.fromtimestamp(record.created, UTC)
         if self._as_json:
             fields = {"time": when.isoformat(), "level": record.levelname, "logger": record.name, "worker": self.worker}

@@ -1,5 +1,6 @@
 """From a URL to a redis-py connection pool."""
 
+import functools
 import os
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,6 +11,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from clockout._core.errors import InvalidInput
+from clockout._core.fork_gate import TLS_HANDSHAKES
 from clockout._core.text import redact
 
 _VARIABLES = ("CLOCKOUT_URL", "RQ_REDIS_URL", "REDIS_URL")
@@ -46,6 +48,7 @@ def open_pool(url: str, timeout: float) -> redis.ConnectionPool:
             pool = _sentinel_pool(url, settings)
         else:
             pool = redis.ConnectionPool(**{**_parse(url), **settings})  # Ours win over the URL's parameters.
+            _make_safe_to_fork(pool)
         pool.connection_class(**pool.connection_kwargs)  # Refuses a parameter that redis-py does not know.
     except (ValueError, TypeError, redis.RedisError):
         # Without its cause, whose message may quote the password.
@@ -83,8 +86,33 @@ def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
         [(place.hostname or "", place.port or 26379) for place in places], sentinel_kwargs=watchers | settings
     )
     pool: redis.ConnectionPool = sentinel.master_for(unquote(service), **(primary | settings)).connection_pool
+    for each in (pool, *(watcher.connection_pool for watcher in sentinel.sentinels)):
+        _make_safe_to_fork(each)
     pool.connection_class = type("Connection", (_AsksSentinel, pool.connection_class), {})
     return pool
+
+
+def _make_safe_to_fork(pool: redis.ConnectionPool) -> None:
+    if issubclass(pool.connection_class, redis.SSLConnection):
+        pool.connection_class = _gated(pool.connection_class, os.getpid())
+
+
+@functools.cache
+def _gated(kind: type, pid: int) -> Any:
+    """redis-py shares a TLS context among the connections of one class, so a class for each process shares none."""
+    return type(kind.__name__, (_KeepsForksOut, kind), {})
+
+
+class _KeepsForksOut:
+    """OpenSSL takes locks in a handshake, and again for the session tickets that come with the first reply."""
+
+    def _connect(self) -> Any:
+        with TLS_HANDSHAKES:
+            return super()._connect()  # type: ignore[misc]
+
+    def on_connect_check_health(self, *arguments: Any, **options: Any) -> None:
+        with TLS_HANDSHAKES:
+            super().on_connect_check_health(*arguments, **options)  # type: ignore[misc]
 
 
 class _AsksSentinel:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from clockout._cli.shared import say
 from clockout._core.models import WorkerInfo
-from clockout._core.reports import ShutdownReport
+from clockout._core.reports import ShutdownReport, WorkerReport
 from clockout._core.text import counted, inert, span
 from clockout._service.shutdown import Order, OrderState, Request
 from clockout_starter.render.chosen import warn_of_last_workers
@@ -29,7 +29,7 @@ def report_lines(report: ShutdownReport) -> list[str]:
         (
             worker.name,
             worker.host,
-            worker.outcome,
+            _outcome(worker),
             worker.tasks_finished,
             worker.tasks_handed_back,
             "-" if worker.seconds is None else span(worker.seconds),
@@ -40,9 +40,17 @@ def report_lines(report: ShutdownReport) -> list[str]:
     lines = table(("WORKER", "HOST", "OUTCOME", "FINISHED", "HANDED BACK", "TOOK", "HOOKS"), rows)
     for worker in report.workers:
         lines += [f"{worker.name}: {hook.name} {hook.status}: {hook.detail}" for hook in worker.hooks if hook.detail]
+        if worker.tasks_killed:
+            lines.append(f"{worker.name}: killed {counted(worker.tasks_killed, 'task')} that did not stop in time")
         if worker.periodic_cancelled:
             lines.append(f"{worker.name}: cancelled {counted(worker.periodic_cancelled, 'periodic run')}")
     return lines
+
+
+def _outcome(worker: WorkerReport) -> str:
+    """The stored word stays one that every release can read."""
+    only_killed = worker.outcome == "handed_back" and worker.tasks_killed and not worker.tasks_handed_back
+    return "killed" if only_killed else worker.outcome
 
 
 class LiveProgress:
@@ -106,5 +114,6 @@ def _status(order: Order, view: WorkerInfo | None) -> str:
     if order.is_gone:
         return "stopped"
     if order.state is OrderState.REPORTED:
-        return "drained" + "".join(f"; running hook {it['name']}" for it in order.hooks if it["status"] == "started")
+        how = "drained" if order.report.get("outcome", "drained") == "drained" else "cut its tasks short"
+        return how + "".join(f"; running hook {it['name']}" for it in order.hooks if it["status"] == "started")
     return f"finishing {counted(view.running, 'task')}: {doing(view)}" if view else "stopping"

@@ -7,21 +7,25 @@ import logging
 import math
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from clockout._core import shortages
 from clockout._core.errors import ClockoutError
 from clockout._core.reasons import StopReason
 from clockout._core.threads import Waker, readable, spawn
+from clockout._execute.forks import flush_streams
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
 from clockout_worker.process import forking
+from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
 
 log = logging.getLogger("clockout.worker")
+
+_FLUSH_FOR = 1
 
 
 class Child:
@@ -38,7 +42,7 @@ class Child:
         self._signalled = False
 
     def stopping(self) -> bool:
-        return self.status.command >= Command.STOP or self._signalled
+        return self.status.command >= Command.STOP or self._signalled or self.slots.is_spent
 
     def is_draining(self) -> bool:
         return self.status.command >= Command.STOP
@@ -57,28 +61,27 @@ class Child:
         code = 1
         try:
             self._detach(lifeline)
-            spawn("watch", lambda: self._watch(messages))
+            spawn("watch", lambda: self._watch_or_die(messages))
+            self.status.pulse = time.monotonic()
             if runs_hooks:
                 for hook in self.settings.registry.on_process_start:
                     self.slots.call_hook(hook)
+                self.slots.track_subprocesses()
             self.enter(Phase.SERVING)
             serve(self)
-            if runs_hooks and not self.slots.abandoned:
+            if self.slots.abandoned:
+                with contextlib.suppress(OSError):
+                    self.slots.kill_subprocesses_of_abandoned()
+            elif runs_hooks and not self.slots.is_loop_blocked:
                 self.enter(Phase.DRAINED)
                 self._wait_for_dismissal()
                 run_process_exit_hooks(self.settings.registry.on_process_exit, self.slots, self.settings.hook_timeout)
             self.enter(Phase.DRAINED)
             code = 0
-        except ClockoutError as error:
-            log.error("child %s failed: %s", self.name, error)
-        except BaseException:
-            starting = self.status.phase == Phase.STARTING
-            log.exception("%s failed", "on_process_start" if starting else f"child {self.name}")
+        except BaseException as error:
+            log_failure(self.name, error, in_hook=self.status.phase == Phase.STARTING and self.status.pulse > 0)
         finally:
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            os._exit(code)
+            exit_child(code)
 
     def _wait_for_dismissal(self) -> None:
         """In a stop, hooks wait until the worker's report is stored."""
@@ -107,10 +110,20 @@ class Child:
         self._signalled = True
         self.waker.set()
 
+    def _watch_or_die(self, messages: int) -> None:
+        try:
+            self._watch(messages)
+        except BaseException as error:
+            log_failure(self.name, error)
+        finally:
+            LOG_QUEUE.flush(_FLUSH_FOR)
+            os._exit(1)
+
     def _watch(self, messages: int) -> None:
         """Obey the supervisor and enforce timeouts, whatever the main thread is doing."""
         unread = b""
         while True:
+            self.status.pulse = time.monotonic()
             if self.status.command >= Command.CANCEL:
                 for work in list(self.slots.running.values()):
                     self.slots.cancel(work, StopReason.SHUTDOWN)
@@ -124,6 +137,25 @@ class Child:
                     if (work.attempt.id, work.token) == (id, token):
                         self.slots.cancel(work, StopReason(reason))
             self.waker.set()
+
+
+def log_failure(name: str, error: BaseException, *, in_hook: bool = False) -> None:
+    plainly = shortages.explain(error) if not in_hook and isinstance(error, OSError) else None
+    if plainly or issubclass(type(error), ClockoutError):
+        log.error("child %s failed: %s", name, plainly or error)
+    else:
+        log.error("%s failed", "on_process_start" if in_hook else f"child {name}", exc_info=error)
+
+
+def exit_child(code: int) -> NoReturn:
+    """The app may have put streams in place that block, so an alarm ends the process if flushing does not."""
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(3 * _FLUSH_FOR)
+        LOG_QUEUE.flush(_FLUSH_FOR)
+        flush_streams()
+    finally:
+        os._exit(code)
 
 
 def resident_bytes() -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from clockout._core.text import redact, span
+from clockout._define.stored_errors import summary_of
 from clockout_worker.child.slots import Slots
 from clockout_worker.process.hook_names import hook_name
 
@@ -43,8 +44,6 @@ def run_process_exit_hooks(functions: Sequence[Callable[[], Any]], slots: Slots,
             troubles.append(late)
         except BaseException as error:
             log.exception("hook %s raised", name)
-            troubles.append(
-                {"name": name, "status": "failed", "detail": redact(f"{type(error).__name__}: {error}")[:200]}
-            )
+            troubles.append({"name": name, "status": "failed", "detail": redact(summary_of(error))[:200]})
         slots.status.note = troubles
         slots.status.vacate(0)

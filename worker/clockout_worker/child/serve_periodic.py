@@ -21,12 +21,16 @@ class _PeriodicWork(Work):
         attempt = Attempt(
             task.name, task.name, worker=worker, timeout=task.timeout or math.inf, is_draining=child.is_draining
         )
+        attempt.is_last = True
         super().__init__(attempt, task.function, is_async=task.is_async)
         self.ticker = ticker
 
     def note(self, child: Child) -> None:
         name, outcome = self.attempt.name, self.outcome
         match outcome.ending:
+            case _ if not self.attempt.has_begun:
+                child.status.count("periodic_failed")
+                log.error("%s missed a tick, because it could not begin", name)
             case Ending.TIMED_OUT:
                 child.status.count("periodic_timed_out")
                 log.error("%s ran for longer than %s", name, span(self.attempt.timeout))

@@ -1,21 +1,29 @@
 """Running work in a child: on its main thread when it has one slot, otherwise in threads and on an event loop."""
 
 import asyncio
+import errno
 import inspect
 import logging
 import math
+import os
 import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from clockout._core.reasons import TIMEOUTS, StopReason
-from clockout._core.threads import BackgroundQueue, Waker, spawn
+from clockout._core.shortages import Shortage
+from clockout._core.text import counted, span
+from clockout._core.threads import BackgroundQueue, Waker
 from clockout._execute.attempt import Attempt
-from clockout._execute.invoke import Outcome, invoke, invoke_async
+from clockout._execute.forks import end_fork
+from clockout._execute.invoke import Ending, Outcome, invoke, invoke_async
+from clockout_worker.child.event_loop import EventLoop
+from clockout_worker.child.subprocesses import Subprocesses
+from clockout_worker.process import process_tree
 from clockout_worker.process.django import FRESH_CONNECTIONS
 from clockout_worker.process.shared_status import SharedStatus
 
@@ -26,6 +34,10 @@ _ENFORCED = (*TIMEOUTS, StopReason.STOPPED)
 _INTERRUPT = signal.SIGURG  # Unlike SIGALRM, tasks have no use for it.
 _GRACE = 0.25
 _SUPERVISORS_MARGIN = 1.0
+# How long the event loop may be blocked before the child takes nothing, and before it is replaced.
+_LOOP_IS_BLOCKED = 1.0
+_LOOP_IS_LOST = 5.0
+_TRY_THREADS_AGAIN = 5.0
 
 
 class Work:
@@ -37,6 +49,8 @@ class Work:
     slot = 0
     # When it was cancelled for a reason that is enforced.
     overdue_since = math.inf
+    # Whether it is to run again although it returned.
+    asks_for_retry = False
 
     def __init__(self, attempt: Attempt, function: Callable[[], Any], *, is_async: bool) -> None:
         self.attempt = attempt
@@ -64,68 +78,98 @@ class Slots:
         self.running: dict[int, Work] = {}
         # The slots whose work ignored its timeout. The process must be replaced to be rid of it.
         self.abandoned: set[int] = set()
+        # Whether the process must be replaced for another reason, once its work has ended.
+        self.is_spent = False
+        self.is_loop_blocked = False
         self._cancel_timeout = cancel_timeout
         self._waker = waker
+        self._pid = os.getpid()
         self._free = list(range(self.size))
+        # Work that waits for its thread or its turn on the loop. Whoever takes it out begins it, or hands it back.
+        self._waiting: dict[Work, bool] = {}
         self._ended: deque[Work] = deque()
+        # Work that has ended, but may have left processes that cannot be told from those of its neighbours.
+        self._held: list[Work] = []
+        self._collected: list[Work] = []
         self._wake_pending = False
         self._threads = BackgroundQueue("slot")
+        # The slots that cannot be used, for want of threads, and until when.
+        self._unusable, self._unusable_until = 0, math.inf
+        self._loop: EventLoop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._subprocesses = Subprocesses()
         self._raising: tuple[Attempt, BaseException] | None = None
         if self.size == 1:
             signal.signal(_INTERRUPT, self._interrupt)
 
     @property
     def free(self) -> int:
-        return len(self._free)
+        if self.is_loop_blocked or self._held:
+            return 0
+        return max(len(self._free) - self._unusable, 0) if self._unusable else len(self._free)
 
     @property
     def is_empty(self) -> bool:
         return len(self._free) + len(self.abandoned) >= self.size
+
+    def track_subprocesses(self) -> None:
+        self._subprocesses.track(self._note_subprocess)
 
     def start(self, batch: Sequence[Work]) -> None:
         """With one slot, this returns when the work has ended."""
         on_loop = []
         for work in batch:
             work.slot = self._free.pop()
-            self.post_limit(work)
+            self.post_limit(work, has_begun=self.size == 1)
             self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
+            if self.size > 1:
+                self._waiting[work] = True
             self.running[work.slot] = work
-            if self.size == 1 and work.is_async:
-                self._loop.run_until_complete(self._run_async(work))
+            if work.is_async and self._loop is None and not self._open_loop():
+                self._hand_back(work)
+            elif self.size == 1 and work.is_async:
+                self._the_loop().run(self._run_async(work))
             elif self.size == 1:
                 self._run(work)
             elif work.is_async:
                 on_loop.append(work)
             else:
-                self._threads.add(partial(self._run, work), threads=self.size - self.free - len(on_loop))
+                self._start_in_thread(work, self.size - len(self._free) - len(on_loop))
         if on_loop:
-            self._loop.call_soon_threadsafe(self._start_async, on_loop)
+            self._the_loop().call_soon_threadsafe(self._start_async, on_loop)
 
     def collect(self) -> list[Work]:
-        """The work that has ended, whose slots are now free."""
+        """The work that has ended, whose slots are now free. Unless it succeeded, its subprocesses are gone."""
         self._wake_pending = False
-        ended = [self._ended.popleft() for _ in range(len(self._ended))]
+        ended, self._held = self._held, []
+        ended += [self._ended.popleft() for _ in range(len(self._ended))]
+        collected = self._collected = []
         for work in ended:
             self.abandoned.discard(work.slot)
-            self._free.append(work.slot)
-        return ended
+            if (work.outcome.ending is Ending.RETURNED and not work.asks_for_retry) or self._clear_up_after(work):
+                self._free.append(work.slot)
+                collected.append(work)
+            else:
+                self._held.append(work)
+        return collected
 
     def call_hook(self, hook: Callable[[], Any]) -> None:
         """An async hook runs on the loop that async tasks use, since what it opens may belong to that loop."""
-        if not inspect.iscoroutine(result := hook()):
-            return
-        if self.size == 1:
-            self._loop.run_until_complete(result)
-        else:
-            asyncio.run_coroutine_threadsafe(result, self._loop).result()
+        try:
+            if inspect.iscoroutine(result := hook()) and os.getpid() == self._pid:
+                self._the_loop().run(result)
+        except BaseException as error:
+            self._end_if_forked(error)
+            raise
+        self._end_if_forked(None)
 
-    def post_limit(self, work: Work) -> None:
+    def post_limit(self, work: Work, *, has_begun: bool = True) -> None:
         """If this process cannot even enforce the limit, as when C code holds the GIL, the supervisor kills it."""
         attempt = work.attempt
         deadline = attempt.deadline
         kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        self.status.limit(work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout)
+        by_heartbeat = deadline < attempt.started + attempt.timeout
+        self.status.limit(work.slot, deadline if has_begun else math.inf, kill_at, by_heartbeat)
 
     def cancel(self, work: Work, reason: StopReason) -> None:
         if reason in _ENFORCED and work.overdue_since == math.inf:
@@ -133,17 +177,90 @@ class Slots:
         work.attempt.cancel(reason)
 
     def watch(self) -> float:
-        """Enforce timeouts. Returns the seconds until the next one."""
+        """Enforce timeouts, and hand back what cannot begin. Returns the seconds until the next timeout."""
         now, soonest = time.monotonic(), math.inf
+        self._watch_capacity(now)
         for work in list(self.running.values()):
             attempt = work.attempt
+            if work in self._waiting:
+                is_stranded = work.is_async and self.is_loop_blocked
+                if is_stranded or now >= max(attempt.deadline, attempt.started + _GRACE):
+                    self._hand_back(work)
+                continue
             if now < attempt.deadline:
                 soonest = min(soonest, attempt.deadline - now)
             else:
                 self.cancel(work, attempt.first_timeout)
             if attempt.reason is not None and work.slot not in self.abandoned:
                 self._enforce_cancel(work, now - work.overdue_since)
+        for work in self._collected:
+            # Encoding its result or describing its error has hung, in the user's code. It is an occupant once more.
+            if now > work.attempt.concluding_since + _SUPERVISORS_MARGIN:
+                self.post_limit(work)
+                self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
+                work.attempt.on_concluded = partial(self.status.vacate, work.slot)
+                if work.attempt.concluding_since == math.inf and work.slot not in self.running:
+                    self.status.vacate(work.slot)  # It ended in this very instant.
+        if self._held:
+            self._waker.set()
         return soonest
+
+    def kill_subprocesses_of_abandoned(self) -> None:
+        """As the process ends. Its group is killed after it, but they may have left that."""
+        for work in list(self.running.values()):
+            own, unowned = self._subprocesses.left_by(work.attempt)
+            process_tree.wait_until_gone(process_tree.kill_trees(own + unowned))
+
+    def _watch_capacity(self, now: float) -> None:
+        blocked_for = self._loop.blocked_for() if self._loop else 0
+        if self.is_loop_blocked != (blocked_for >= _LOOP_IS_BLOCKED):
+            self.is_loop_blocked = not self.is_loop_blocked
+            self._waker.set()
+            if self.is_loop_blocked:
+                log.warning("the event loop is blocked, so this child takes nothing; is a task making a blocking call?")
+        if blocked_for >= _LOOP_IS_LOST and not self.status.has_lost_loop:
+            self._spend(f"the event loop has been blocked for {span(_LOOP_IS_LOST)}")
+            self.status.has_lost_loop = True
+        if now >= self._unusable_until:
+            self._unusable, self._unusable_until = 0, math.inf
+            self._waker.set()
+
+    def _spend(self, why: str) -> None:
+        if not self.is_spent:
+            self.is_spent = True
+            self._waker.set()
+            log.warning("%s, so this child will be replaced", why)
+
+    def _clear_up_after(self, work: Work) -> bool:
+        """Kill what it left running. Returns False if that must wait for its neighbours, and its retry with it."""
+        attempt, error = work.attempt, work.outcome.error
+        if not attempt.has_begun:
+            return True
+        try:
+            own, unowned = self._subprocesses.left_by(attempt)
+            has_company = not self.running.keys() <= self.abandoned
+            doomed = own if has_company else own + unowned
+            process_tree.wait_until_gone(process_tree.kill_trees(doomed))
+        except OSError as trouble:
+            self._spend(f"cannot look for what {attempt.name} left running ({trouble.strerror})")
+            return True
+        if type(error) is OSError and error.errno == errno.EMFILE:
+            self._spend(f"{attempt.name} ran out of file descriptors")
+        if doomed:  # One of them may have been meant for later tasks too, as a pool's worker is.
+            self._spend(f"{attempt.name} left {counted(len(doomed), 'running command')} behind, now killed")
+        if unowned and has_company:
+            if not attempt.is_last or attempt.reason is StopReason.SHUTDOWN:
+                self.status.limit(work.slot, attempt.deadline if attempt.reason in TIMEOUTS else math.inf, math.inf)
+                self.status.occupy(work.slot, attempt.id, attempt.started)
+                return False
+            self._spend(f"{attempt.name} may have left a process running")
+        self.status.vacate(work.slot)
+        return True
+
+    def _note_subprocess(self, attempt: Attempt, pid: int) -> None:
+        for work in list(self.running.values()):
+            if work.attempt is attempt:
+                self.status.note_subprocess(work.slot, pid)
 
     def _enforce_cancel(self, work: Work, overdue_for: float) -> None:
         attempt = work.attempt
@@ -170,7 +287,43 @@ class Slots:
                 attempt.noticed, attempt.interruptible = True, False
                 raise error
 
+    def _start_in_thread(self, work: Work, threads: int) -> None:
+        had_threads = self._threads.threads
+        try:
+            self._threads.reserve(threads)
+        except Shortage as error:
+            if not self._unusable:
+                log.warning("%s. For now, this child runs %s at once", error, counted(self._threads.threads, "task"))
+            self._unusable = self.size - self._threads.threads
+            self._unusable_until = time.monotonic() + _TRY_THREADS_AGAIN
+            self.status.has_no_threads = not self._threads.threads
+            self._hand_back(work)
+        else:
+            if not had_threads:
+                self.status.has_no_threads = False
+            self._threads.add(partial(self._run, work))
+
+    def _begin(self, work: Work) -> bool:
+        """False if it has been handed back. Its timeouts count from now, however long it waited."""
+        if work not in self._waiting:
+            return False
+        attempt = work.attempt
+        attempt.started = attempt.last_heartbeat = time.monotonic()
+        if not self._waiting.pop(work, False):
+            return False
+        self.post_limit(work)
+        return True
+
+    def _hand_back(self, work: Work) -> None:
+        """Unless it has just begun."""
+        if self.size == 1 or self._waiting.pop(work, False):
+            work.attempt.reason, work.attempt.has_begun = StopReason.SHUTDOWN, False
+            work.outcome = Outcome(Ending.CANCELLED)
+            self._end(work, self._waker.set)
+
     def _run(self, work: Work) -> None:
+        if self.size > 1 and not self._begin(work):
+            return
         work.outcome = invoke(work.attempt, work.function, FRESH_CONNECTIONS)
         try:
             work.outcome = work.afterwards(work.outcome)
@@ -178,17 +331,19 @@ class Slots:
             self._end(work, self._waker.set)
 
     def _start_async(self, batch: Sequence[Work]) -> None:
+        create_task = self._the_loop().create_task
         for work in batch:
-            self._tasks.add(self._loop.create_task(self._run_async(work)))
+            self._tasks.add(create_task(self._run_async(work)))
 
     async def _run_async(self, work: Work) -> None:
-        work.outcome = await invoke_async(work.attempt, work.function)
+        if self.size == 1 or self._begin(work):
+            work.outcome = await invoke_async(work.attempt, work.function)
+            self._end(work, self._wake_after_this_turn)
         self._tasks.discard(asyncio.current_task())
-        self._end(work, self._wake_after_this_turn)
 
     def _wake_after_this_turn(self) -> None:
         """The others that are ready in this turn of the loop end first, so that one call settles them all."""
-        self._loop.call_soon(self._waker.set)
+        self._the_loop().call_soon(self._waker.set)
 
     def _end(self, work: Work, wake_collector: Callable[[], None]) -> None:
         self.status.last_active = time.monotonic()
@@ -199,9 +354,20 @@ class Slots:
             self._wake_pending = True
             wake_collector()
 
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        if self.size > 1:
-            spawn("loop", loop.run_forever)
-        return loop
+    def _end_if_forked(self, error: BaseException | None) -> None:
+        if os.getpid() != self._pid:
+            end_fork(error)
+
+    def _open_loop(self) -> bool:
+        try:
+            self._the_loop()
+        except (Shortage, OSError) as error:
+            self._spend(f"there can be no event loop ({error})")
+            time.sleep(_GRACE)  # Its successor may fare no better.
+            return False
+        return True
+
+    def _the_loop(self) -> EventLoop:
+        if self._loop is None:
+            self._loop = EventLoop(has_thread=self.size > 1)
+        return self._loop

@@ -3,20 +3,37 @@
 import contextlib
 import os
 import signal
-import sys
 import warnings
 
+from clockout._core.fork_gate import TLS_HANDSHAKES
+from clockout._execute.forks import flush_streams
 from clockout_worker.process import django
+from clockout_worker.process.log_queue import LOG_QUEUE
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def fork() -> int:
-    """The child starts with TERM and INT blocked, so that it cannot run the supervisor's handlers."""
-    django.close_connections()
-    for stream in (sys.stdout, sys.stderr):
+class NotNow(Exception):
+    """Another thread is in a TLS handshake."""
+
+
+def fork(*, can_wait: bool) -> int:
+    """With `can_wait`, it raises `NotNow` rather than hold the caller up.
+
+    Otherwise it outwaits any handshake but one that has stalled, and so is waiting for the network with no lock held.
+    """
+    with TLS_HANDSHAKES.closed(0.05 if can_wait else 2) as is_safe:
+        if can_wait and not is_safe:
+            raise NotNow
         with contextlib.suppress(Exception):
-            stream.flush()
+            django.close_connections()
+        with LOG_QUEUE.emptied(0.2):
+            flush_streams()
+            return _fork()
+
+
+def _fork() -> int:
+    """The child starts with TERM and INT blocked, so that it cannot run the supervisor's handlers."""
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     pid = -1
     try:

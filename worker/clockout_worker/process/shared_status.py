@@ -21,6 +21,7 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, math.inf
 
 _ID_BYTES = 256
 _NOTE_BYTES = 8192
+_SUBPROCESSES = 8  # For each slot, the last so many.
 
 
 class Phase(enum.IntEnum):
@@ -47,12 +48,13 @@ class Occupant:
     kill_at: float
     # Which of its timeouts that is.
     timeout: StopReason
+    slot: int
 
 
 class SharedStatus:
     """A child's successors take it over, so the counts are theirs together."""
 
-    _COMMAND, _PHASE, _LAST_ACTIVE, _ORIGIN, _COUNTS = range(5)
+    _COMMAND, _PHASE, _LAST_ACTIVE, _ORIGIN, _PULSE, _LOST_LOOP, _NO_THREADS, _COUNTS = range(8)
     _INDEX = {name: at for at, name in enumerate(TASK_OUTCOMES + PERIODIC_OUTCOMES, _COUNTS)}  # noqa: RUF012
     _RUN_TIME = _COUNTS + len(_INDEX)
     _WAIT_TIME = _RUN_TIME + len(BUCKETS) + 1
@@ -60,13 +62,15 @@ class SharedStatus:
 
     def __init__(self, slots: int) -> None:
         self.slots = slots
-        self._ids_at = 8 * (self._SLOTS + 4 * slots)
+        self._subprocesses_at = self._SLOTS + 4 * slots
+        self._ids_at = 8 * (self._subprocesses_at + 2 * _SUBPROCESSES * slots)
         self._note_at = self._ids_at + _ID_BYTES * slots
         self._memory = mmap.mmap(-1, self._note_at + _NOTE_BYTES)
         self._numbers = memoryview(self._memory)[: self._ids_at].cast("d")
 
     def reset(self) -> None:
         self.phase, self.note = Phase.STARTING, None
+        self.pulse, self.has_lost_loop, self.has_no_threads = 0, False, False
 
     def reset_slots(self) -> None:
         for slot in range(self.slots):
@@ -95,6 +99,32 @@ class SharedStatus:
     @last_active.setter
     def last_active(self, value: float) -> None:
         self._numbers[self._LAST_ACTIVE] = value
+
+    @property
+    def pulse(self) -> float:
+        """When the child last looked at its slots; 0 if it has not come that far."""
+        return self._numbers[self._PULSE]
+
+    @pulse.setter
+    def pulse(self, value: float) -> None:
+        self._numbers[self._PULSE] = value
+
+    @property
+    def has_lost_loop(self) -> bool:
+        """Whether its event loop was blocked for so long that it takes no more work."""
+        return bool(self._numbers[self._LOST_LOOP])
+
+    @has_lost_loop.setter
+    def has_lost_loop(self, value: bool) -> None:
+        self._numbers[self._LOST_LOOP] = value
+
+    @property
+    def has_no_threads(self) -> bool:
+        return bool(self._numbers[self._NO_THREADS])
+
+    @has_no_threads.setter
+    def has_no_threads(self, value: bool) -> None:
+        self._numbers[self._NO_THREADS] = value
 
     def look_again_in(self) -> float:
         """How long whoever watches the slots may sleep. Longer when idle, since the waking is all that idling costs."""
@@ -132,15 +162,29 @@ class SharedStatus:
 
     def occupants(self) -> list[Occupant]:
         found = []
-        numbers = self._numbers[self._SLOTS :].tolist()
+        numbers = self._numbers[self._SLOTS : self._subprocesses_at].tolist()
         for slot in range(self.slots):
             started, times_out_at, kill_at, by_heartbeat = numbers[4 * slot : 4 * slot + 4]
             if started:
                 at = self._ids_at + _ID_BYTES * slot
                 id = self._memory[at : at + _ID_BYTES].rstrip(b"\0").decode(errors="replace")
                 timeout = StopReason.HEARTBEAT_TIMEOUT if by_heartbeat else StopReason.TIMEOUT
-                found.append(Occupant(id, started, times_out_at, kill_at, timeout))
+                found.append(Occupant(id, started, times_out_at, kill_at, timeout, slot))
         return found
+
+    def note_subprocess(self, slot: int, pid: int) -> None:
+        """It takes the place of the slot's oldest."""
+        at = min(self._subprocess_places(slot), key=self._numbers.__getitem__)
+        self._numbers[at], self._numbers[at + 1] = time.monotonic(), pid
+
+    def subprocesses(self, occupant: Occupant) -> dict[int, float]:
+        """The ids of those that it started, each with a time by which it had."""
+        numbers, places = self._numbers, self._subprocess_places(occupant.slot)
+        return {int(numbers[at + 1]): numbers[at] for at in places if numbers[at] >= occupant.started}
+
+    def _subprocess_places(self, slot: int) -> range:
+        first = self._subprocesses_at + 2 * _SUBPROCESSES * slot
+        return range(first, first + 2 * _SUBPROCESSES, 2)
 
     def count(self, outcome: str) -> None:
         self._numbers[self._INDEX[outcome]] += 1

@@ -12,14 +12,16 @@ from rq.callbacks import execute_failure_callback, execute_stopped_callback, exe
 from rq.defaults import UNSERIALIZABLE_RETURN_VALUE_PAYLOAD
 from rq.exceptions import AbandonedJobError
 from rq.job import JobStatus
-from rq.job_lifecycle import call_exception_handlers, format_exc_info
+from rq.job_lifecycle import call_exception_handlers
 from rq.timeouts import BaseDeathPenalty, JobTimeoutException, UnixSignalDeathPenalty
 from rq.utils import now
 
 from clockout._core.limits import MAX_TRACEBACK
 from clockout._core.reasons import TIMEOUTS, StopReason
 from clockout._core.text import redact, shorten
+from clockout._define.stored_errors import frames_of, traceback_of
 from clockout._execute.activity_call import CRASHED
+from clockout._execute.forks import end_fork
 from clockout._execute.invoke import Ending, Outcome, without_our_frames
 from clockout._store.rq.jobs import RqJobs, needs_rq
 from clockout._store.tasks.claims import Claim, Settlement
@@ -80,6 +82,8 @@ class _JobWork(ClaimedWork):
         self._limit = job.timeout or Queue.DEFAULT_TIMEOUT
         name = (settings.log_descriptions and job.description) or "a job"
         attempt = context.attempt_at(claim, name, self._limit if self._limit > 0 else math.inf, math.inf)
+        attempt.is_last = not job.should_retry
+        self._pid = os.getpid()
         super().__init__(context, claim, attempt, self._perform, is_async=False)
 
     def _perform(self) -> Any:
@@ -107,6 +111,8 @@ class _JobWork(ClaimedWork):
         """RQ's callbacks and exception handlers, in RQ's order. A crash from here on repeats them with the job."""
         job, reason, error = self._job, self.attempt.reason, outcome.error
         job.ended_at, job._result = now(), outcome.value
+        if isinstance(outcome.value, Retry):
+            self.asks_for_retry, self.attempt.is_last = True, False
         if reason is StopReason.STOPPED:
             self._call_back(execute_stopped_callback, job.stopped_callback_timeout)
             return outcome._replace(ending=Ending.CANCELLED)
@@ -121,11 +127,14 @@ class _JobWork(ClaimedWork):
         if error is None:  # As under RQ, a job that catches its timeout and returns has succeeded.
             return outcome if outcome.ending is Ending.RETURNED else outcome._replace(ending=Ending.RETURNED)
         job._status = JobStatus.FAILED
-        error = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(error)) or error
+        raised = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(error))
+        error = error if raised is None else raised
         try:
             call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
-        except BaseException:
+        except BaseException as trouble:
+            self._end_if_forked(trouble)
             log.exception("an exception handler raised")
+        self._end_if_forked(None)
         return outcome._replace(ending=Ending.TIMED_OUT if reason in TIMEOUTS else Ending.RAISED, error=error)
 
     def _call_back(self, execute: Callable[..., None], timeout: float, *values: Any) -> BaseException | None:
@@ -135,8 +144,14 @@ class _JobWork(ClaimedWork):
         try:
             execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
         except BaseException as error:
+            self._end_if_forked(error)
             return error
+        self._end_if_forked(None)
         return None
+
+    def _end_if_forked(self, error: BaseException | None) -> None:
+        if os.getpid() != self._pid:
+            end_fork(error)
 
     def settlement(self) -> Settlement | None:
         del self.function  # A bound method, which would keep this object for the garbage collector.
@@ -150,7 +165,7 @@ class _JobWork(ClaimedWork):
             job.worker_name = job.last_heartbeat = job.ended_at = None  # As RQ leaves a job that it has stopped.
             held = self._jobs.fail(claim, job, "Job stopped by user, work-horse terminated.", stopped=True)
         elif error is not None:
-            text = shorten(redact(format_exc_info(_exc_info(without_our_frames(error)))), MAX_TRACEBACK)
+            text = shorten(redact(traceback_of(without_our_frames(error))), MAX_TRACEBACK)
             final = "timed_out" if ending is Ending.TIMED_OUT else "failed"
             context.count(claim, "retried" if job.should_retry else final, took)
             context.log(claim, logging.ERROR, "%s failed: %s", name, text.strip().rpartition("\n")[2], trace=text)
@@ -182,4 +197,4 @@ class _JobWork(ClaimedWork):
 
 
 def _exc_info(error: BaseException) -> Any:
-    return type(error), error, error.__traceback__
+    return type(error), error, frames_of(error)

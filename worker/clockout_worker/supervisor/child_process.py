@@ -4,12 +4,15 @@ import contextlib
 import enum
 import json
 import os
+import signal
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clockout_worker.child.child import Child
-from clockout_worker.process import forking
-from clockout_worker.process.shared_status import Phase, SharedStatus
+from clockout_worker.process import forking, process_tree
+from clockout_worker.process.shared_status import Occupant, Phase, SharedStatus
+
+_MOST_SETBACKS = 3
 
 
 class Serves(enum.Enum):
@@ -37,6 +40,29 @@ class ChildProcess:
     releasing: bool = False
     replace_at: float = 0
     failed_starts: int = 0
+    forked_at: float = 0
+    # Since when it has been due, while handshakes have kept it from being forked.
+    put_off_since: float | None = None
+    # How many times it has been killed for taking too long to start. Each doubles the time that it is given.
+    slow_starts: int = 0
+    # How many times in a row it could not be forked, did not start, or failed with no task to blame.
+    setbacks: int = 0
+    # The last pulse that the supervisor saw, and how long it has watched for another.
+    last_pulse: float = 0
+    silent_for: float = 0
+    # The child that takes its place while it cannot be replaced, and whose place it takes in turn.
+    stand_in: "ChildProcess | None" = field(default=None, repr=False, compare=False)
+    # The processes that were killed with it, which must be gone before its tasks run again.
+    doomed: set[int] = field(default_factory=set)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it cannot work."""
+        if self.setbacks >= _MOST_SETBACKS:
+            return "its children keep failing"
+        if self.pid and self.status.has_lost_loop:
+            return "its event loop is blocked"
+        return "it can start no threads" if self.pid and self.status.has_no_threads else None
 
     @property
     def is_working(self) -> bool:
@@ -49,8 +75,31 @@ class ChildProcess:
                 os.write(self.pipes[0], b"\n" if message is None else json.dumps(message).encode()[:4000] + b"\n")
 
     def kill(self) -> None:
+        """First what its tasks started, which may have left its group and can be found only while it lives."""
         self.killed = True
+        if (occupants := self.status.occupants()) and process_tree.is_visible():
+            since = min(occupant.started for occupant in occupants)
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGSTOP)  # Or a task might see its subprocess die, and carry on.
+                found = filter(None, map(process_tree.look_up, process_tree.children_of(self.pid)))
+                self.doomed |= process_tree.kill_trees(it.pid for it in found if it.may_have_started_since(since))
         forking.kill_group(self.pid)
+
+    def kill_leftovers(self, occupants: list[Occupant]) -> None:
+        """Once it has ended: its group, and the commands of its unfinished tasks, with the groups that those lead."""
+        if occupants and process_tree.is_visible():
+            with contextlib.suppress(OSError):
+                commands = {
+                    pid
+                    for occupant in occupants
+                    for pid, started_by in self.status.subprocesses(occupant).items()
+                    # A process that began later has only been given the same number.
+                    if (process := process_tree.look_up(pid)) is None or process.started <= started_by
+                }
+                found = process_tree.members_of({self.pid, *commands}) | set(filter(process_tree.look_up, commands))
+                self.doomed |= process_tree.kill_trees(found)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
 
     def close_pipes(self) -> None:
         for descriptor in self.pipes:

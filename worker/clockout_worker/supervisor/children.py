@@ -7,16 +7,19 @@ import os
 import signal
 import time
 from collections.abc import Iterable
+from typing import NoReturn
 
+from clockout._core import shortages
 from clockout._core.reasons import StopReason
+from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue, Waker
 from clockout._store.fleet.heartbeat import Revocation
 from clockout._store.store import Store
 from clockout._store.tasks import claims
 from clockout_worker.child import serve_decisions
-from clockout_worker.child.child import Child
-from clockout_worker.process import forking
-from clockout_worker.process.shared_status import Command, Phase
+from clockout_worker.child.child import Child, exit_child, log_failure
+from clockout_worker.process import forking, process_tree
+from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.child_plan import plan_children
 from clockout_worker.supervisor.child_process import ChildProcess, Serves
@@ -25,6 +28,12 @@ log = logging.getLogger("clockout.worker")
 
 _SLOW_DECISION = 0.3
 _MOST_FAILED_STARTS = 3
+_LEAST_TIME_TO_START = 5.0
+_PUT_OFF_FOR = 10.0
+_FROZEN_AFTER = 15.0
+# A child that has served for this long has put its setbacks behind it.
+_SOUND_AFTER = 2.0
+_LONGEST_LOOK = 0.5
 
 
 class ChildPool:
@@ -36,7 +45,22 @@ class ChildPool:
         self._command = Command.SERVE
         # What was taken back from children that died or were killed.
         self.handed_back = 0
+        # The tasks that they held which went nowhere, having been cancelled.
+        self.dropped = 0
+        # The tasks that a stop killed.
+        self.tasks_killed = 0
+        # The children that died by themselves, and those that were killed for being stuck.
+        self.deaths = {"crashed": 0, "killed": 0}
         self.all = list(plan_children(settings))
+        self._last_look = time.monotonic()
+        self._cannot_fork = ""
+
+    def start(self) -> None:
+        """A worker that cannot have all its children at the start does not start."""
+        self._releases.reserve()
+        self.supervise()
+        if self._cannot_fork:
+            raise shortages.Shortage(self._cannot_fork)
 
     def serving(self, *kinds: Serves) -> list[ChildProcess]:
         return [child for child in self.all if child.serves in kinds]
@@ -74,8 +98,21 @@ class ChildPool:
                 if child.name == claims.poller_of(revocation.token):
                     child.tell(revocation)
 
-    def cannot_start(self) -> bool:
-        return any(child.failed_starts >= _MOST_FAILED_STARTS for child in self.all)
+    def why_cannot_start(self) -> str | None:
+        for child in self.all:
+            if child.failed_starts >= _MOST_FAILED_STARTS:
+                in_hook = child.status.pulse and self._settings.registry.on_process_start
+                what = "on_process_start" if in_hook else f"starting child {child.name}"
+                return f"{what} failed {_MOST_FAILED_STARTS} times in a row; see the log above"
+        return None
+
+    def trouble(self) -> str | None:
+        """Why the worker cannot work, if none of its children of some kind can."""
+        for kind in Serves:
+            troubles = [child.trouble for child in self.serving(kind) if child.resident or child.wanted or child.pid]
+            if troubles and all(troubles):
+                return troubles[0]
+        return None
 
     def is_drained(self) -> bool:
         return not any(child.releasing or (child.pid and child.status.phase != Phase.DRAINED) for child in self.all)
@@ -84,15 +121,53 @@ class ChildPool:
         """Reap the dead, kill those that are past their limits, and start those that are missing."""
         self._reap()
         now = time.monotonic()
+        watched_for, self._last_look = min(now - self._last_look, _LONGEST_LOOK), now
         for child in self.alive():
-            if not child.killed and any(occupant.kill_at <= now for occupant in child.status.occupants()):
-                log.warning("killing child %s, which is stuck past a timeout", child.name)
-                child.kill()
+            if not child.killed:
+                self._look_at(child, now, watched_for)
         self._add_decider_if_all_are_slow(now)
         if self._command == Command.SERVE:
             for child in self.all:
                 if (child.resident or child.wanted) and not (child.pid or child.releasing) and now >= child.replace_at:
                     self._fork(child)
+
+    def _look_at(self, child: ChildProcess, now: float, watched_for: float) -> None:
+        """Only `watched_for` counts as silence, since the supervisor may have been frozen too."""
+        status, occupants = child.status, child.status.occupants()
+        child.silent_for = child.silent_for + watched_for if status.pulse == child.last_pulse else 0
+        child.last_pulse = status.pulse
+        if status.phase == Phase.STARTING:
+            allowed = max(self._settings.hook_timeout, _LEAST_TIME_TO_START) * 2**child.slow_starts
+            if now > child.forked_at + allowed:
+                child.slow_starts += 1
+                child.setbacks += 1
+                self._kill(child, f"has not started in {span(allowed)} (--hook-timeout); the next gets twice as long")
+        elif any(occupant.kill_at <= now for occupant in occupants):
+            self._kill(child, "is stuck past a timeout")
+        elif occupants:
+            child.silent_for = 0  # C code may hold the GIL for as long as its task's timeout allows.
+        elif child.silent_for > _FROZEN_AFTER:
+            self._kill(child, f"has been frozen for {span(_FROZEN_AFTER)}")
+        if status.phase != Phase.STARTING and now > child.forked_at + _SOUND_AFTER:
+            child.setbacks = 0
+        if status.has_lost_loop and child.resident and child.serves is Serves.TASKS:
+            self._call_stand_in(child)
+
+    def _kill(self, child: ChildProcess, why: str) -> None:
+        log.warning("killing child %s, which %s", child.name, why)
+        self.deaths["killed"] += 1
+        child.kill()
+
+    def _call_stand_in(self, child: ChildProcess) -> None:
+        """The task that blocks its loop may yet finish, so another child takes its place under another name."""
+        if self._command != Command.SERVE:
+            return
+        if child.stand_in is None:
+            status = SharedStatus(child.status.slots)
+            child.stand_in = ChildProcess(f"{child.name}b", child.serves, child.serve, status, stand_in=child)
+            self.all.append(child.stand_in)
+        if not child.stand_in.pid:
+            child.resident, child.stand_in.resident = False, True
 
     def _add_decider_if_all_are_slow(self, now: float) -> None:
         deciders = self.serving(Serves.DECISIONS)
@@ -101,25 +176,43 @@ class ChildPool:
             self.want(next((decider.name for decider in deciders if not decider.pid), ""))
 
     def _fork(self, child: ChildProcess) -> None:
-        (messages, to_child), (lifeline, held) = os.pipe(), os.pipe()
-        os.set_blocking(to_child, False)
+        now, its_ends = time.monotonic(), []
         child.status.reset()
-        child.pipes, child.killed, child.wanted = (to_child, held), False, False
         try:
-            child.pid = forking.fork()
+            for _ in ("messages", "lifeline"):
+                reader, writer = os.pipe()
+                its_ends.append(reader)
+                child.pipes += (writer,)
+            os.set_blocking(child.pipes[0], False)
+            child.pid = forking.fork(can_wait=now < (child.put_off_since or now) + _PUT_OFF_FOR)
+        except forking.NotNow:
+            child.put_off_since = child.put_off_since or now
+            child.close_pipes()
         except OSError as error:
-            log.error("cannot start child %s: %s", child.name, error)
-            child.replace_at = time.monotonic() + 1
+            self._cannot_fork = f"cannot start child {child.name}: {shortages.explain(error) or error}"
+            log.error("%s", self._cannot_fork)
+            child.replace_at = now + 1
+            child.setbacks += 1
             child.close_pipes()
         else:
             if child.pid == 0:
-                for other in self.all:
-                    other.close_pipes()
-                runs_hooks = child.serves in (Serves.TASKS, Serves.PERIODIC)
-                process = Child(self._settings, child.name, child.status, self._waker)
-                process.live(child.serve, messages, lifeline, runs_hooks=runs_hooks)
-        os.close(messages)
-        os.close(lifeline)
+                self._become(child, *its_ends)
+            child.killed = child.wanted = False
+            child.forked_at, child.put_off_since, child.silent_for = time.monotonic(), None, 0
+        for descriptor in its_ends:
+            os.close(descriptor)
+
+    def _become(self, child: ChildProcess, messages: int, lifeline: int) -> NoReturn:
+        """Whatever goes wrong here, the fork must not return into the supervisor's code."""
+        try:
+            for other in self.all:
+                other.close_pipes()
+            process = Child(self._settings, child.name, child.status, self._waker)
+            process.live(child.serve, messages, lifeline, runs_hooks=child.serves in (Serves.TASKS, Serves.PERIODIC))
+        except BaseException as error:
+            log_failure(child.name, error)
+        finally:
+            exit_child(1)
 
     def _reap(self) -> None:
         """Any child at all, since as PID 1 we inherit orphans."""
@@ -130,12 +223,18 @@ class ChildPool:
                         self._on_exit(child, os.waitstatus_to_exitcode(ended[1]))
 
     def _on_exit(self, child: ChildProcess, code: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)  # Its subprocesses.
-        child.close_pipes()
-        child.pid, now, status = 0, time.monotonic(), child.status
+        now, status = time.monotonic(), child.status
         occupants, crashed = status.occupants(), status.phase != Phase.DRAINED and not child.killed
-        if crashed and status.phase != Phase.STARTING:
+        child.close_pipes()
+        child.kill_leftovers(occupants)
+        doomed, child.doomed, child.pid = child.doomed, set(), 0
+        if crashed:
+            self.deaths["crashed"] += 1
+        if crashed and code == 1 and not occupants:
+            child.setbacks += 1
+        elif not child.killed:
+            child.setbacks = 0
+        if crashed and (status.phase != Phase.STARTING or code != 1):
             how = f"of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"with status {code}"
             log.warning(
                 "child %s died %s%s", child.name, how, "".join(f", running {it.id}" for it in occupants if it.id)
@@ -154,17 +253,25 @@ class ChildPool:
             # A death in mid-drain is nobody's fault. A task's code may also be run by the encoding of its result.
             blamed = (child.serves is Serves.TASKS or bool(occupants)) and self._command == Command.SERVE
             note = serve_decisions.BLOCKED if blamed else None
+            cut_short = [it for it in occupants if child.serves is Serves.TASKS and it.id not in timed_out]
+            if child.killed and self._command > Command.SERVE:
+                self.tasks_killed += len(cut_short)
             child.releasing = True
-            self._releases.add(lambda: self._release(child, crashed and blamed, note, timed_out))
+            self._releases.add(lambda: process_tree.wait_until_gone(doomed))
+            self._releases.add(lambda: self._release(child, crashed and blamed, note, timed_out, len(cut_short)))
         status.reset_slots()
 
-    def _release(self, child: ChildProcess, crashed: bool, note: str | None, timed_out: dict[str, StopReason]) -> None:
+    def _release(
+        self, child: ChildProcess, crashed: bool, note: str | None, timed_out: dict[str, StopReason], cut_short: int
+    ) -> None:
         """It is not replaced until this is done, or its successor's claims would be taken back too."""
         incarnation = self._settings.identity.incarnation
         try:
-            self.handed_back += claims.release(
+            returned = claims.release(
                 self._store, incarnation, child.name, crashed=crashed, note=note, timed_out=timed_out
             )
+            self.handed_back += returned
+            self.dropped += max(cut_short - returned, 0)
         finally:
             child.releasing = False
             self._waker.set()

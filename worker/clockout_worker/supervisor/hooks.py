@@ -6,7 +6,6 @@ import inspect
 import logging
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,8 +13,12 @@ from typing import Any, NoReturn
 
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import redact, shorten, span
+from clockout._define.stored_errors import summary_of
+from clockout._execute.forks import flush_streams
+from clockout_worker.process import output
 from clockout_worker.process.forking import STOP_SIGNALS, default_signals, fork, kill_group
 from clockout_worker.process.hook_names import hook_name
+from clockout_worker.process.log_queue import LOG_QUEUE
 
 log = logging.getLogger("clockout.worker")
 
@@ -32,9 +35,11 @@ class Hook:
 
     def run(self, report: ExitReport, timeout: float) -> HookReport:
         """In a process group of its own, which can be killed whatever it does."""
+        LOG_QUEUE.flush(0.5)  # It may cut the power.
+        output.flush(0.5)
         try:
             reader, writer = os.pipe()
-            pid = fork()
+            pid = fork(can_wait=False)
         except OSError as error:
             return HookReport(name=self.name, status="failed", detail=f"could not start: {error}")
         if pid == 0:
@@ -83,10 +88,10 @@ class Hook:
             status = int(leaving.code not in (None, 0))
         except BaseException as error:
             log.exception("hook %s raised", self.name)
-            os.write(errors, " ".join(f"{type(error).__name__}: {error}"[:1000].split()).encode(errors="replace"))
+            os.write(errors, " ".join(summary_of(error)[:1000].split()).encode(errors="replace"))
         finally:
-            with contextlib.suppress(Exception):
-                sys.stdout.flush()
+            LOG_QUEUE.flush(1)
+            flush_streams()
             os._exit(status)
 
 

@@ -13,6 +13,8 @@ from prometheus_client.utils import floatToGoString
 
 from clockout._core.errors import Refused
 from clockout._core.threads import spawn
+from clockout_worker.process import output
+from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import BUCKETS, PERIODIC_OUTCOMES, TASK_OUTCOMES
 from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.supervisor import Supervisor
@@ -45,6 +47,18 @@ class _Metrics(Collector):
             *counts, total = list(map(sum, columns)) or [0] * (len(BUCKETS) + 1)
             buckets = list(zip(map(floatToGoString, BUCKETS), itertools.accumulate(counts), strict=True))
             yield HistogramMetricFamily(name, about, buckets=buckets, sum_value=total)
+        deaths = CounterMetricFamily("clockout_child_deaths", "Children that died or were stuck.", labels=["cause"])
+        for cause, count in children.deaths.items():
+            deaths.add_metric([cause], count)
+        yield deaths
+        yield CounterMetricFamily(
+            "clockout_workers_recovered", "Dead workers whose work it put back.", supervisor.workers_recovered()
+        )
+        yield CounterMetricFamily(
+            "clockout_log_lines_dropped",
+            "Lines of output that their reader fell too far behind to get.",
+            output.lines_dropped() + LOG_QUEUE.records_dropped,
+        )
         identity = supervisor.settings.identity
         in_use = sum(len(child.status.occupants()) for child in children.serving(Serves.TASKS))
         yield GaugeMetricFamily(
@@ -73,7 +87,7 @@ def serve(supervisor: Supervisor, host: str, port: int) -> None:
             if path == "/metrics":
                 status, body = 200, generate_latest(registry)
             elif path == "/healthz":
-                status, body = (503, b"stuck\n") if supervisor.is_stuck() else (200, b"ok\n")
+                status, body = (503, f"{trouble}\n".encode()) if (trouble := supervisor.trouble()) else (200, b"ok\n")
             elif path == "/readyz":
                 status, body = 200 if state in ("idle", "busy") else 503, f"{state}\n".encode()
             else:

@@ -30,6 +30,8 @@ class Orders:
         self._poller = TaskPoller(store, identity.incarnation, ORDERS_POLLER, PollerRole.ORDERS)
         self._decider = shutdown_decider(store, identity.incarnation)
         self._activities, self._decisions = BackgroundQueue("orders"), BackgroundQueue("shutdown-decider")
+        self._activities.reserve()  # A stop must not depend on a thread that may not be there to be had.
+        self._decisions.reserve()
         self._report: ExitReport | None = None
         self._reported = threading.Event()
         self._accepted = False

@@ -3,6 +3,7 @@
 `run` is the whole life of a worker, top to bottom. Other threads and signal handlers only post to its inbox.
 """
 
+import contextlib
 import logging
 import signal
 import time
@@ -12,7 +13,7 @@ from functools import partial
 from typing import Any, Literal
 
 from clockout._cli.shared import Exit
-from clockout._core.errors import Refused
+from clockout._core.errors import ClockoutError, Refused
 from clockout._core.ladder import Ladder, Rung
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import counted, span
@@ -31,6 +32,7 @@ from clockout_worker.supervisor.children import ChildPool
 from clockout_worker.supervisor.exit_sequence import ExitSequence
 from clockout_worker.supervisor.idleness import Idleness
 from clockout_worker.supervisor.lease import Lease
+from clockout_worker.supervisor.limits import reserve_descriptors
 from clockout_worker.supervisor.orders import Orders
 from clockout_worker.supervisor.rq_commands import obey_rq
 from clockout_worker.supervisor.scheduler import Scheduler
@@ -41,6 +43,7 @@ Reason = Literal["shutdown", "signal", "idle", "burst"]
 
 _TURN = 0.1
 _STUCK_AFTER = 15.0
+_SILENT_IN_A_STOP = 2.0
 _FINISHED = ("completed", "failed", "timed_out", "retried", "cancelled")
 _PERIODIC_FINISHED = ("periodic_completed", "periodic_failed", "periodic_timed_out")
 
@@ -62,19 +65,25 @@ class Supervisor:
         self._is_quiet = self._is_ordered = False
         self._reason: Reason | None = None
         self._fault = ""
+        self._has_lease_thread = False
         self._signals: list[int] = []
-        self._counts_at_stop = (0, 0)
+        self._counts_at_stop = (0, 0, 0)
         self._held_at_order = 0
         self._ticking: set[str] = set()
         self._last_turn = time.monotonic()
         self._stage: Literal["starting", "serving", "leaving", "parked"] = "starting"
 
     def run(self) -> Exit:
-        self._start()
-        while self._reason is None:
-            self._turn()
+        self._join()
+        try:
+            self._start()
+            while self._reason is None:
+                self._turn()
+            retry_for = self._drain()
+        except BaseException:
+            self._abandon()
+            raise
 
-        retry_for = self._drain()
         self._stage = "leaving"
         report = self._report(self._reason)
         exit_sequence = ExitSequence(self.settings, self._store, report, reachable=retry_for is not None)
@@ -99,8 +108,9 @@ class Supervisor:
         log.info("stopped")
         return Exit.OK
 
-    def _start(self) -> None:
+    def _join(self) -> None:
         store, identity = self._store, self._identity
+        reserve_descriptors(sum(child.resident for child in self.children.all))
         signal.set_wakeup_fd(self._waker.writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in STOP_SIGNALS:
@@ -110,31 +120,46 @@ class Supervisor:
                 f"the next job on task list {name} was enqueued with plain RQ. Start the worker with --rq-jobs to run "
                 "such jobs; that lets whoever can write to Redis run any code here"
             )
-        findings = server_check.inspect(store)
-        commands = Commands(store, identity.name)
+        self._findings = server_check.inspect(store)
+        self._commands = Commands(store, identity.name)
         self._lease.join()
 
+    def _start(self) -> None:
+        store, identity = self._store, self._identity
         self._orders = Orders(store, identity, partial(self._post, self._on_order))
         self._lease.on_bell(self._orders.order_bells, self._orders.take_order)
         self._lease.on_bell(self._orders.decision_bells, self._orders.decide)
         # The decider's process starts with the first decision, so a worker that gets none does not carry it.
         self._lease.on_bell(store.keys.decision_bells(identity.decider_lists), self._on_first_decision, once=True)
         if not self._signals:
-            self.children.supervise()
+            self.children.start()
         self._lease.start(self)
+        self._has_lease_thread = True
         self._scheduler.start()
         spawn(
             "rq-commands",
-            lambda: obey_rq(commands, store, identity.incarnation, lambda: self._post(self._stop, "signal")),
+            lambda: obey_rq(self._commands, store, identity.incarnation, lambda: self._post(self._stop, "signal")),
         )
         self._stage = "serving"
 
         serves = [*identity.task_lists, *(f"{name} (decisions)" for name in identity.decider_lists)]
         slots = counted(identity.processes * identity.concurrency, "slot")
         log.info("ready on %s with %s, serving %s", store.redis.shown, slots, ", ".join(serves) or "only the upkeep")
-        for finding in findings:
+        for finding in self._findings:
             if finding.level != "ok":
                 log.warning("%s. %s", finding.found, finding.advice)
+
+    def _abandon(self) -> None:
+        """The supervisor itself has failed. Leaving frees its name and its tasks now, and not when its lease ends."""
+        self.children.command(Command.EXIT)
+        for child in self.children.alive():
+            child.kill()
+            child.close_pipes()
+        self._scheduler.stop()
+        if self._has_lease_thread:
+            self._lease.close()
+        with contextlib.suppress(ClockoutError, OSError):
+            membership.leave(self._store.retrying_for(1), self._identity)
 
     def _stop(self, reason: Reason, timeout: float | None = None) -> None:
         """Stop polling and ticking. An order's timeout replaces the worker's own."""
@@ -169,6 +194,9 @@ class Supervisor:
                     child.status.phase == Phase.STARTING and now > began + settings.hook_timeout
                 ):
                     child.kill()
+            for child in children.alive() if rung is Rung.KILLING else ():
+                if child.silent_for > _SILENT_IN_A_STOP:
+                    child.kill()
             if working and rung > rung_before:
                 log.warning("%s %s", rung.name.lower(), counted(self.running(), "task"))
             rung_before = rung
@@ -183,24 +211,27 @@ class Supervisor:
             self._turn()
 
     def _report(self, reason: Reason) -> ExitReport:
-        finished, handed_back = (now - then for now, then in zip(self._counts(), self._counts_at_stop, strict=True))
-        cancelled = self.children.counted("periodic_cancelled")
+        counts = zip(self._counts(), self._counts_at_stop, strict=True)
+        finished, handed_back, dropped = (now - then for now, then in counts)
+        cancelled, killed = self.children.counted("periodic_cancelled"), self.children.tasks_killed
         # Its polling closed when it was chosen, and a task may have ended before the order arrived.
-        finished = max(finished, self._held_at_order - handed_back - cancelled)
+        finished = max(finished, self._held_at_order - max(handed_back + dropped, killed) - cancelled)
         return ExitReport(
             worker=self._identity.name,
             host=self._identity.host,
             reason=reason,
-            outcome="handed_back" if handed_back else "drained",
+            outcome="handed_back" if handed_back or dropped or killed else "drained",
             tasks_finished=finished,
             tasks_handed_back=handed_back,
+            tasks_killed=killed,
             periodic_cancelled=cancelled,
             seconds=round(time.monotonic() - (self._ladder.began or 0), 3),
         )
 
-    def _counts(self) -> tuple[int, int]:
+    def _counts(self) -> tuple[int, int, int]:
         children = self.children
-        return children.counted(*_FINISHED, *_PERIODIC_FINISHED), children.counted("handed_back") + children.handed_back
+        handed_back = children.counted("handed_back") + children.handed_back
+        return children.counted(*_FINISHED, *_PERIODIC_FINISHED), handed_back, children.dropped
 
     def _dismiss_children(self) -> list[HookReport]:
         """Let them run their exit hooks. Returns those that went wrong."""
@@ -233,8 +264,8 @@ class Supervisor:
             self._lease.beat_now()
         if self._reason is not None:
             return
-        if self.children.cannot_start():
-            self._fail("on_process_start failed 3 times in a row; see the log above")
+        if why := self.children.why_cannot_start():
+            self._fail(why)
         elif not self._lease.is_kept():
             self._fail("the thread that renews the lease has died; see the log above")
         elif self._idleness.has_lasted(quiet=self._is_quiet):
@@ -320,6 +351,15 @@ class Supervisor:
         """Whether one of its two loops has stopped turning. Each turns through a drain and through an outage."""
         oldest = min(self._last_turn, self._lease.last_turn + 4 * self._store.redis.timeout)
         return self._stage == "serving" and time.monotonic() - oldest > _STUCK_AFTER
+
+    def trouble(self) -> str | None:
+        """Why it cannot work. A worker that is stopping is not asked to."""
+        if self.is_stuck():
+            return "stuck"
+        return self.children.trouble() if self._stage == "serving" and self._reason is None else None
+
+    def workers_recovered(self) -> int:
+        return self._lease.workers_recovered
 
     def is_connected(self) -> bool:
         return self._lease.offline_since is None

@@ -1,0 +1,45 @@
+"""Keeping a fork apart from C code that holds a lock without the GIL, which the fork would find locked for ever."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+
+class ForkGate:
+    """Any number of threads may be inside, `with gate:`. Whoever forks closes it first."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = 0
+        self._is_closed = False
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_closed)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._inside -= 1
+            self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def closed(self, timeout: float) -> Iterator[bool]:
+        """Lets nobody in, and says whether those inside left within the timeout."""
+        try:
+            with self._changed:
+                self._is_closed = True
+                is_empty = self._changed.wait_for(lambda: not self._inside, timeout)
+            yield is_empty
+        finally:
+            with self._changed:
+                self._is_closed = False
+                self._changed.notify_all()
+
+
+TLS_HANDSHAKES = ForkGate()
+os.register_at_fork(after_in_child=TLS_HANDSHAKES.reset)
