@@ -10,9 +10,15 @@ class ForkGate:
     """Any number of threads may be inside, `with gate:`. Whoever forks closes it first."""
 
     def __init__(self) -> None:
+        # How many of the forks that led to this process were made with a thread inside.
+        self.forced_forks = 0
+        self._inside = 0
         self.reset()
 
     def reset(self) -> None:
+        """In a new fork, which has none of the threads that were inside."""
+        if self._inside:
+            self.forced_forks += 1
         self._changed = threading.Condition()
         self._inside = 0
         self._is_closed = False

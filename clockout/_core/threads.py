@@ -71,7 +71,8 @@ class BackgroundQueue:
     def add(self, call: Callable[[], object]) -> None:
         """If no thread at all can be started, the call is made here and now."""
         try:
-            self.reserve()
+            if not self.threads:
+                self.reserve()
         except Shortage:
             self._make(call)
         else:

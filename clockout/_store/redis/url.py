@@ -94,12 +94,12 @@ def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
 
 def _make_safe_to_fork(pool: redis.ConnectionPool) -> None:
     if issubclass(pool.connection_class, redis.SSLConnection):
-        pool.connection_class = _gated(pool.connection_class, os.getpid())
+        pool.connection_class = _gated(pool.connection_class, TLS_HANDSHAKES.forced_forks)
 
 
 @functools.cache
-def _gated(kind: type, pid: int) -> Any:
-    """redis-py shares a TLS context among the connections of one class, so a class for each process shares none."""
+def _gated(kind: type, forced_forks: int) -> Any:
+    """redis-py shares a TLS context among the connections of one class, so after a forced fork it takes a new class."""
     return type(kind.__name__, (_KeepsForksOut, kind), {})
 
 

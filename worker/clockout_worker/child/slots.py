@@ -38,6 +38,7 @@ _SUPERVISORS_MARGIN = 1.0
 _LOOP_IS_BLOCKED = 1.0
 _LOOP_IS_LOST = 5.0
 _TRY_THREADS_AGAIN = 5.0
+_SHORT_WAIT = 0.02
 
 
 class Work:
@@ -120,9 +121,11 @@ class Slots:
         on_loop = []
         for work in batch:
             work.slot = self._free.pop()
-            self.post_limit(work, has_begun=self.size == 1)
-            self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
-            if self.size > 1:
+            self.post_limit(work)
+            if self.size == 1:
+                self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
+            else:
+                self.status.occupy(work.slot, work.attempt.id, -work.attempt.started)
                 self._waiting[work] = True
             self.running[work.slot] = work
             if work.is_async and self._loop is None and not self._open_loop():
@@ -133,16 +136,19 @@ class Slots:
                 self._run(work)
             elif work.is_async:
                 on_loop.append(work)
+            elif (busy := self.size - len(self._free) - len(on_loop)) <= self._threads.threads or self._grow(busy):
+                self._threads.add(partial(self._run, work))
             else:
-                self._start_in_thread(work, self.size - len(self._free) - len(on_loop))
+                self._hand_back(work)
         if on_loop:
             self._the_loop().call_soon_threadsafe(self._start_async, on_loop)
 
     def collect(self) -> list[Work]:
         """The work that has ended, whose slots are now free. Unless it succeeded, its subprocesses are gone."""
         self._wake_pending = False
-        ended, self._held = self._held, []
-        ended += [self._ended.popleft() for _ in range(len(self._ended))]
+        ended = [self._ended.popleft() for _ in range(len(self._ended))]
+        if self._held:
+            ended, self._held = self._held + ended, []
         collected = self._collected = []
         for work in ended:
             self.abandoned.discard(work.slot)
@@ -163,13 +169,12 @@ class Slots:
             raise
         self._end_if_forked(None)
 
-    def post_limit(self, work: Work, *, has_begun: bool = True) -> None:
+    def post_limit(self, work: Work) -> None:
         """If this process cannot even enforce the limit, as when C code holds the GIL, the supervisor kills it."""
         attempt = work.attempt
         deadline = attempt.deadline
         kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        by_heartbeat = deadline < attempt.started + attempt.timeout
-        self.status.limit(work.slot, deadline if has_begun else math.inf, kill_at, by_heartbeat)
+        self.status.limit(work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout)
 
     def cancel(self, work: Work, reason: StopReason) -> None:
         if reason in _ENFORCED and work.overdue_since == math.inf:
@@ -243,6 +248,7 @@ class Slots:
             process_tree.wait_until_gone(process_tree.kill_trees(doomed))
         except OSError as trouble:
             self._spend(f"cannot look for what {attempt.name} left running ({trouble.strerror})")
+            self.status.vacate(work.slot)
             return True
         if type(error) is OSError and error.errno == errno.EMFILE:
             self._spend(f"{attempt.name} ran out of file descriptors")
@@ -287,8 +293,7 @@ class Slots:
                 attempt.noticed, attempt.interruptible = True, False
                 raise error
 
-    def _start_in_thread(self, work: Work, threads: int) -> None:
-        had_threads = self._threads.threads
+    def _grow(self, threads: int) -> bool:
         try:
             self._threads.reserve(threads)
         except Shortage as error:
@@ -296,22 +301,19 @@ class Slots:
                 log.warning("%s. For now, this child runs %s at once", error, counted(self._threads.threads, "task"))
             self._unusable = self.size - self._threads.threads
             self._unusable_until = time.monotonic() + _TRY_THREADS_AGAIN
-            self.status.has_no_threads = not self._threads.threads
-            self._hand_back(work)
-        else:
-            if not had_threads:
-                self.status.has_no_threads = False
-            self._threads.add(partial(self._run, work))
+        self.status.has_no_threads = not self._threads.threads
+        return self._threads.threads >= threads
 
     def _begin(self, work: Work) -> bool:
-        """False if it has been handed back. Its timeouts count from now, however long it waited."""
-        if work not in self._waiting:
-            return False
-        attempt = work.attempt
-        attempt.started = attempt.last_heartbeat = time.monotonic()
+        """False if it has been handed back. Only a short wait is held against its timeouts."""
+        attempt, now = work.attempt, time.monotonic()
+        if has_waited := now - attempt.started > _SHORT_WAIT:
+            attempt.started = attempt.last_heartbeat = now
         if not self._waiting.pop(work, False):
             return False
-        self.post_limit(work)
+        if has_waited:
+            self.post_limit(work)
+        self.status.begin(work.slot, attempt.started)
         return True
 
     def _hand_back(self, work: Work) -> None:

@@ -148,9 +148,15 @@ class SharedStatus:
         self._memory[self._note_at :] = json.dumps(value).encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0")
 
     def occupy(self, slot: int, id: str, started: float) -> None:
-        """Call `limit` first: the slot counts as taken from the moment that `started` is written."""
+        """Call `limit` first: the slot counts as taken from the moment that `started` is written.
+
+        A negative time is that of work which waits to `begin`, and which has not timed out however long that takes.
+        """
         at = self._ids_at + _ID_BYTES * slot
         self._memory[at : at + _ID_BYTES] = id.encode(errors="replace")[:_ID_BYTES].ljust(_ID_BYTES, b"\0")
+        self._numbers[self._SLOTS + 4 * slot] = started
+
+    def begin(self, slot: int, started: float) -> None:
         self._numbers[self._SLOTS + 4 * slot] = started
 
     def limit(self, slot: int, times_out_at: float, kill_at: float, by_heartbeat: bool = False) -> None:
@@ -169,7 +175,9 @@ class SharedStatus:
                 at = self._ids_at + _ID_BYTES * slot
                 id = self._memory[at : at + _ID_BYTES].rstrip(b"\0").decode(errors="replace")
                 timeout = StopReason.HEARTBEAT_TIMEOUT if by_heartbeat else StopReason.TIMEOUT
-                found.append(Occupant(id, started, times_out_at, kill_at, timeout, slot))
+                found.append(
+                    Occupant(id, abs(started), times_out_at if started > 0 else math.inf, kill_at, timeout, slot)
+                )
         return found
 
     def note_subprocess(self, slot: int, pid: int) -> None:
