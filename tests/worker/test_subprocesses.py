@@ -28,6 +28,11 @@ def test_the_processes_of_a_timed_out_attempt_are_gone_before_its_retry(fleet, c
     assert client.enqueue(timed, "b").result(30) is False
 
 
+def test_another_worker_waits_too_when_there_is_no_time_to_clean_up(fleet, client):
+    fleet.workers(2, "--cancel-timeout", 0, app=UNRULY)
+    assert client.enqueue(leave.options(start_to_close=0.7), "a", "setsid", "wait").result(30) is False
+
+
 def test_a_command_with_its_own_session_does_not_outlive_a_crash(fleet, client):
     fleet.worker(app=UNRULY)
     assert client.enqueue(leave, "a", "session", "crash").result(30) is False

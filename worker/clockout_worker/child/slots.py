@@ -274,7 +274,8 @@ class Slots:
         if can_interrupt and (error := work.interruption(overdue_for)):
             self._raising = (attempt, error)
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
-        if overdue_for >= min(2 * _GRACE, self._cancel_timeout):
+        # Reported any sooner, its retry could be due before the supervisor had killed it.
+        if overdue_for >= (min(2 * _GRACE, self._cancel_timeout) if attempt.is_last else 2 * _GRACE):
             work.overran()
         if overdue_for < self._cancel_timeout:
             return
