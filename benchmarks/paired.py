@@ -1,45 +1,50 @@
-"""Today's code beside an earlier release, in alternating rounds on one Redis: `python -m benchmarks.paired`."""
+"""Today's code beside an earlier release, in short alternating bursts on one Redis: `python -m benchmarks.paired`."""
 
 import argparse
 import contextlib
 import statistics
 import sys
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from benchmarks import rig
 from benchmarks.rig import System
 from tests.releases import install
 
 
-def drain(slots: int, count: int, **input: bool) -> Callable[[System], float]:
-    def measure(system: System) -> float:
-        system.time("enqueue_many", count, **input)
-        return system.drain(count, slots)
-
-    return measure
+class Measure(NamedTuple):
+    # The slots of the worker that it needs, if any.
+    slots: int
+    rate: Callable[[System], float]
 
 
-def workflows(system: System) -> float:
-    with system.working():
-        system.time("workflows", 1, times=3)
-        return 400 / system.time("workflows", 400)[0]
-
-
-MEASURES: dict[str, Callable[[System], float]] = {
-    "Drain, one slot": drain(1, 5000),
-    "Drain, 32 threads": drain(32, 12_000),
-    "Drain, 32 async slots": drain(32, 12_000, is_async=True),
-    "Enqueue": lambda system: 3000 / sum(system.time("enqueue", times=3000)),
-    "Enqueue in bulk": lambda system: 20_000 / system.time("enqueue_many", 20_000)[0],
-    "Workflows": workflows,
+MEASURES = {
+    "Drain, one slot": Measure(1, lambda system: system.burst(500)),
+    "Drain, 32 threads": Measure(32, lambda system: system.burst(1500)),
+    "Drain, 32 async slots": Measure(32, lambda system: system.burst(1500, is_async=True)),
+    "Enqueue": Measure(0, lambda system: 300 / sum(system.time("enqueue", times=300))),
+    "Enqueue in bulk": Measure(0, lambda system: 2000 / system.time("enqueue_many", 2000)[0]),
+    "Workflows": Measure(1, lambda system: 40 / system.time("workflows", 40)[0]),
 }
+
+
+def in_pairs(systems: Sequence[System], measure: Measure, pairs: int) -> list[list[float]]:
+    """Each system's rates. A shared machine's speed wanders over seconds, so the two of a pair are close in time."""
+    rates: dict[System, list[float]] = {system: [] for system in systems}
+    with contextlib.ExitStack() as stack:
+        for system in systems if measure.slots else ():
+            stack.enter_context(system.working(measure.slots))
+            system.time("round_trip", times=3)
+        for pair in range(1 + pairs):
+            for system in systems if pair % 2 else reversed(systems):
+                rates[system].append(measure.rate(system))
+    return [rates[system][1:] for system in systems]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=install.RELEASES[0], metavar="COMMIT")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--pairs", type=int, default=60)
     parser.add_argument("--only", nargs="+", default=[], help="try the measures that start so, and publish nothing")
     options = parser.parse_args()
     rows = []
@@ -49,16 +54,13 @@ def main() -> None:
         for name, measure in MEASURES.items():
             if not name.startswith(tuple(options.only) or ""):
                 continue
-            rates = defaultdict(list)
-            for round in range(options.rounds):
-                for system in systems if round % 2 else reversed(systems):
-                    server.raw.flushall()
-                    rates[system].append(measure(system))
-            old, new = (rates[system] for system in systems)
-            ratios = [after / before for before, after in zip(old, new, strict=True)]
-            rows.append([name, *(rig.number(statistics.median(it)) for it in (old, new)), rig.spread(ratios)])
+            server.raw.flushall()
+            old, new = in_pairs(systems, measure, options.pairs)
+            low, middle, high = statistics.quantiles(after / before for before, after in zip(old, new, strict=True))
+            medians = (rig.number(statistics.median(rates)) for rates in (old, new))
+            rows.append([name, *medians, f"{middle:.2f} ({low:.2f}-{high:.2f})"])
             print(*rows[-1], sep=" | ", file=sys.stderr)
-        setting = f"{rig.machine(server)}; medians of {options.rounds} pairs of rounds."
+        setting = f"{rig.machine(server)}; medians of {options.pairs} pairs, with the ratio's quartiles."
     if not options.only:
         headings = ("A second", options.against, "Today", "Ratio within a pair")
         rig.publish("paired", f"{setting}\n\n{rig.table(headings, rows)}")

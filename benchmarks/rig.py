@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.support import servers
+from tests.support.fleet import children_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -77,8 +78,20 @@ class System:
         arguments = self._ask("worker", 1, slots, **options)[1]
         with contextlib.ExitStack() as stack:
             if arguments:
-                stack.callback(_stop, self._start(arguments))
+                self._worker = self._start(arguments)
+                stack.callback(_stop, self._worker)
             yield
+
+    def burst(self, count: int, **input: Any) -> float:
+        """As `drain`, for a worker that is already running. It is frozen while the backlog is made."""
+        processes = [self._worker.pid, *children_of(self._worker.pid)]
+        for pid in processes:
+            os.kill(pid, signal.SIGSTOP)
+        os.truncate(self._stamps, 0)
+        self.time("enqueue_many", count, **input)
+        for pid in processes:
+            os.kill(pid, signal.SIGCONT)
+        return self._rate(count)
 
     def done(self) -> int:
         return self._stamps.stat().st_size // 8
@@ -87,10 +100,13 @@ class System:
         """Tasks a second over `count` of those queued, from their own timestamps, leaving out the first tenth."""
         os.truncate(self._stamps, 0)
         with self.working(slots, **options):
-            until = time.monotonic() + 300
-            while self.done() < count:
-                assert time.monotonic() < until, self._log.read_text()[-3000:]
-                time.sleep(0.1)
+            return self._rate(count)
+
+    def _rate(self, count: int) -> float:
+        until = time.monotonic() + 300
+        while self.done() < count:
+            assert time.monotonic() < until, self._log.read_text()[-3000:]
+            time.sleep(0.05)
         stamps = sorted(array.array("d", self._stamps.read_bytes()))[count // 10 : count]
         return (len(stamps) - 1) / (stamps[-1] - stamps[0])
 

@@ -7,7 +7,14 @@ from unittest import mock
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from clockout import App, Client, Refused, testing, workflow
 from clockout._core.events import CLOSINGS, ENDINGS
@@ -21,6 +28,12 @@ from tests.support.stored import KEYS
 app = App()
 NAMES = ("a", "b")
 workers = st.sampled_from(NAMES)
+orders = st.lists(st.sampled_from(["tasks", "timer", "child", "continue"]), min_size=1, max_size=3)
+ENDS = {
+    "cancel": lambda machine: steering.cancel(machine.store, "run"),
+    "return": lambda machine: machine.signal(["return"]),
+    "terminate": lambda machine: steering.terminate(machine.store, "run", ""),
+}
 
 
 @app.activity
@@ -76,10 +89,16 @@ class Machine(RuleBasedStateMachine):
         # By worker: a decision that it has claimed, and what its code made of it. Stale ones too.
         self.pending = {}
         self.run = self.client.start(obeys.options(id="run"), [])
-        self.accepted, self.final = [], None
+        self.accepted, self.final, self.ending = [], None, "return"
 
     def is_open(self):
         return self.run.status() == "running"
+
+    @initialize(ending=st.sampled_from(sorted(ENDS)), first=orders)
+    def begin(self, ending, first):
+        self.ending = ending
+        self.signal(["tasks", *first])
+        self.decide("a", 3)
 
     @rule(repeats=st.booleans())
     def lose_replies(self, repeats):
@@ -90,7 +109,7 @@ class Machine(RuleBasedStateMachine):
     def an_old_call_arrives_late(self, data):
         Store.run_script(self.store, *self.store.sent[data.draw(st.integers(0, len(self.store.sent) - 1))])
 
-    @rule(orders=st.lists(st.sampled_from(["tasks", "tasks", "timer", "child", "continue"]), min_size=1, max_size=3))
+    @rule(orders=orders)
     def signal(self, orders):
         for order in orders:
             self.raw.hdel(KEYS.run + "run", "closing_until")  # As if its sender had waited that out.
@@ -98,16 +117,13 @@ class Machine(RuleBasedStateMachine):
                 steering.signal(self.store, "run", "order", [len(self.accepted), order])
                 self.accepted.append(order)
 
-    @precondition(lambda self: len(self.accepted) > 1)
-    @rule(how=st.sampled_from(["cancel", "return", "terminate"]))
-    def end(self, how):
+    @precondition(lambda self: len(self.accepted) > 6)
+    @rule()
+    def end(self):
         with contextlib.suppress(Refused):
-            if how == "return":
-                self.signal(["return"])
-            else:
-                steering.cancel(self.store, "run") if how == "cancel" else steering.terminate(self.store, "run", "")
+            ENDS[self.ending](self)
 
-    @rule(name=workers, steps=st.integers(1, 5))
+    @rule(name=workers, steps=st.sampled_from([8, 3, 2, 1]))
     def decide(self, name, steps):
         """A step is one call: it commits a part of what the decider holds, and claims what follows."""
         decider = self.deciders[name]
@@ -128,6 +144,13 @@ class Machine(RuleBasedStateMachine):
                 made.run.execution.drop()
             if following:
                 self.pending[name] = following, decider._decide(following)
+
+    @rule(name=workers, orders=orders, is_claimed_first=st.booleans())
+    def signal_and_decide(self, name, orders, is_claimed_first):
+        if is_claimed_first:
+            self.decide(name, 1)
+        self.signal(orders)
+        self.decide(name, 8)
 
     @rule(name=workers, count=st.integers(1, 4))
     def claim_tasks(self, name, count):
@@ -186,7 +209,7 @@ class Machine(RuleBasedStateMachine):
 
     def it_can_end_and_leaves_nothing_behind(self):
         self.store.repeats = False
-        self.signal(["return"])
+        self.end()
         for hand in self.hands.values():
             hand.die()
         heir = ByHand(self.store, self.raw, "heir")
@@ -204,7 +227,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_the_store_keeps_a_run_whole(server):
     seen = Counter()
-    with mock.patch.multiple("clockout._store.runs.parts", _PART_COMMANDS=2, _PART_SIGNALS=1):
+    with mock.patch.multiple("clockout._store.runs.parts", _PART_COMMANDS=4, _PART_SIGNALS=1):
         run_state_machine_as_test(
             lambda: Machine(server, seen), settings=settings(max_examples=50, stateful_step_count=40)
         )
