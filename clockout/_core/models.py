@@ -80,7 +80,10 @@ class WorkerInfo:
 
 @dataclass(frozen=True)
 class TaskListInfo:
-    """One task list. `oldest_wait` is in seconds, and `workers` counts those that are polling it."""
+    """One task list. `oldest_wait` is in seconds, and `workers` counts those that are polling it.
+
+    `parked` counts the tasks that are off the list because no live worker can run them.
+    """
 
     name: str
     queued: int
@@ -89,6 +92,7 @@ class TaskListInfo:
     scheduled: int
     failed: int
     workers: int
+    parked: int = 0
 
 
 @dataclass(frozen=True)

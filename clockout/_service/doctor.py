@@ -3,18 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 from clockout._core.models import Finding, WorkerInfo
-from clockout._core.text import counted
+from clockout._core.text import counted, span
 from clockout._store import server_check
 from clockout._store.fleet import overview, types
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.runs import listing
 from clockout._store.store import Store
+from clockout._store.tasks import listing as task_listing
+from clockout._store.tasks import parked
+
+_MOST_SHOWN = 20
 
 
 def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
     return [
         *server_check.inspect(store),
         *_or_ok("lists", "every list with a backlog has a worker", _unserved(store, fleet)),
+        *_or_ok("parked", "no task is parked", _parked(store)),
+        _deaths(store),
         *_or_ok("runs", "no run is stuck", _stuck(store)),
         *_or_ok("stock workers", "no stock RQ worker serves a list of Clockout tasks", _stock(store, fleet)),
     ]
@@ -42,8 +48,29 @@ def _unserved(store: Store, fleet: Sequence[WorkerInfo]) -> Iterator[tuple[str, 
             yield found, "Start a worker whose app has those workflows, without --no-decider."
 
 
+def _parked(store: Store) -> Iterator[tuple[str, str]]:
+    groups = sorted(parked.groups(store, task_listing.list_names(store)), key=lambda group: -group.size)
+    advice = "Start a worker on that list whose code can run them, and they go on; or cancel them."
+    for group in groups[:_MOST_SHOWN]:
+        yield f"task list {group.task_list} has {counted(group.size, 'task')} {parked.reason(store, group)}", advice
+    if others := sum(group.size for group in groups[_MOST_SHOWN:]):
+        yield f"{counted(others, 'more task')} cannot be run either", "`starter tasks` says why."
+
+
+def _deaths(store: Store) -> Finding:
+    deaths = overview.recent_deaths(store)
+    if not deaths:
+        return Finding("ok", "workers", "no worker has died in the last hour")
+    latest = "; ".join(
+        f"{death.name} on {death.host}, {span(ago)} ago, with {counted(death.tasks, 'task')}"
+        for death, ago in deaths[:3]
+    )
+    found = f"{counted(len(deaths), 'worker')} died or lost Redis in the last hour: {latest}"
+    return Finding("warning", "workers", found, "Their tasks run again. Look at their logs, and for kills for memory.")
+
+
 def _stuck(store: Store) -> Iterator[tuple[str, str]]:
-    for run in listing.waiting_for_code(store, 20):
+    for run in listing.waiting_for_code(store, _MOST_SHOWN):
         advice = f"Deploy code that can run it, and it goes on; or `starter terminate {run.id}`."
         yield f"run {run.id} of {run.name} is {run.note}", advice
 

@@ -44,12 +44,26 @@ class Task(StoredHash):
     failures = "co_failures"
     deferrals = "co_deferrals"
     note = "co_note"
+    parked_in = "co_parked"
+    start_by = "co_start_by"
+    is_held = "co_held"
     deaths = "co_deaths"
     losses = "co_losses"
-    is_suspect = "co_alone"
+    group_size = "co_alone"  # Only a suspect has one.
     pending_failure = "co_verdict"
     outcome = "co_outcome"
     error = "co_error"
+
+
+class Parking(StoredHash):
+    """A group of parked tasks, which are on one list and lack the same thing."""
+
+    KEY = "parking"
+
+    requirement = "requirement"
+    wanted_until = "wanted_until"  # Some worker may take them, so no more are parked until then.
+    kept_at = "kept_at"  # When some of their timers were last put off.
+    cursor = "cursor"  # How far that has come.
 
 
 class Result(StoredHash):
@@ -137,6 +151,7 @@ class Worker(StoredHash):
     concurrency = "concurrency"
     runs_rq_jobs = "rq_jobs"
     engine = "engine"  # The latest that it can replay. The first release stores none.
+    build = "build"  # The digest of what it is able to run. The first release stores none.
     is_guest = "guest"  # A client that holds a lease only in order to decide a shutdown.
     joined = "joined"
     lease = "lease"
@@ -150,8 +165,11 @@ class Worker(StoredHash):
     order_run = "order_run"
     order_timeout = "order_timeout"  # In seconds.
     why_host_stays = "election"  # Blank for the last worker of its host.
-    revoked = "revoked"  # The claims that it held when it was given up for lost.
+    revoked = "revoked"  # The claims that it held when it was given up for lost, as the first release knows them.
+    taken_back = "taken_back"  # How many tasks have gone back to their lists, while it is being given up for lost.
     last_call = "call:"  # Then a poller's name: the number of its last call.
+    last_claimed = "claimed:"  # Then a poller's name: the ids that its last call claimed, as JSON.
+    group_size = "group:"  # Then the name of a poller of suspects: how many it may hold.
     last_returned = "returned:"  # Then a poller's name: how many tasks its last release put back.
 
 

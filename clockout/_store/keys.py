@@ -40,7 +40,9 @@ class Keys:
         self.suspended = rq + "suspended"
 
         # The fleet.
+        self.build = ours + "types:build:"
         self.claims = ours + "claims:"
+        self.deaths = ours + "fleet:deaths"
         self.deciding = ours + "deciding:"
         self.fleet = ours + "fleet"
         self.format = ours + "format"
@@ -48,6 +50,7 @@ class Keys:
         self.leases = ours + "leases"
         self.lost = ours + "lost:"
         self.names = ours + "names"
+        self.notices = ours + "worker:notices:"
         self.request = ours + "request:"
         self.types = ours + "types:"
         self.worker = ours + "worker:"
@@ -55,6 +58,7 @@ class Keys:
         # Tasks, runs and schedules.
         self.batch = ours + "batch:"
         self.chores = ours + "chores"
+        self.dead = ours + "dead:"
         self.decisions = ours + "decisions:"
         self.decider_lists = ours + "decider-lists"
         self.deploy = ours + "deploy:"
@@ -63,6 +67,9 @@ class Keys:
         self.next_history = ours + "next:"
         self.once = ours + "once:"
         self.open = ours + "open:"
+        self.parked = ours + "parked:"
+        self.parked_on = ours + "parked-on:"
+        self.parking = ours + "parking:"
         self.run = ours + "run:"
         self.runs = ours + "runs:"
         self.schedule = ours + "schedule:"

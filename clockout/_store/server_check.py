@@ -1,9 +1,23 @@
 """Whether a Redis is set up to keep what it is given."""
 
+import redis
+
 from clockout._core.errors import Refused
 from clockout._core.models import Finding
 from clockout._store.redis.connections import as_dict
 from clockout._store.store import Store
+
+# It writes nothing, but does not say so, and Redis refuses it whenever it would refuse a write.
+_MIGHT_WRITE = "#!lua\nreturn 1"
+_SAVES = {
+    "aof_last_write_status": "write to the append-only file",
+    "aof_last_bgrewrite_status": "rewrite of the append-only file",
+    "rdb_last_bgsave_status": "snapshot",
+}
+_REMEDIES = {
+    "MISCONF": "Free its disk, or mend whatever else keeps it from saving. Its log says what.",
+    "NOREPLICAS": "Bring its replicas back, or lower min-replicas-to-write.",
+}
 
 
 def inspect(store: Store) -> list[Finding]:
@@ -12,14 +26,44 @@ def inspect(store: Store) -> list[Finding]:
         lines = store.call("INFO").decode(errors="replace").splitlines()
     except Refused:
         advice = "Make sure that maxmemory-policy is noeviction and appendonly is yes."
-        return [Finding("warning", "server", "INFO is not allowed, so its settings cannot be checked", advice)]
+        return [
+            Finding("warning", "server", "INFO is not allowed, so its settings cannot be checked", advice),
+            _writes(store),
+        ]
     info = dict(line.split(":", 1) for line in lines if ":" in line)
     try:
         config = as_dict(store.call("CONFIG", "GET", "save", "appendfsync"))
     except Refused:
         config = {}
     version = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info.get('redis_version')}"
-    return [Finding("ok", "server", version), _eviction(info), _persistence(info, config), _memory(info)]
+    return [
+        Finding("ok", "server", version),
+        _writes(store),
+        _eviction(info),
+        _persistence(info, config),
+        _memory(info),
+    ]
+
+
+def _writes(store: Store) -> Finding:
+    refusal = None if store.redis.is_fake else store.with_retries(_try_to_write, store)
+    if refusal is None:
+        return Finding("ok", "writes", "Redis takes writes")
+    if isinstance(refusal, redis.OutOfMemoryError):
+        advice = "Workers go on with what it holds. Start more of them, or raise maxmemory."
+        return Finding("problem", "writes", "Redis is full, and refuses new work", advice)
+    if isinstance(refusal, redis.ReadOnlyError):
+        return Finding("problem", "writes", "this Redis is a read-only replica", "Use the URL of its primary.")
+    advice = _REMEDIES.get(str(refusal).partition(" ")[0], "No work can go on until that is mended.")
+    return Finding("problem", "writes", f"Redis refuses writes: {refusal}", advice)
+
+
+def _try_to_write(store: Store) -> redis.ResponseError | None:
+    try:
+        store.redis.send([("EVAL", _MIGHT_WRITE, 0)])
+    except redis.ResponseError as refusal:
+        return refusal
+    return None
 
 
 def _eviction(info: dict[str, str]) -> Finding:
@@ -31,6 +75,9 @@ def _eviction(info: dict[str, str]) -> Finding:
 
 
 def _persistence(info: dict[str, str], config: dict[str, str]) -> Finding:
+    for field, what in _SAVES.items():
+        if info.get(field, "ok") != "ok":
+            return Finding("problem", "persistence", f"its last {what} failed", _REMEDIES["MISCONF"])
     if info.get("aof_enabled") == "1":
         return Finding("ok", "persistence", f"append-only file, appendfsync {config.get('appendfsync', 'unknown')}")
     loses = "every task" if config.get("save") == "" else "every task since its last snapshot"

@@ -14,8 +14,14 @@ from clockout._store.keys import FORMAT, OWN_LIST, SHUTDOWN_LIST, Keys
 REPEAT_WINDOW = 30  # The seconds within which a client may send a call again: its retries, and a timeout or two.
 REQUEST_EXPIRY = 60  # The seconds within which a decider must take a shutdown request.
 FIRST_ROUND = "first"
-# Two pollers that are known by name, which is part of each claim's token.
-SUSPECTS_POLLER = "solo"
+# What one call carries each way, before the task that takes it past this.
+CALL_BYTES = 256 * 1024
+DEATHS_KEPT = 3600  # The seconds for which a worker's death is shown.
+UNKNOWN_ACTIVITY = "waiting for a worker that knows the activity "
+# Pollers that are known by name, which is part of each claim's token.
+SUSPECTS_POLLER = "suspects"  # Then a number, up to:
+SUSPECTS_POLLERS = 4
+SOLO_POLLER = "solo"  # The first release's, which runs one suspect at a time.
 ORDERS_POLLER = "orders"
 
 
@@ -23,6 +29,7 @@ class Polling(enum.StrEnum):
     """Whether a worker may claim."""
 
     OPEN = "open"
+    CUT_SHORT = "cut short"  # It may, and the call ended before the lists did.
     CLOSED = "closed"
     REPEAT = "repeat"  # The call had been made before, so this answers the first one.
 
@@ -66,8 +73,12 @@ _CONSTANTS = SimpleNamespace(
     first_round=FIRST_ROUND,
     own_list=OWN_LIST,
     shutdown_list=SHUTDOWN_LIST,
+    call_bytes=CALL_BYTES,
+    deaths_kept=DEATHS_KEPT,
+    unknown_activity=UNKNOWN_ACTIVITY,
     suspects_poller=SUSPECTS_POLLER,
-    orders_poller=ORDERS_POLLER,
+    suspects_pollers=SUSPECTS_POLLERS,
+    solo_poller=SOLO_POLLER,
     max_history=MAX_HISTORY,
     late_start=rq_exc_string("ScheduleToStartTimeout: no worker took the task in time").decode(),
     late_close=rq_exc_string("ScheduleToCloseTimeout: the task did not finish in time").decode(),

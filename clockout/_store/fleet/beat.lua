@@ -1,6 +1,6 @@
-local incarnation = args.incarnation
-local worker = Worker.read(incarnation, 'name', 'lease', 'task_lists', 'order', 'order_run', 'order_timeout',
-  'is_quiet', 'concurrency')
+local incarnation, review = args.incarnation, args.review
+local worker = Worker.read(incarnation, 'name', 'lease', 'order', 'order_run', 'order_timeout', 'is_quiet',
+  'is_draining', 'concurrency', 'build')
 
 local is_leased = worker.name and call('ZSCORE', Key.leases, incarnation)
 if is_leased then
@@ -9,22 +9,35 @@ if is_leased then
   if args.is_draining then Worker.set(incarnation, {is_draining = 1}) end
 end
 
-local is_recovering = recover_the_dead(args.outage_gap)
-local next_timer = fire_timers()
+local is_recovering, is_unfinished_recovery, deaths = recover_the_dead(args.outage_gap)
+for i, death in ipairs(deaths) do deaths[i] = Death({name = death.name, host = death.host, tasks = death.tasks}) end
+-- One call does one large thing. The caller comes straight back for the rest.
+local next_timer = is_unfinished_recovery and 0 or fire_timers()
 local is_ordered, must_retire = review_order(incarnation, worker)
+local revocations = read_notices(incarnation, args.heard)
+local notices = #revocations
+if notices == REVIEW_STEP then next_timer = 0 end
 if not is_leased then
+  add_lost_claims(incarnation, revocations)
   return Beat({standing = Standing.GONE, next_timer = next_timer, is_recovering = is_recovering,
     must_retire = must_retire, order_timeout = worker.order_timeout, is_quiet = worker.is_quiet,
-    revocations = lost_claims(incarnation)})
+    revocations = revocations, notices = notices, deaths = deaths})
 end
 
 ring_for_decisions({Const.shutdown_list})
 local has_decisions = ring_for_decisions(args.decider_lists)
-local has_tasks, has_suspects = ring_for_tasks(worker)
-if prune_registries(worker) then next_timer = 0 end
-local revocations, is_running = review_claims(incarnation, worker.name)
+local is_running = is_running_tasks(incarnation)
 local is_quiet = worker.is_quiet or call('EXISTS', Key.suspended) == 1
-keep_types()
+
+local claims_cursor, has_tasks, has_suspects, has_upkeep_left
+if review then
+  has_upkeep_left = review_parked(review.task_lists, not is_stopping_or_quiet(worker) and worker.build)
+  has_tasks, has_suspects = ring_for_tasks(review.task_lists, worker.concurrency)
+  has_upkeep_left = prune_registries(review.task_lists) or has_upkeep_left
+  claims_cursor = review_claims(incarnation, worker.name, review.claims_cursor, revocations)
+  keep_types()
+  if worker.build then keep_build(worker.build) end
+end
 
 local standing = Standing.MEMBER
 if call('HGET', Key.names, worker.name) ~= incarnation then
@@ -40,4 +53,5 @@ end
 return Beat({standing = standing, next_timer = next_timer, is_recovering = is_recovering, is_ordered = is_ordered,
   must_retire = must_retire, order_timeout = worker.order_timeout, has_order_waiting = has_order_waiting(incarnation),
   is_quiet = is_quiet, has_tasks = has_tasks, has_suspects = has_suspects, has_decisions = has_decisions,
-  is_running = is_running, is_deciding = call('EXISTS', Key.deciding .. incarnation) == 1, revocations = revocations})
+  is_running = is_running, is_deciding = call('EXISTS', Key.deciding .. incarnation) == 1, revocations = revocations,
+  notices = notices, deaths = deaths, claims_cursor = claims_cursor, has_upkeep_left = has_upkeep_left})

@@ -11,6 +11,9 @@ from clockout._store.fleet.membership import Identity
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
+LISTS_IN_A_REVIEW = 250
+FIRST_CLAIMS = "0"
+
 
 class Standing(enum.StrEnum):
     MEMBER = "member"
@@ -24,6 +27,21 @@ class Revocation(NamedTuple):
     id: str
     token: str
     reason: StopReason
+
+
+class Death(NamedTuple):
+    """A worker whose lease ended, and how many of its tasks went back to their lists."""
+
+    name: str
+    host: str
+    tasks: int
+
+
+class Review(NamedTuple):
+    """The part of a worker's claims and lists that one heartbeat looks over."""
+
+    claims_cursor: str
+    task_lists: list[str]
 
 
 class Beat(NamedTuple):
@@ -40,7 +58,7 @@ class Beat(NamedTuple):
     has_order_waiting: bool
     must_retire: bool
     order_timeout: float | None
-    # What waits on its lists.
+    # What waits on the task lists that were reviewed, and on its decider lists.
     has_tasks: bool
     has_suspects: bool
     has_decisions: bool
@@ -48,6 +66,17 @@ class Beat(NamedTuple):
     is_running: bool
     is_deciding: bool
     revocations: list[Revocation]
+    # How many of those, from the first, are notices, which come again until a heartbeat says that they were heard.
+    notices: int
+    # The workers that this heartbeat recovered.
+    deaths: list[Death]
+    # Where the next review goes on, and whether this one left tasks to release or entries to prune.
+    claims_cursor: str
+    has_upkeep_left: bool
+
+    @property
+    def is_review(self) -> bool:
+        return bool(self.claims_cursor)
 
 
 @script("fleet/beat.lua", WhenFull.RUN)
@@ -59,6 +88,8 @@ def _beat(
     periodic: bytes,
     periodic_count: int,
     decider_lists: list[str],
+    review: Review | None,
+    heard: list[str],
 ) -> Beat:
     """Renew a worker's lease, do the fleet's upkeep, and tell the worker what it needs to know."""
 
@@ -69,6 +100,20 @@ def _upkeep(*, outage_gap: int) -> None:
 
 
 def beat(store: Store, identity: Identity, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
+    """A heartbeat by itself, which reviews the first of the worker's claims and lists."""
+    review = Review(FIRST_CLAIMS, list(identity.task_lists[:LISTS_IN_A_REVIEW]))
+    return beat_in_part(store, identity, outage_gap, draining, periodic, review, [])
+
+
+def beat_in_part(
+    store: Store,
+    identity: Identity,
+    outage_gap: float,
+    draining: bool,
+    periodic: Mapping[str, float],
+    review: Review | None,
+    heard: list[str],
+) -> Beat:
     """`periodic` maps the periodic tasks that are running to the seconds they have run."""
     return _beat(
         store,
@@ -78,6 +123,8 @@ def beat(store: Store, identity: Identity, outage_gap: float, draining: bool, pe
         periodic=dumps(periodic),
         periodic_count=len(periodic),
         decider_lists=list(identity.decider_lists),
+        review=review,
+        heard=heard,
     )
 
 

@@ -10,6 +10,13 @@ Worker.set(incarnation, {name = name, host = host, pid = args.pid, lease = args.
   decider_lists = table.concat(args.decider_lists, ','), labels = args.labels, processes = args.processes,
   concurrency = args.concurrency, version = args.version, engine = Const.engine})
 if args.runs_rq_jobs then Worker.set(incarnation, {runs_rq_jobs = 1}) end
+if args.build then
+  for _, ability in ipairs(args.build.abilities) do
+    call('HSET', Key.build .. args.build.digest, ability.name, ability.version)
+  end
+  keep_build(args.build.digest)
+  Worker.set(incarnation, {build = args.build.digest})
+end
 call('PERSIST', Worker.key(incarnation))
 Worker.clear(incarnation, 'revoked')
 extend_lease(incarnation, args.lease)

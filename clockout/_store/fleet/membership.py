@@ -12,6 +12,7 @@ from clockout._core.limits import millis
 from clockout._core.version import __version__
 from clockout._core.wording import Parameter, Wording
 from clockout._store.fields import Task
+from clockout._store.fleet.builds import Build
 from clockout._store.keys import OWN_LIST
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -55,6 +56,7 @@ def _join(
     version: str,
     rq_version: str,
     python_version: str,
+    build: Build | None,
 ) -> bool:
     """Add a worker to the fleet, or bring back one that was taken for dead. False if a live worker has the name."""
 
@@ -70,8 +72,8 @@ def _leave_host(*, incarnation: str) -> str | None:
 
 
 @script("fleet/leave.lua", WhenFull.RUN)
-def _leave(*, incarnation: str) -> None:
-    """Take a worker out of the fleet at its own wish."""
+def _leave(*, incarnation: str) -> bool:
+    """Take a worker out of the fleet at its own wish. False if it still holds tasks, and must call again."""
 
 
 @functools.cache
@@ -81,7 +83,7 @@ def _rq_version() -> str:
     return version("rq")
 
 
-def join(store: Store, identity: Identity) -> None:
+def join(store: Store, identity: Identity, build: Build | None = None) -> None:
     has_joined = _join(
         store,
         incarnation=identity.incarnation,
@@ -98,6 +100,7 @@ def join(store: Store, identity: Identity) -> None:
         version=__version__,
         rq_version=_rq_version(),
         python_version=sys.version,
+        build=build,
     )
     if not has_joined:
         taken = (
@@ -117,7 +120,8 @@ def why_host_stays(store: Store, identity: Identity) -> str | None:
 
 
 def leave(store: Store, identity: Identity) -> None:
-    _leave(store, incarnation=identity.incarnation)
+    while not _leave(store, incarnation=identity.incarnation):
+        pass
 
 
 def headed_by_rq_job(store: Store, lists: Sequence[str]) -> str | None:

@@ -3,15 +3,20 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Literal
 
 from clockout._core.models import RunningTask, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._store.fields import RqWorker, Worker
+from clockout._store.fleet.heartbeat import Death
 from clockout._store.keys import OWN_LIST
 from clockout._store.redis.connections import Command, as_dict
 from clockout._store.store import Store
-from clockout._store.tasks import listing
+from clockout._store.tasks import claims, listing, parked
+from clockout._store.vocabulary import DEATHS_KEPT
+
+_CLAIMS_IN_A_READ = 1000
 
 
 def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]:
@@ -21,15 +26,13 @@ def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]
         only = [id.decode() for id in store.call("ZRANGEBYSCORE", keys.leases, int(now * 1000), "+inf")]
     records = dict(zip(only, map(as_dict, store.batch([("HGETALL", keys.worker + id) for id in only])), strict=True))
     records = {id: record for id, record in records.items() if record and Worker.is_guest not in record}
-    is_suspended, *claims = store.batch(
-        [("EXISTS", keys.suspended), *(("HGETALL", keys.claims + id) for id in records)]
-    )
+    is_suspended = store.call("EXISTS", keys.suspended)
     counters = store.batch(
         [("HMGET", keys.rq_worker + it[Worker.name], RqWorker.succeeded, RqWorker.failed) for it in records.values()]
     )
     found = []
-    for (id, record), held, (completed, failed) in zip(records.items(), claims, counters, strict=True):
-        ids = [claim.partition(":")[0] for claim, on in as_dict(held).items() if on != OWN_LIST + id]
+    for (id, record), held, (completed, failed) in zip(records.items(), _claims(store, records), counters, strict=True):
+        ids = [claim.partition(":")[0] for claim, on in held.items() if on != OWN_LIST + id]
         tasks = [*(RunningTask(task, "", 0) for task in ids), *_periodic_runs(record, now)]
         found.append(
             WorkerInfo(
@@ -51,6 +54,14 @@ def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]
             )
         )
     return sorted(found, key=lambda worker: worker.name)
+
+
+def _claims(store: Store, incarnations: Iterable[str]) -> Iterator[dict[str, str]]:
+    """The task list of each claim, for each worker. Most have so few that their first page is all."""
+    ids = list(incarnations)
+    first_pages = store.batch([("HSCAN", store.keys.claims + id, 0, "COUNT", _CLAIMS_IN_A_READ) for id in ids])
+    for id, (cursor, flat) in zip(ids, first_pages, strict=True):
+        yield as_dict(flat if cursor == b"0" else list(chain(*claims.claims_of(store, id).items())))
 
 
 def _periodic_runs(record: Mapping[str, str], now: float) -> list[RunningTask]:
@@ -89,6 +100,7 @@ def task_lists(store: Store, fleet: Sequence[WorkerInfo]) -> list[TaskListInfo]:
             ("LINDEX", keys.queue + name, 0),
             ("LLEN", keys.queue + name),
             ("LLEN", keys.suspects + name),
+            ("SCARD", keys.dead + name),
             ("ZCARD", keys.started + name),
             ("ZCARD", keys.scheduled + name),
             ("ZCOUNT", keys.failed + name, int(now), "+inf"),
@@ -96,11 +108,29 @@ def task_lists(store: Store, fleet: Sequence[WorkerInfo]) -> list[TaskListInfo]:
 
     replies = iter(store.batch([query for name in names for query in queries(name)]))
     rows = [[next(replies) for _ in queries(name)] for name in names]
-    waits = {task.id.encode(): _age(task, now) for task in listing.read_listed(store, [row[0] for row in rows])}
+    heads = [task for task in listing.read_listed(store, [row[0] for row in rows]) if task.status == "queued"]
+    waits = {task.id.encode(): _age(task, now) for task in heads}
     polling = Counter(name for worker in fleet if worker.state in ("idle", "busy") for name in worker.task_lists)
+    off_the_list: Counter[str] = Counter()
+    for group in parked.groups(store, names):
+        off_the_list[group.task_list] += group.size
+    found = []
+    for name, (head, listed, suspects, dead, running, scheduled, failed) in zip(names, rows, strict=True):
+        # The count of dead ids is too high if something else has taken them off, and must not hide a live task.
+        queued = max(listed + suspects - dead, 1 if head in waits else 0)
+        found.append(
+            TaskListInfo(name, queued, waits.get(head), running, scheduled, failed, polling[name], off_the_list[name])
+        )
+    return found
+
+
+def recent_deaths(store: Store) -> list[tuple[Death, float]]:
+    """The workers that died in the last hour, each with the seconds since it was recovered. The latest is first."""
+    now = store.clock()
+    flat = store.call("ZREVRANGEBYSCORE", store.keys.deaths, "+inf", int(1000 * (now - DEATHS_KEPT)), "WITHSCORES")
     return [
-        TaskListInfo(name, queued + suspects, waits.get(head), running, scheduled, failed, polling[name])
-        for name, (head, queued, suspects, running, scheduled, failed) in zip(names, rows, strict=True)
+        (Death(*json.loads(death)[:3]), max(now - float(at) / 1000, 0))
+        for death, at in zip(flat[::2], flat[1::2], strict=True)
     ]
 
 

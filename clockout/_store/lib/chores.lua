@@ -4,6 +4,7 @@
 CHORES = {
   wind_up = wind_up_some,
   release = release_held_tasks,
+  trim = trim_dead_ids,
 }
 
 work_left = 100

@@ -24,7 +24,7 @@ log = logging.getLogger("clockout.worker")
 
 _JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
 _TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
-_OUR_FIELDS = (Task.claim, Task.execution, Task.cancel, Task.pending_failure, Task.deaths, Task.losses, Task.is_suspect)
+_OUR_FIELDS = (Task.claim, Task.execution, Task.cancel, Task.pending_failure, Task.deaths, Task.losses, Task.group_size)
 
 
 class _NotCommitted(BaseException):

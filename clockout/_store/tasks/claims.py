@@ -5,30 +5,33 @@ import logging
 import time
 import zlib
 from binascii import b2a_base64
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from clockout._core.encoding import dumps, loads
 from clockout._core.limits import millis
 from clockout._core.reasons import StopReason
 from clockout._define.options import TaskOptions, unmet
+from clockout._store.fleet import builds
 from clockout._store.keys import FORMAT
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.listing import rq_time
 from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
-from clockout._store.vocabulary import Polling, rq_exc_string
+from clockout._store.vocabulary import CALL_BYTES, Polling, rq_exc_string
+
+T = TypeVar("T")
 
 log = logging.getLogger("clockout.worker")
 
-_MOST_CLAIMS = 250  # In one call.
+_MOST_TASKS = 200  # That one call claims, settles or takes back.
 
 
 class PollerRole(enum.StrEnum):
     ONE_SLOT = "one slot"
-    MANY_SLOTS = "many slots"  # It passes suspects on, to be run one at a time.
+    MANY_SLOTS = "many slots"  # It passes suspects on, to be run in smaller groups.
     SUSPECTS = "suspects"
-    ORDERS = "orders"  # The supervisor's, which goes on while the worker drains and while Redis is full.
+    ORDERS = "orders"  # The supervisor's, which goes on while the worker drains.
 
 
 class Outcome(enum.StrEnum):
@@ -48,7 +51,10 @@ class Setback(NamedTuple):
     rq_text: bytes | None = None
     # The milliseconds until the task is back on its list.
     wait: int | None = None
+    # For a deferral: why, what it requires of a worker, and the milliseconds for which it had waited.
     note: str | None = None
+    requirement: str | None = None
+    waited: int | None = None
 
 
 class Settlement(NamedTuple):
@@ -100,12 +106,20 @@ class Polled(NamedTuple):
     rejected: list[Rejection]
 
 
-class TimedOutTask(NamedTuple):
+class Progress(NamedTuple):
     id: str
-    reason: StopReason
+    token: str
+    details: bytes
 
 
-@script("tasks/settle_and_claim.lua", WhenFull.REFUSE)
+class HeldClaim(NamedTuple):
+    id: bytes
+    token: bytes
+    task_list: bytes
+    timed_out: StopReason | None
+
+
+@script("tasks/settle_and_claim.lua", WhenFull.RUN)
 def _settle_and_claim(
     *,
     incarnation: str,
@@ -114,25 +128,37 @@ def _settle_and_claim(
     role: PollerRole,
     settlements: list[Settlement],
     want: int,
+    running: int,
     task_lists: list[str],
     bell: str | None,
 ) -> Polled:
     """Settle the tasks that a process has finished, and claim one for each of its free slots.
 
-    The `bell` that woke the caller is rung again if work remains.
+    The `bell` that woke the caller is rung again if work remains. This runs on a full Redis, which nothing else
+    would drain.
     """
 
 
 @script("tasks/store_details.lua", WhenFull.RUN)
-def _store_details(*, id: str, token: str, details: bytes) -> StopReason | None:
-    """Store a running task's heartbeat details, and say why the attempt should stop, if it should."""
+def _store_details(*, progress: list[Progress]) -> list[StopReason | None]:
+    """Store running tasks' heartbeat details, and say of each why its attempt should stop, if it should."""
 
 
 @script("tasks/release.lua", WhenFull.RUN)
 def _release(
-    *, incarnation: str, poller: str, call_number: str, crashed: bool, note: str | None, timed_out: list[TimedOutTask]
+    *,
+    incarnation: str,
+    poller: str,
+    call_number: str,
+    claims: list[HeldClaim],
+    crashed: bool,
+    company: int,
+    note: str | None,
 ) -> int:
-    """Take back whatever a child that has ended still held, and void any call of its that is still on the way."""
+    """Take back these claims and any decision of a child that has ended, and void any call of its that is on the way.
+
+    `company` is how many claims it held in all.
+    """
 
 
 _WARNINGS = {
@@ -161,6 +187,10 @@ class Claim:
     @property
     def options(self) -> TaskOptions:
         return TaskOptions.parse(self._task.options or b"{}")
+
+    @property
+    def required_release(self) -> str:
+        return builds.requires_release(self._task.format, self._task.needs.split(","))
 
     @property
     def details(self) -> Any:
@@ -199,8 +229,12 @@ class Claim:
     def retried(self, error: Mapping[str, Any], wait: float, took: float) -> Settlement:
         return self._set_back(Setback(Outcome.RETRIED, dumps(error), wait=millis(wait) or None), took)
 
-    def deferred(self, note: str, wait: float) -> Settlement:
-        return self._set_back(Setback(Outcome.DEFERRED, wait=millis(wait), note=note))
+    def deferred(self, note: str, wait: float, requirement: str) -> Settlement:
+        """Back on its list after the `wait`; or parked, if no live worker meets the `requirement`."""
+        waited = millis(self.waited)
+        return self._set_back(
+            Setback(Outcome.DEFERRED, wait=millis(wait), note=note, requirement=requirement, waited=waited)
+        )
 
     def handed_back(self) -> Settlement:
         """Back to the front of its list, with no retry spent; or cancelled for good, if somebody asked for that."""
@@ -212,6 +246,28 @@ class Claim:
 
 def _needs_later_release(task: ClaimedTask) -> bool:
     return task.format != FORMAT_WITH_NEEDS or bool(unmet(task.needs.split(",")))
+
+
+def _in_calls(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Groups that are small enough for one call, in number and in bytes. An item that is larger goes alone."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if group and (total + size > CALL_BYTES or len(group) == _MOST_TASKS):
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size
+    if group:
+        yield group
+
+
+def _size_of(settlement: Settlement) -> int:
+    size = len(settlement.result or b"") + len(settlement.details or b"")
+    if setback := settlement.setback:
+        return size + len(setback.error or b"") + len(setback.rq_text or b"")
+    return size
 
 
 def call_number() -> str:
@@ -231,7 +287,6 @@ class TaskPoller:
         self._incarnation = incarnation
         self._name = name
         self._role = role
-        self._script = _settle_and_claim.even_when_full if role is PollerRole.ORDERS else _settle_and_claim
         # Whether the worker could claim, at the last call.
         self.is_open = True
         # Whether that call showed the lists to have no more.
@@ -243,10 +298,21 @@ class TaskPoller:
         self.settle_and_claim(settlements, 0, [])
 
     def settle_and_claim(
-        self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None = None
+        self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None = None, running: int = 0
     ) -> list[Claim]:
-        number, want = call_number(), min(want, _MOST_CLAIMS)
-        polling, claimed, rejected = self._script(
+        """A poller of suspects must say how many it is still `running`."""
+        self.left_to_rq = []
+        if len(settlements) > 1:
+            *earlier, settlements = _in_calls(settlements, _size_of)
+            for group in earlier:
+                self._call(group, 0, [], None, running)
+        return self._call(settlements, min(want, _MOST_TASKS), lists, bell, running)
+
+    def _call(
+        self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None, running: int
+    ) -> list[Claim]:
+        number = call_number()
+        polling, claimed, rejected = _settle_and_claim(
             self._store,
             incarnation=self._incarnation,
             poller=self._name,
@@ -254,12 +320,12 @@ class TaskPoller:
             role=self._role,
             settlements=settlements,
             want=want,
+            running=running,
             task_lists=lists,
             bell=bell,
         )
         self.is_open = polling is not Polling.CLOSED
         self.saw_empty = polling is Polling.OPEN and len(claimed) < want
-        self.left_to_rq = []
         for id, why in rejected:
             if why is Why.HAS_DEPENDENTS:
                 self.left_to_rq.append(id)
@@ -269,20 +335,44 @@ class TaskPoller:
         return [Claim(token, task) for task in claimed]
 
 
-def store_details(store: Store, claim: Claim) -> StopReason | None:
-    return _store_details(store, id=claim.id, token=claim.token, details=claim.new_details)
+def store_details(store: Store, held: Sequence[Claim]) -> list[StopReason | None]:
+    """Returns, for each claim, why its attempt should stop, if it should."""
+    progress = [Progress(claim.id, claim.token, claim.new_details) for claim in held]
+    groups = _in_calls(progress, lambda it: len(it.details))
+    return [reason for group in groups for reason in _store_details(store, progress=group)]
+
+
+def claims_of(store: Store, incarnation: str, poller: str = "*") -> dict[bytes, bytes]:
+    """The task list of each `<id>:<token>` that a worker, or one of its pollers, holds. It is read in pages."""
+    found: dict[bytes, bytes] = {}
+    key, pattern, cursor = store.keys.claims + incarnation, f"*:{incarnation}.{poller}.*", b"0"
+    while True:
+        cursor, flat = store.call("HSCAN", key, cursor, "MATCH", pattern, "COUNT", 1000)
+        found.update(zip(flat[::2], flat[1::2], strict=True))
+        if cursor == b"0":
+            return found
 
 
 def release(
     store: Store, incarnation: str, poller: str, *, crashed: bool, note: str | None, timed_out: Mapping[str, StopReason]
 ) -> int:
     """Returns how many tasks went back to their lists. With a `note`, a decision that it held is stuck."""
-    return _release(
-        store,
-        incarnation=incarnation,
-        poller=poller,
-        call_number=call_number(),
-        crashed=crashed,
-        note=note,
-        timed_out=[TimedOutTask(*pair) for pair in timed_out.items()],
-    )
+
+    def take_back(claims: list[HeldClaim], company: int) -> int:
+        return _release(
+            store,
+            incarnation=incarnation,
+            poller=poller,
+            call_number=call_number(),
+            claims=claims,
+            crashed=crashed,
+            company=company,
+            note=note,
+        )
+
+    take_back([], 0)  # From here on it can gain no claim.
+    held = []
+    for entry, task_list in claims_of(store, incarnation, poller).items():
+        id, _, token = entry.rpartition(b":")
+        held.append(HeldClaim(id, token, task_list, timed_out.get(id.decode(errors="replace"))))
+    return sum(take_back(held[at : at + _MOST_TASKS], len(held)) for at in range(0, len(held), _MOST_TASKS))

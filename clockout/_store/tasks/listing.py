@@ -11,14 +11,14 @@ from clockout._core.models import Status, TaskInfo
 from clockout._store.fields import Task
 from clockout._store.redis.connections import Command
 from clockout._store.store import Store
-from clockout._store.tasks import results
+from clockout._store.tasks import parked, results
 
 _PAGE = 500
 _JOB_ID = re.compile(rb"[A-Za-z0-9_-]+")
 _STATUSES = {"started": "running", "finished": "completed", "canceled": "cancelled", "stopped": "cancelled"}
 _FIELDS = (
     *(Task.status, Task.name, Task.task_list, Task.worker_name, Task.enqueued_at, Task.started_at, Task.ended_at),
-    *(Task.outcome, Task.error, Task.note, Task.failures, Task.details, Task.cancel),
+    *(Task.outcome, Task.error, Task.note, Task.failures, Task.details, Task.cancel, Task.parked_in),
 )
 
 
@@ -69,7 +69,7 @@ def _status(job: dict[str, str]) -> Status:
 
 def _hold_up(job: dict[str, str]) -> str:
     """Why a task that has been claimed before is waiting again."""
-    if not job[Task.error] or job[Task.outcome]:
+    if not job[Task.error] or job[Task.outcome] or job[Task.parked_in]:
         return job[Task.note]
     error = json.loads(job[Task.error])
     return f"waiting for attempt {int(job[Task.failures] or 0) + 1}, after {error['type']}: {error['message']}"
@@ -84,6 +84,10 @@ def first_hold_up(store: Store, ids: Sequence[str]) -> str | None:
 
 def read_tasks(store: Store, ids: Sequence[str]) -> list[TaskInfo]:
     """The tasks that still exist, without their results."""
+    return [task for at in range(0, len(ids), _PAGE) for task in _read_page(store, ids[at : at + _PAGE])]
+
+
+def _read_page(store: Store, ids: Sequence[str]) -> list[TaskInfo]:
     found = [task for task in map(task_info, ids, store.batch([task_query(store, id) for id in ids])) if task]
     unexplained = [task.id for task in found if not (task.is_open or task.status == "completed" or task.error)]
     entries = dict(
@@ -110,10 +114,11 @@ class _Place(NamedTuple):
 
 
 def open_tasks(store: Store, lists: Sequence[str], limit: int | None) -> list[TaskInfo]:
-    """The running tasks, then those next in line, then those scheduled for later."""
+    """The running tasks, then those next in line, then those scheduled for later, then the parked."""
     keys = store.keys
     kinds = ((keys.started, True), (keys.suspects, False), (keys.queue, False), (keys.scheduled, True))
     places = [_Place(key + name, is_sorted_set) for key, is_sorted_set in kinds for name in lists]
+    places += [_Place(group.key, True) for group in parked.groups(store, lists)]
     return list(islice((task for task in _tasks_at(store, places, limit) if task.is_open), limit))
 
 

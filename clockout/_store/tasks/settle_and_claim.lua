@@ -2,7 +2,14 @@ local incarnation, poller, role, want = args.incarnation, args.poller, args.role
 local token = incarnation .. '.' .. poller .. '.' .. args.call_number
 local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet',
   'runs_rq_jobs')
-local claimed, rejected = {}, {}
+local claimed, claimed_ids, rejected = {}, {}, {}
+local bytes_left, is_cut_short = Const.call_bytes, false
+-- How many tasks a poller of suspects may hold, which is the least that any of them allows.
+local group_size = role == PollerRole.SUSPECTS
+  and (args.running > 0 and tonumber(Worker.get(incarnation, 'group_size' .. poller)) or math.huge)
+local is_group_full = false
+-- Known only in a call that has parked a task, since more of the kind are likely to follow it.
+local build = false
 
 local function reject(id, why)
   rejected[#rejected + 1] = Rejection({id = id, why = why})
@@ -11,44 +18,64 @@ end
 -- A list may name a key that is no hash, which then has no `data`.
 local function read(id)
   local task = Task.try_read(id, 'native', 'data', 'options', 'failures', 'details', 'run_id', 'pending_failure',
-    'deferrals', 'enqueued_at', 'cancel', 'status', 'is_suspect', 'start_within', 'outcome')
+    'deferrals', 'enqueued_at', 'cancel', 'status', 'group_size', 'start_within', 'outcome')
+  bytes_left = bytes_left - #(task.data or '') - #(task.details or '')
   return task
 end
 
+local function read_rq_job(id)
+  local flat = call('HGETALL', Task.key(id))
+  for i = 2, #flat, 2 do bytes_left = bytes_left - #flat[i] end
+  return flat
+end
+
 local function deliver(id, list, task)
+  claimed_ids[#claimed + 1] = id
   claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native,
-    data = task.native and task.data or call('HGETALL', Task.key(id)), options = task.options,
+    data = task.native and task.data or read_rq_job(id), options = task.options,
     needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
     failures = task.failures, details = task.details, run_id = task.run_id, deferrals = task.deferrals,
     pending_failure = task.pending_failure or task.cancel, enqueued_at = task.enqueued_at})
 end
 
 local function deliver_again()
-  for _, claim in ipairs(claims_of(incarnation, poller)) do
-    if claim.token == token then
-      if Task.get(claim.id, 'claim') == token then
-        deliver(claim.id, claim.list, read(claim.id))
-      else
-        drop_claim_and_records(claim.id, token, claim.list)
-      end
+  for _, id in ipairs(cjson.decode(Worker.get(incarnation, 'last_claimed' .. poller) or '{}')) do
+    local list = call('HGET', Key.claims .. incarnation, id .. ':' .. token)
+    if list and Task.get(id, 'claim') == token then
+      deliver(id, list, read(id))
+    elseif list then
+      drop_claim_and_records(id, token, list)
     end
   end
 end
 
 local function claim(id, list)
   local task = read(id)
-  if not task.data then return reject(id, Why.MISSING) end
   -- RQ runs whatever is on a list, and a job may well enqueue its own id again.
-  if task.status ~= 'queued' and (task.native or task.status == 'canceled') then return end
+  if not task.data or (task.status ~= 'queued' and (task.native or task.status == 'canceled')) then
+    if call('SREM', Key.dead .. list, id) == 0 and not task.data then reject(id, Why.MISSING) end
+    return
+  end
   if task.outcome then  -- It had failed, and RQ's tools have requeued it.
     revive(id)
     task = read(id)
   end
-  if task.is_suspect and role == PollerRole.MANY_SLOTS and not task.pending_failure then
+  if task.group_size and role == PollerRole.MANY_SLOTS and not task.pending_failure then
     call('RPUSH', Key.suspects .. list, id)
     return ring(Key.worker_bell .. incarnation)
   end
-  if task.run_id and not admit_task_of_run(id, task.run_id, worker.name) then return end
+  if group_size then
+    local allowed = math.min(group_size, tonumber(task.group_size) or 1)
+    is_group_full = args.running + #claimed >= allowed
+    if is_group_full then return end
+    group_size = allowed
+  end
+  if task.run_id and not admit_task_of_run(id, task.run_id, worker.name) then
+    if Task.get(id, 'status') == 'queued' then Task.set(id, {is_held = 1}) end
+    return
+  end
+  if build and task.native == Const.format and not (task.start_within or task.cancel)
+    and park_if_unknown(id, list, build, worker.name) then return end
   Task.set(id, {status = 'started', claim = token, worker_name = worker.name, started_at = rq_now(),
     last_heartbeat = rq_now(), execution = task.native and '' or token})
   if task.start_within then clear_timer('start ' .. id) end
@@ -61,23 +88,30 @@ local function claim(id, list)
 end
 
 local function claim_from_lists()
-  local budget = want + 200  -- Bounds the work on a list that is full of dead ids.
+  local ids_left = math.max(want, 200)  -- Bounds the work on a list that is full of ids that cannot be claimed.
   for _, list in ipairs(args.task_lists) do
-    local source = (role == PollerRole.SUSPECTS and Key.suspects or Key.queue) .. list
-    while #claimed < want and budget > 0 do
-      local ids = call('LPOP', source, whole(want - #claimed))
+    local source = (group_size and Key.suspects or Key.queue) .. list
+    while #claimed < want do
+      if ids_left <= 0 or bytes_left <= 0 then
+        is_cut_short = true
+        return ring(Key.task_bell .. list)
+      end
+      local ids = call('LPOP', source, whole(math.min(want - #claimed, ids_left)))
       if not ids or #ids == 0 then
         if worker.runs_rq_jobs then ring(Key.empty_bell .. list) end
         break
       end
-      budget = budget - #ids
-      local taken = {}
-      for _, id in ipairs(ids) do
-        if claim(id, list) then taken[#taken + 1] = id end
+      ids_left = ids_left - #ids
+      local taken, seen = {}, 0
+      while seen < #ids and bytes_left > 0 do
+        if claim(ids[seen + 1], list) then taken[#taken + 1] = ids[seen + 1] end
+        if is_group_full then break end
+        seen = seen + 1
       end
       record_claims(incarnation, taken, token, list)
+      if seen < #ids then put_back(source, ids, seen + 1) end
+      if is_group_full then return end
     end
-    if budget <= 0 then ring(Key.task_bell .. list) end
   end
 end
 
@@ -116,12 +150,17 @@ end
 local is_leased, takes_orders = worker.name and tonumber(worker.lease_end) > now, role == PollerRole.ORDERS
 local is_open = is_leased and (takes_orders or not (is_stopping_or_quiet(worker) or call('EXISTS', Key.suspended) == 1))
 if want > 0 and not is_repeat then
-  if worker.name then Worker.set(incarnation, {['last_call' .. poller] = args.call_number}) end
+  if parked_in_this_call > 0 then build = Worker.get(incarnation, 'build') end
   if is_open then claim_from_lists() end
+  if worker.name then
+    Worker.set(incarnation, {['last_call' .. poller] = args.call_number,
+      ['last_claimed' .. poller] = cjson.encode(claimed_ids)})
+  end
+  if group_size and #claimed > 0 then Worker.set(incarnation, {['group_size' .. poller] = group_size}) end
   if takes_orders and worker.order and #claimed > 0 then accept_order(worker.order, incarnation) end
 end
 if args.bell then pass_the_bell_on(args.bell) end
 if is_leased and not takes_orders then update_rq_worker(tally) end
 
-return Polled({polling = is_repeat and Polling.REPEAT or is_open and Polling.OPEN or Polling.CLOSED, claimed = claimed,
-  rejected = rejected})
+local polling = is_cut_short and Polling.CUT_SHORT or is_open and Polling.OPEN or Polling.CLOSED
+return Polled({polling = is_repeat and Polling.REPEAT or polling, claimed = claimed, rejected = rejected})

@@ -36,5 +36,5 @@ def list_table(lists: Sequence[TaskListInfo], columns: int | None) -> list[str]:
     rows = []
     for it in lists:
         oldest = "-" if it.oldest_wait is None else span(it.oldest_wait)
-        rows.append((it.name, it.queued, oldest, it.running, it.scheduled, it.failed, it.workers))
-    return table(("LIST", "QUEUED", "OLDEST", "RUNNING", "SCHEDULED", "FAILED", "WORKERS"), rows, columns)
+        rows.append((it.name, it.queued, oldest, it.running, it.scheduled, it.parked, it.failed, it.workers))
+    return table(("LIST", "QUEUED", "OLDEST", "RUNNING", "SCHEDULED", "PARKED", "FAILED", "WORKERS"), rows, columns)

@@ -11,8 +11,9 @@ from clockout._core.text import span
 from clockout._define.definitions import Definition
 from clockout._execute.activity_call import ActivityCall, Completed, Failed, Interrupted
 from clockout._execute.invoke import Ending
-from clockout._store.fleet import types
+from clockout._store.fleet import builds, types
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
+from clockout._store.vocabulary import UNKNOWN_ACTIVITY
 from clockout_worker.child.claimed_work import ClaimedWork
 from clockout_worker.child.task_context import TaskContext
 
@@ -20,12 +21,13 @@ from clockout_worker.child.task_context import TaskContext
 def activity_work(context: TaskContext, claim: Claim) -> ClaimedWork | Settlement:
     """The work that a claim stands for; or its settlement, if there is nothing for this worker to run."""
     if claim.needs_later_release:
-        return context.defer(claim, "a task", "waiting for a worker with a later release of Clockout")
+        why = "waiting for a worker with a later release of Clockout"
+        return context.defer(claim, "a task", why, claim.required_release)
     try:
         name, args, kwargs = claim.call()
         definition = context.settings.registry.activities.get(name)
         if definition is None:
-            return context.defer(claim, name, f"waiting for a worker that knows the activity {name}")
+            return context.defer(claim, name, f"{UNKNOWN_ACTIVITY}{name}", builds.requires_activity(name))
         work = ActivityWork(context, claim, definition, args, kwargs)
     except Exception as error:
         return context.refuse(claim, "a task", "InvalidInput", f"its stored data cannot be read: {error}")
@@ -73,7 +75,8 @@ class ActivityWork(ClaimedWork):
         if isinstance(conclusion, Interrupted):
             return context.give_up(claim, name, conclusion.reason, took)
         if conclusion.rejected_input and types.is_superseded(context.child.store, self._definition):
-            return context.defer(claim, name, f"waiting for a worker whose {name} takes its arguments")
+            requirement = builds.requires_other_parameters(name, self._definition.signature.schema())
+            return context.defer(claim, name, f"waiting for a worker whose {name} takes its arguments", requirement)
         return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
 
     def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:

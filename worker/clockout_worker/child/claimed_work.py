@@ -1,18 +1,13 @@
 """Work that holds a claim: its heartbeats are stored, and its outcome becomes a settlement."""
 
-import contextlib
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
 from clockout._core.encoding import bounded
-from clockout._core.errors import ClockoutError
 from clockout._core.limits import MAX_DETAILS
 from clockout._define.codec import ANY
 from clockout._execute.attempt import Attempt
-from clockout._store.store import Store
-from clockout._store.tasks import claims
 from clockout._store.tasks.claims import Claim, Settlement
 from clockout_worker.child.slots import Work
 from clockout_worker.child.task_context import TaskContext
@@ -21,7 +16,6 @@ _DIRECT_HEARTBEATS = 20  # In a second. Any more are stored in the background.
 
 
 class ClaimedWork(Work):
-    _flush_pending = False
     # The second of the last heartbeat, and how many came in it.
     _recent_heartbeats = (0, 0)
 
@@ -50,31 +44,11 @@ class ClaimedWork(Work):
         attempt.record_heartbeat(details)
         if attempt.heartbeat_timeout != math.inf and attempt.reason is None:
             self.context.child.slots.post_limit(self)
-        if details is None or self._flush_pending:
+        if details is None:
             return
         second, (last_second, count) = int(attempt.last_heartbeat), self._recent_heartbeats
         self._recent_heartbeats = (second, count + 1 if second == last_second else 1)
-        if not self.is_async and self._recent_heartbeats[1] <= _DIRECT_HEARTBEATS:
-            with contextlib.suppress(ClockoutError):
-                self._store_details(self.context.store_without_retries)
-                return
-        self._flush_later()
-
-    def _flush_later(self) -> None:
-        self._flush_pending = True
-        self.context.background.add(self._flush)
-
-    def _flush(self) -> None:
-        stored = self.claim.new_details
-        self._store_details(self.context.child.store)
-        time.sleep(0.01)
-        self._flush_pending = False
-        if self._is_running() and self.claim.new_details is not stored and self.attempt.reason is None:
-            self._flush_later()
-
-    def _store_details(self, store: Store) -> None:
-        if (reason := claims.store_details(store, self.claim)) and self._is_running():
-            self.context.child.slots.cancel(self, reason)
-
-    def _is_running(self) -> bool:
-        return self.context.child.slots.running.get(self.slot) is self
+        if self.is_async or self._recent_heartbeats[1] > _DIRECT_HEARTBEATS:
+            self.context.details.store_soon(self, self.claim)
+        else:
+            self.context.details.store_now(self, self.claim)

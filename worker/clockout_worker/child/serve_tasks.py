@@ -10,6 +10,7 @@ from typing import Protocol, cast
 from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout._store.redis import bell
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
+from clockout._store.tasks.many_lists import FEW_LISTS, ListsWithWork
 from clockout._store.vocabulary import SUSPECTS_POLLER
 from clockout_worker.child.activity_work import activity_work
 from clockout_worker.child.child import Child, resident_bytes
@@ -51,10 +52,12 @@ class _TaskServer:
         self._rq_jobs: dict[str, ClaimedWork] = {}
         self._allowance = settings.max_tasks_per_child or math.inf
         self._role = PollerRole.ONE_SLOT if self._slots.size == 1 else PollerRole.MANY_SLOTS
-        if child.name == SUSPECTS_POLLER:
+        if child.name.startswith(SUSPECTS_POLLER):
             self._role = PollerRole.SUSPECTS
         store = child.store.retrying_for(math.inf, unless=self._has_nothing_to_store)
         self._poller = TaskPoller(store, settings.identity.incarnation, child.name, self._role)
+        source = store.keys.suspects if self._role is PollerRole.SUSPECTS else store.keys.queue
+        self._with_work = ListsWithWork(store, source) if len(self._lists) > FEW_LISTS else None
         self.listener = bell.Listener(store.redis, store.keys.task_bells(self._lists))
 
     def serve(self) -> None:
@@ -81,8 +84,13 @@ class _TaskServer:
         return not self._settlements and self._child.stopping() and self._slots.is_empty
 
     def _settle_and_claim(self, want: int, rung: str | None) -> None:
-        claimed = self._poller.settle_and_claim(self._settlements, want, self._lists, rung)
+        poller, with_work = self._poller, self._with_work
+        lists = self._lists if with_work is None else with_work.first(self._lists, rung)
+        claimed = poller.settle_and_claim(self._settlements, want, lists, rung, self._slots.size - self._slots.free)
         self._settlements = []
+        if with_work is not None and poller.saw_empty:
+            with_work.found_empty(lists)
+            poller.saw_empty = not with_work
         for id in self._poller.left_to_rq:
             if self._rq and (rejected := self._rq.settle_with_dependents(self._rq_jobs[id])):
                 self._settlements.append(rejected)
@@ -131,7 +139,8 @@ class _TaskServer:
         if self._slots.is_empty:
             child.enter(Phase.WAITING)
         # A wait that began while it had room is heard out, so that the bell can be passed on.
-        if (want and is_open) or self.listener.is_listening:
+        # The bells are not for suspects.
+        if (want and is_open and self._role is not PollerRole.SUSPECTS) or self.listener.is_listening:
             rung = self.listener.wait(child.waker.fd, math.inf if is_open else _RECHECK_WHILE_CLOSED)
             if rung is None:
                 child.waker.clear()

@@ -9,6 +9,7 @@ from clockout._core.threads import BackgroundQueue
 from clockout._execute.attempt import Attempt
 from clockout._store.tasks.claims import Claim, Settlement
 from clockout_worker.child.child import Child
+from clockout_worker.child.details import DetailsWriter
 
 log = logging.getLogger("clockout.task")
 
@@ -19,8 +20,8 @@ class TaskContext:
     def __init__(self, child: Child) -> None:
         self.child = child
         self.settings = child.settings
-        self.store_without_retries = child.store.retrying_for(0)
         self.background = BackgroundQueue("background")
+        self.details = DetailsWriter(child, self.background)
         self._worker = child.settings.identity.name
         self._is_measured = child.settings.http is not None
 
@@ -52,11 +53,11 @@ class TaskContext:
         if log.isEnabledFor(logging.INFO):
             self.log(claim, logging.INFO, "%s completed in %s", name, span(took))
 
-    def defer(self, claim: Claim, name: str, why: str) -> Settlement:
-        """Leave the task to a worker that can run it."""
+    def defer(self, claim: Claim, name: str, why: str, requirement: str) -> Settlement:
+        """Leave the task to a worker that meets the requirement."""
         self.count(claim, "deferred")
         self.log(claim, logging.DEBUG if claim.deferrals else logging.WARNING, "%s is %s", name, why)
-        return claim.deferred(why, min(_DEFERRAL_STEP * (claim.deferrals + 1), 10))
+        return claim.deferred(why, min(_DEFERRAL_STEP * (claim.deferrals + 1), 10), requirement)
 
     def refuse(self, claim: Claim, name: str, error_type: str, why: str) -> Settlement:
         """Fail a task that no worker of this kind could run."""

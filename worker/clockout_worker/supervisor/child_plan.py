@@ -1,9 +1,10 @@
 """Which children a worker has."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
-from clockout._store.vocabulary import SUSPECTS_POLLER
+from clockout._store.vocabulary import SUSPECTS_POLLER, SUSPECTS_POLLERS
 from clockout_worker.child import serve_decisions
 from clockout_worker.child.serve_periodic import serve_periodic
 from clockout_worker.child.serve_tasks import serve_tasks
@@ -26,7 +27,9 @@ def plan_children(settings: Settings) -> Iterator[ChildProcess]:
     for number in range(identity.processes):
         yield ChildProcess(str(number), Serves.TASKS, tasks, SharedStatus(identity.concurrency), resident=True)
     if identity.processes and identity.concurrency > 1:
-        yield ChildProcess(SUSPECTS_POLLER, Serves.TASKS, tasks, SharedStatus(1), for_suspects=True)
+        for number in range(1, SUSPECTS_POLLERS + 1):
+            status = SharedStatus(math.ceil(identity.concurrency / SUSPECTS_POLLERS))
+            yield ChildProcess(f"{SUSPECTS_POLLER}{number}", Serves.TASKS, tasks, status, for_suspects=True)
     if settings.runs_periodic:
         status = SharedStatus(len(settings.registry.periodic))
         yield ChildProcess("periodic", Serves.PERIODIC, serve_periodic, status, resident=True)

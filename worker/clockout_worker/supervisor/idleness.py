@@ -38,9 +38,14 @@ class Idleness:
         """The heartbeat must have been asked for after the children's last work, which may have enqueued more."""
         if not (self._settings.burst and beat.standing is Standing.MEMBER and self._is_waiting()):
             return False
-        waiting = beat.has_decisions or beat.has_tasks or beat.has_suspects or beat.is_recovering
-        unfinished = beat.is_running or beat.is_deciding or (waiting and not beat.is_quiet)
-        return not unfinished and self._last_active(Serves.TASKS, Serves.DECISIONS, Serves.RQ_CHORES) <= asked_at
+        if beat.is_running or beat.is_deciding:
+            return False
+        if not beat.is_quiet:
+            empty_since = self._lease.lists_empty_since
+            if empty_since is None or not beat.is_review or beat.has_tasks or beat.has_decisions or beat.is_recovering:
+                return False
+            asked_at = min(asked_at, empty_since)
+        return self._last_active(Serves.TASKS, Serves.DECISIONS, Serves.RQ_CHORES) <= asked_at
 
     def _is_waiting(self) -> bool:
         return all(

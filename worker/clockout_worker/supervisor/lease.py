@@ -1,6 +1,7 @@
 """The supervisor's thread that renews the lease, does the fleet's upkeep, and listens for the bells meant for it."""
 
 import contextlib
+import json
 import logging
 import math
 import time
@@ -8,11 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from clockout._core.errors import ClockoutError, Refused
-from clockout._core.text import span
+from clockout._core.text import counted, span
 from clockout._core.threads import Waker, readable, spawn
-from clockout._store.fleet import heartbeat, membership, types
+from clockout._store.fleet import builds, membership, types
 from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.fleet.membership import Identity
+from clockout._store.fleet.rounds import Rounds
 from clockout._store.redis import bell
 from clockout._store.store import Store
 
@@ -36,6 +38,10 @@ class Lease:
         self._identity = identity
         self._publisher = publisher
         self._interval = min(identity.lease / 4, 1)
+        self._rounds = Rounds(self._store, identity, self._interval)
+        activities = [it for it in publisher._types if it.kind == "activity"]  # noqa: SLF001
+        self._build = builds.build_of({it.name: json.loads(it.about)["schema"] for it in activities})
+        self._is_asked = False
         self._waker = Waker()
         self._closed = False
         self._handlers: dict[str, Callable[[str], None]] = {}
@@ -45,9 +51,14 @@ class Lease:
         self.offline_since: float | None = None
         self.last_turn = time.monotonic()
 
+    @property
+    def lists_empty_since(self) -> float | None:
+        """Since when its heartbeats have seen all the worker's task lists to be empty, if they have."""
+        return self._rounds.lists_empty_since
+
     def join(self) -> None:
         self._publisher.publish(self._store)
-        membership.join(self._store, self._identity)
+        membership.join(self._store, self._identity, self._build)
 
     def on_bell(self, bells: list[str], handler: Callable[[str], None], *, once: bool = False) -> None:
         """The handler must not block. With `once`, these bells are no longer listened for after one has rung."""
@@ -62,6 +73,7 @@ class Lease:
         return self._thread.is_alive()
 
     def beat_now(self) -> None:
+        self._is_asked = True
         self._waker.set()
 
     def close(self) -> None:
@@ -78,6 +90,9 @@ class Lease:
         with contextlib.closing(bell.Listener(self._store.redis, self._bells())) as listener:
             while not self._closed:
                 self._waker.clear()
+                if self._is_asked:
+                    self._is_asked = False
+                    self._rounds.review_next()
                 began = self.last_turn = time.monotonic()
                 alarm = min(alarm if alarm > began else math.inf, self._beat(owner, began))
                 readable((), began + _LEAST_GAP - time.monotonic())  # However fast bells ring.
@@ -90,13 +105,16 @@ class Lease:
                         listener.listen_to(self._bells())
                     if time.monotonic() >= until:
                         break
+                if rung == self._store.keys.worker_bell + self._identity.incarnation:
+                    self._rounds.review_next(was_rung=True)
 
     def _beat(self, owner: Owner, began: float) -> float:
         """Returns when the next timer is due, if that is this worker's business."""
         # Coming back from an outage, it needs less evidence that the others were cut off too.
         gap = self._identity.lease / 2 if self.offline_since is None else 1.5 * self._interval
         try:
-            beat = heartbeat.beat(self._store, self._identity, gap, *owner.status())
+            beat = self._rounds.beat(gap, *owner.status())
+            self._note_deaths(beat)
             if beat.standing is Standing.GONE and not self._closed:
                 beat = self._rejoin(beat)
         except ClockoutError as error:
@@ -109,6 +127,12 @@ class Lease:
             self.offline_since = None
         owner.heard(beat, began)
         return math.inf if beat.next_timer is None else time.monotonic() + beat.next_timer / 1000
+
+    def _note_deaths(self, beat: Beat) -> None:
+        self.workers_recovered += len(beat.deaths)
+        for death in beat.deaths:
+            died = "worker %s on %s died or was cut off, and its lease ended; recovered %s"
+            log.warning(died, death.name, death.host, counted(death.tasks, "task"))
 
     def _rejoin(self, beat: Beat) -> Beat:
         try:

@@ -12,28 +12,35 @@ function ring_for_decisions(lists)
   return found
 end
 
--- Takes a worker's `task_lists` and `concurrency`. Returns whether they have tasks, and whether they have suspects.
-function ring_for_tasks(worker)
-  local has_tasks, has_suspects = false, false
-  for _, list in ipairs(split_names(worker.task_lists)) do
-    if call('EXISTS', Key.suspects .. list) == 1 then
-      has_suspects = true
-      -- With one slot in each child, every task has a process to itself anyway.
-      if worker.concurrency == '1' then call('LMOVE', Key.suspects .. list, Key.queue .. list, 'RIGHT', 'LEFT') end
+-- Returns whether these lists have tasks, and whether they have suspects.
+function ring_for_tasks(lists, concurrency)
+  local has_tasks, has_suspects, moves_left = false, false, 100
+  for _, list in ipairs(lists) do
+    local queue, suspects = Key.queue .. list, Key.suspects .. list
+    local is_suspected = call('EXISTS', suspects) == 1
+    has_suspects = has_suspects or is_suspected
+    -- With one slot in each child, every task has a process to itself anyway.
+    while is_suspected and concurrency == '1' and moves_left > 0 and call('LMOVE', suspects, queue, 'RIGHT', 'LEFT') do
+      moves_left = moves_left - 1
     end
-    if call('EXISTS', Key.queue .. list) == 1 then
+    if call('EXISTS', queue) == 1 then
       ring(Key.task_bell .. list)
       has_tasks = true
+    elseif not is_suspected then
+      call('UNLINK', Key.dead .. list)  -- The first release drops dead ids without counting them off.
     end
   end
   return has_tasks, has_suspects
 end
 
--- Returns whether there is more to prune.
-function prune_registries(worker)
-  local is_more = false
-  for _, list in ipairs(split_names(worker.task_lists)) do
-    if prune(Key.finished .. list) or prune(Key.failed .. list) then is_more = true end
+-- Returns whether there may be more to prune.
+function prune_registries(lists)
+  local left = 2000
+  for _, list in ipairs(lists) do
+    for _, registry in ipairs({Key.finished, Key.failed}) do
+      left = left - prune(registry .. list, left)
+      if left == 0 then return true end
+    end
   end
-  return is_more
+  return false
 end

@@ -1,33 +1,49 @@
 -- What a heartbeat does for the tasks that a worker holds.
+REVIEW_STEP = 200
 
--- Returns the attempts that should stop, and whether it runs any task.
-function review_claims(incarnation, worker_name)
-  local revocations, is_running = {}, false
-  for _, claim in ipairs(claims_of(incarnation)) do
-    if not is_own_list(claim.list) then
-      is_running = true
+function why_stop(task, token)
+  return task.claim ~= token and StopReason.REVOKED or task.cancel
+end
+
+-- Forget the notices that the worker has `heard`, and return the next few, as attempts that should stop.
+function read_notices(incarnation, heard)
+  local notices, revocations = Key.notices .. incarnation, {}
+  if #heard > 0 then call('SREM', notices, unpack(heard)) end
+  for _, entry in ipairs(call('SRANDMEMBER', notices, REVIEW_STEP)) do
+    local id, token = split_claim(entry)
+    local reason = why_stop(load_task(id), token) or StopReason.REVOKED
+    revocations[#revocations + 1] = Revocation({id = id, token = token, reason = reason})
+  end
+  return revocations
+end
+
+-- Look over a few of its claims, since RQ's tools and the first release leave no notice. Returns the next cursor.
+function review_claims(incarnation, worker_name, cursor, revocations)
+  local page = call('HSCAN', Key.claims .. incarnation, cursor, 'COUNT', REVIEW_STEP)
+  for _, claim in ipairs(parse_claims(page[2])) do
+    if not is_own_list(claim.task_list) then
       local task = load_task(claim.id)
-      local reason = task.cancel
-      if task.claim ~= claim.token then
-        reason = StopReason.REVOKED
-      elseif task.execution ~= claim.token then
+      if task.claim == claim.token and task.execution ~= claim.token then
         -- Most tasks end before anybody could look, so ours get RQ's execution records only now.
         Task.set(claim.id, {execution = claim.token})
         add_execution(claim.id, claim.token, worker_name)
       end
+      local reason = why_stop(task, claim.token)
       if reason then
         revocations[#revocations + 1] = Revocation({id = claim.id, token = claim.token, reason = reason})
       end
     end
   end
-  return revocations, is_running
+  return page[1]
 end
 
--- The attempts that were taken from a worker when it was given up for lost.
-function lost_claims(incarnation)
-  local revocations = {}
-  for i, claim in ipairs(cjson.decode(Worker.get(incarnation, 'revoked') or '{}')) do
-    revocations[i] = Revocation({id = claim.id, token = claim.token, reason = StopReason.REVOKED})
+function is_running_tasks(incarnation)
+  return call('HLEN', Key.claims .. incarnation) > call('ZCARD', Key.started .. Const.own_list .. incarnation)
+end
+
+-- Add the attempts that the first release took from a worker when it gave it up for lost.
+function add_lost_claims(incarnation, revocations)
+  for _, claim in ipairs(cjson.decode(Worker.get(incarnation, 'revoked') or '{}')) do
+    revocations[#revocations + 1] = Revocation({id = claim.id, token = claim.token, reason = StopReason.REVOKED})
   end
-  return revocations
 end

@@ -29,7 +29,8 @@ end
 function add_result(id, ttl, kind, ...)
   local key = Key.results .. id
   call('XADD', key, 'MAXLEN', '~', '10', '*', Result.type, kind, ...)
-  local dump = redis.pcall('DUMP', key)
+  local _, payload = ...
+  local dump = #(payload or '') < 16384 and redis.pcall('DUMP', key)
   if type(dump) == 'string' and #dump < 2048
     and redis.pcall('RESTORE', key, whole(math.max(ttl, 0) * 1000), dump, 'REPLACE').ok then return end
   if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, ttl) end
@@ -41,11 +42,11 @@ function retain(registry, id, ttl)
   if ttl >= 0 then call('EXPIRE', Task.key(id), whole(ttl)) end
 end
 
--- Drop some of a registry's expired entries. True if there may be more.
-function prune(registry)
-  local expired = call('ZRANGEBYSCORE', registry, 0, '(' .. clock[1], 'LIMIT', 0, 1000)
+-- Drop up to `most` of a registry's expired entries, and return how many.
+function prune(registry, most)
+  local expired = call('ZRANGEBYSCORE', registry, 0, '(' .. clock[1], 'LIMIT', 0, most)
   if #expired > 0 then call('ZREM', registry, unpack(expired)) end
-  return #expired == 1000
+  return #expired
 end
 
 -- The records behind `job.get_executions()` and `worker.get_current_job()`. A claim's token is its execution's id.

@@ -92,9 +92,10 @@ end
 function close_own_list(incarnation)
   local list = Const.own_list .. incarnation
   local ids = call('LRANGE', Key.queue .. list, 0, 100)
-  for _, claim in ipairs(claims_of(incarnation, Const.orders_poller)) do
-    drop_claim_and_records(claim.id, claim.token, list)
-    ids[#ids + 1] = claim.id
+  for _, entry in ipairs(call('ZRANGE', Key.started .. list, 0, 100)) do
+    local id, token = split_claim(entry)
+    drop_claim_and_records(id, token, list)
+    ids[#ids + 1] = id
   end
   for _, id in ipairs(ids) do
     local task = load_task(id)

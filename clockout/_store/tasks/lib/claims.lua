@@ -45,47 +45,62 @@ function hand_back(task)
   return true
 end
 
--- The claims of a worker, or of one of its pollers.
-function claims_of(incarnation, poller)
-  local flat, found = call('HGETALL', Key.claims .. incarnation), {}
+-- Tell a worker that an attempt should stop. Its next heartbeat finds out why.
+function give_notice(id, token)
+  local incarnation = incarnation_of(token)
+  if call('SADD', Key.notices .. incarnation, id .. ':' .. token) == 1 then
+    call('EXPIRE', Key.notices .. incarnation, 3600, 'NX')
+  end
+  ring(Key.worker_bell .. incarnation)
+end
+
+-- Returns the id and the token.
+function split_claim(entry)
+  return string.match(entry, '^(.*):([^:]*)$')
+end
+
+-- Takes fields and values of a worker's claims.
+function parse_claims(flat)
+  local found = {}
   for i = 1, #flat, 2 do
-    local id, token = string.match(flat[i], '^(.*):([^:]*)$')
-    if not poller or poller_of(token) == poller then
-      found[#found + 1] = {id = id, token = token, list = flat[i + 1]}
-    end
+    local id, token = split_claim(flat[i])
+    found[#found + 1] = {id = id, token = token, task_list = flat[i + 1]}
   end
   return found
 end
 
--- Count a death against a task that was alone in its process. One that had company only becomes a suspect.
-function blame(claim, had_company, whole_worker)
-  if not had_company or poller_of(claim.token) == Const.suspects_poller then
+function was_kept_alone(claim)
+  local poller = poller_of(claim.token)
+  return poller == Const.solo_poller
+    or (string.find(poller, Const.suspects_poller, 1, true) and Task.get(claim.id, 'group_size') == '1')
+end
+
+-- Count a death against a task that was alone in its process. One that had company only becomes a suspect, which runs
+-- in a smaller group after each such death. `death` has `company`, the number that died together, and `whole_worker`.
+function blame(claim, death)
+  if death.company == 1 or was_kept_alone(claim) then
     if Task.add(claim.id, 'deaths', 1) >= MOST_DEATHS then
       Task.set(claim.id, {pending_failure = StopReason.CRASHED})
     end
   -- Machines are lost for many reasons, so only a second loss makes a suspect of a task.
-  elseif not whole_worker or Task.add(claim.id, 'losses', 1) >= 2 then
-    Task.set(claim.id, {is_suspect = 1})
+  elseif not death.whole_worker or Task.add(claim.id, 'losses', 1) >= 2 then
+    local company = math.min(death.company, tonumber(Task.get(claim.id, 'group_size')) or math.huge)
+    Task.set(claim.id, {group_size = math.ceil(company / Const.suspects_pollers)})
   end
 end
 
--- Take back the claims of a process that is gone, and return how many tasks went back to their lists.
--- `how` has `crashed` if its tasks may be to blame, `whole_worker`, and `timed_out`, which maps ids to reasons.
+-- Take back a claim of a process that is gone, and return whether its task went back to its list. The claim may have
+-- the reason for which it `timed_out`. `death` is given if the task may be to blame.
 -- A pending failure is carried out by whoever claims the task next, so that retries and RQ's callbacks apply to it.
-function take_back(claims, how)
-  local returned = 0
-  for _, claim in ipairs(claims) do
-    local task = load_task(claim.id)
-    drop_claim_and_records(claim.id, claim.token, claim.list)
-    if task.claim == claim.token then
-      task.task_list = claim.list
-      if how.timed_out and how.timed_out[claim.id] then
-        Task.set(claim.id, {pending_failure = how.timed_out[claim.id]})
-      elseif how.crashed then
-        blame(claim, #claims > 1, how.whole_worker)
-      end
-      if hand_back(task) then returned = returned + 1 end
-    end
+function take_back(claim, death)
+  local task = load_task(claim.id)
+  drop_claim_and_records(claim.id, claim.token, claim.task_list)
+  if task.claim ~= claim.token then return false end
+  task.task_list = claim.task_list
+  if claim.timed_out then
+    Task.set(claim.id, {pending_failure = claim.timed_out})
+  elseif death then
+    blame(claim, death)
   end
-  return returned
+  return hand_back(task)
 end

@@ -10,6 +10,7 @@ end
 function report_to_run(task, status, attribute)
   -- A run that asked for the cancellation itself is no longer waiting.
   local wake = task.cancel ~= StopReason.UNWANTED
+  if task.failures then attribute = '"attempt":' .. (task.failures + 1) .. ',' .. attribute end
   if notify(task.run_id, task.run_key, TASK_EVENTS[status], '"seq":' .. task.seq .. ',' .. attribute, wake) then
     call('HDEL', Key.open .. task.run_id, task.seq)
   end
@@ -57,7 +58,7 @@ end
 function cancel_task(task, reason)
   if task.claim then
     Task.set(task.id, {cancel = reason})
-    ring(Key.worker_bell .. incarnation_of(task.claim))
+    give_notice(task.id, task.claim)
   elseif is_unfinished(task) then
     task.cancel = reason
     unlist(task)
@@ -68,9 +69,11 @@ end
 function time_out_task(task, kind, message, rq_text)
   if task.claim then
     -- The claim stays on the worker's books until it has stopped the attempt, but can no longer settle.
-    ring(Key.worker_bell .. incarnation_of(task.claim))
+    give_notice(task.id, task.claim)
   else
     unlist(task)
   end
-  fail_task(task, 'timed_out', error_json(kind, message, Task.get(task.id, 'details')), rq_text)
+  local details = Task.get(task.id, 'details')
+  if details then work_left = work_left - #details / 8192 end
+  fail_task(task, 'timed_out', error_json(kind, message, details), rq_text)
 end

@@ -1,17 +1,44 @@
 -- Storing how an attempt ended.
 
-function defer_task(task, setback)
-  Task.set(task.id, {note = setback.note})
+function note_deferral(task, note)
+  Task.set(task.id, {note = note})
   if Task.add(task.id, 'deferrals', 1) == 1 and task.run_id then
     notify(task.run_id, task.run_key, 'MarkerRecorded', '"name":"deferred","seq":' .. task.seq, false)
   end
-  delay_task(task.id, task.task_list, setback.wait)
+end
+
+-- Leave a task to a worker that can run it: for a moment if there may be one, and otherwise parked.
+-- A claim that could not run it does not count as its start.
+function defer_task(task, setback)
+  note_deferral(task, setback.note)
+  local group = group_to_park_in(task.task_list, setback.requirement)
+  if not group then return delay_task(task.id, task.task_list, setback.wait) end
+  local start_by = task.start_within
+    and tonumber(Task.get(task.id, 'start_by') or now - setback.waited + task.start_within)
+  if start_by and start_by <= now then
+    return fail_task(task, 'timed_out',
+      error_json('ScheduleToStartTimeout', 'no worker could run the task within schedule_to_start'), Const.late_start)
+  end
+  if start_by then Task.set(task.id, {start_by = start_by}) end
+  park_task(task.id, task.task_list, group, setback.requirement, start_by)
+end
+
+-- Park a task without sending it to the worker, if neither that one nor any other has its activity.
+function park_if_unknown(id, list, build, worker_name)
+  local name = Task.get(id, 'name')
+  local requirement = name and 'activity ' .. name
+  local group = name and not may_take(build, requirement) and group_to_park_in(list, requirement)
+  if not group then return false end
+  Task.set(id, {worker_name = worker_name})
+  note_deferral(load_task(id), Const.unknown_activity .. name)
+  park_task(id, list, group, requirement)
+  return true
 end
 
 function retry_later(task, setback)
   Task.add(task.id, 'failures', 1)
   Task.set(task.id, {error = setback.error})
-  Task.clear(task.id, 'pending_failure', 'at_front')
+  Task.clear(task.id, 'pending_failure', 'at_front', 'start_by')
   if setback.wait then delay_task(task.id, task.task_list, setback.wait) else requeue(task) end
 end
 

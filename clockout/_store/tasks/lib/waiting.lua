@@ -1,8 +1,8 @@
--- A task that nobody runs yet: creating it, and putting it on its list or taking it off.
+-- A task that nobody runs yet: creating it, and putting it on its list.
 
 function load_task(id)
   local task = Task.read(id, 'status', 'task_list', 'native', 'claim', 'cancel', 'run_id', 'run_key', 'seq',
-    'start_within', 'close_within', 'execution', 'result_ttl', 'failure_ttl')
+    'start_within', 'close_within', 'execution', 'result_ttl', 'failure_ttl', 'failures', 'parked_in')
   task.id = id
   if task.claim == '' then task.claim = false end
   -- RQ's own `job.cancel()` only sets the status.
@@ -16,11 +16,20 @@ end
 
 function push_task(id, list, at_front, start_within)
   if call(at_front and 'LPUSH' or 'RPUSH', Key.queue .. list, id) == 1 then announce_list(list) end
+  if at_front then Task.clear(id, 'is_held') end
   ring(Key.task_bell .. list)
   if start_within then set_timer('start ' .. id, start_within) end
 end
 
+-- Undo the popping of these ids, from the one at `first` on.
+function put_back(key, ids, first)
+  local reversed = {}
+  for i = #ids, first, -1 do reversed[#reversed + 1] = ids[i] end
+  call('LPUSH', key, unpack(reversed))
+end
+
 function requeue(task, at_front)
+  if task.parked_in then unpark(task) end
   Task.set(task.id, {status = 'queued', claim = '', enqueued_at = rq_now()})
   push_task(task.id, task.task_list, at_front, task.start_within)
 end
@@ -63,25 +72,9 @@ function create_task(spec, id, data)
   return true
 end
 
--- Take a task that is not running off its list. An id deep in a long list stays, for a claim to drop.
-function unlist(task)
-  if task.status == 'scheduled' then
-    call('ZREM', Key.scheduled .. task.task_list, task.id)
-    clear_timer('due ' .. task.id)
-    return
-  end
-  local queue = Key.queue .. task.task_list
-  for _, from in ipairs({1, -1}) do
-    if call('LPOS', queue, task.id, 'RANK', from, 'MAXLEN', 200) then
-      call('LREM', queue, from, task.id)
-      return
-    end
-  end
-end
-
 -- Make a job that failed as good as new.
 function revive(id)
   Task.clear(id, 'outcome', 'error', 'failures', 'deaths', 'losses', 'pending_failure', 'cancel', 'deferrals', 'note',
-    'is_suspect')
+    'group_size', 'start_by')
   call('PERSIST', Task.key(id))
 end

@@ -1,0 +1,81 @@
+"""A worker's heartbeats, each of which reviews only a few of its claims and lists, so that its cost is flat."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from clockout._store.fleet import heartbeat
+from clockout._store.fleet.heartbeat import FIRST_CLAIMS, LISTS_IN_A_REVIEW, Beat, Review, Standing
+from clockout._store.fleet.membership import Identity
+from clockout._store.store import Store
+
+# In milliseconds.
+_HURRIED_GAP = 20
+_GAP_WHILE_REVOKING = 100
+
+
+class Rounds:
+    """Keeps the place between heartbeats. One that comes early, for a timer, reviews nothing."""
+
+    def __init__(self, store: Store, identity: Identity, interval: float) -> None:
+        self._store = store
+        self._identity = identity
+        self._interval = interval
+        lists = list(identity.task_lists)
+        self._parts = deque(lists[at : at + LISTS_IN_A_REVIEW] for at in range(0, len(lists) or 1, LISTS_IN_A_REVIEW))
+        self._claims_cursor = FIRST_CLAIMS
+        self._heard: list[str] = []
+        self._review_at = -math.inf
+        # How many more parts of its lists, and ends of its claims, are to be reached without a pause.
+        self._hurried_parts, self._hurried_ends = len(self._parts), 0
+        self._was_rung = False
+        # When each of the latest reviews began, as long as they have found nothing waiting.
+        self._found_empty: deque[float] = deque(maxlen=len(self._parts))
+        # Since when all its lists have been seen to be empty, if they have.
+        self.lists_empty_since: float | None = None
+
+    def review_next(self, *, was_rung: bool = False) -> None:
+        """If the worker's own bell rang and there is no notice of why, everything is reviewed."""
+        self._review_at = -math.inf
+        self._was_rung |= was_rung
+
+    def beat(self, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
+        began = time.monotonic()
+        review = Review(self._claims_cursor, self._parts[0]) if began >= self._review_at else None
+        beat = heartbeat.beat_in_part(self._store, self._identity, outage_gap, draining, periodic, review, self._heard)
+        self._heard = [f"{it.id}:{it.token}" for it in beat.revocations[: beat.notices]]
+        if review is None or beat.standing is not Standing.MEMBER:
+            return beat
+        if self._was_rung and not beat.notices:
+            self._hurried_parts = len(self._parts)
+            self._hurried_ends = 1 if self._claims_cursor == FIRST_CLAIMS else 2
+        self._was_rung = False
+        self._note_backlog(beat, began)
+        self._move_on(beat)
+        if self._hurried_parts or self._hurried_ends:
+            return _coming_back_within(beat, _HURRIED_GAP)
+        # A child may miss some of a flood of revocations, so the rest of its claims must not be long in coming.
+        if beat.revocations and self._claims_cursor != FIRST_CLAIMS:
+            self._review_at = began + _GAP_WHILE_REVOKING / 1000
+            return _coming_back_within(beat, _GAP_WHILE_REVOKING)
+        self._review_at = began + 0.9 * self._interval
+        return beat
+
+    def _note_backlog(self, beat: Beat, began: float) -> None:
+        if beat.has_tasks or beat.has_suspects or beat.has_upkeep_left:
+            self._found_empty.clear()
+        else:
+            self._found_empty.append(began)
+        self.lists_empty_since = self._found_empty[0] if len(self._found_empty) == len(self._parts) else None
+
+    def _move_on(self, beat: Beat) -> None:
+        self._claims_cursor = beat.claims_cursor
+        if self._claims_cursor == FIRST_CLAIMS:
+            self._hurried_ends = max(self._hurried_ends - 1, 0)
+        self._parts.rotate(-1)
+        self._hurried_parts = len(self._parts) if beat.has_upkeep_left else max(self._hurried_parts - 1, 0)
+
+
+def _coming_back_within(beat: Beat, gap: int) -> Beat:
+    return beat._replace(next_timer=gap if beat.next_timer is None else min(beat.next_timer, gap))

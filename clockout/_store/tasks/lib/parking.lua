@@ -1,0 +1,147 @@
+-- Parking: a task that no live worker can run waits off its list, in a group with those that lack the same thing.
+--
+-- A `requirement` has a line for each ability that a worker's build must have. After a tab comes a version of that
+-- ability which will not do.
+--
+-- The first release knows nothing of this, so a parked task is also 'scheduled', with a timer that would put it back on
+-- its list. Our heartbeats keep putting that timer off. It is in no registry, which tells it from a delayed task.
+PARKING_STEP = 100
+TAKER_REMEMBERED = 5000
+
+function parking_group(list, requirement)
+  return string.sub(redis.sha1hex(list .. '\n' .. requirement), 1, 16)
+end
+
+-- The first release stores no build. It may have any activity that has been published, and has nothing else.
+function may_take(build, requirement)
+  for ability, unfit in string.gmatch(requirement, '([^\t\n]+)\t?([^\n]*)') do
+    if build then
+      local version = call('HGET', Key.build .. build, ability)
+      if not version or version == unfit then return false end
+    else
+      local name = string.match(ability, '^activity (.*)')
+      if not name or call('HEXISTS', Key.types .. 'activity', name) == 0 then return false end
+    end
+  end
+  return true
+end
+
+-- Looks at a few of the list's workers. One that this misses finds the tasks at its own heartbeat.
+function has_taker(list, requirement)
+  for _, rq_worker in ipairs(call('SRANDMEMBER', Key.rq_workers_of .. list, 10)) do
+    local incarnation = call('HGET', rq_worker, RqWorker.incarnation) or ''
+    local worker = Worker.read(incarnation, 'build', 'lease_end', 'order', 'is_draining', 'is_quiet')
+    if tonumber(worker.lease_end or 0) > now and not is_stopping_or_quiet(worker)
+      and may_take(worker.build, requirement) then return true end
+  end
+  return false
+end
+
+groups_to_park_in = {}
+
+-- The group in which to park a task; or false, if some live worker may take it.
+function group_to_park_in(list, requirement)
+  local group = parking_group(list, requirement)
+  if groups_to_park_in[group] == nil then
+    local is_wanted = tonumber(Parking.get(group, 'wanted_until') or 0) > now or has_taker(list, requirement)
+    groups_to_park_in[group] = not is_wanted and group
+  end
+  return groups_to_park_in[group]
+end
+
+-- When a parked task's timer is due: later than a round of `keep_parked` takes, but no later than its `start_by`.
+function parked_until(group_size, start_by)
+  return whole(math.min(now + 10000 + 1500 * group_size / PARKING_STEP, tonumber(start_by) or math.huge))
+end
+
+parked_in_this_call = 0
+
+function park_task(id, list, group, requirement, start_by)
+  parked_in_this_call = parked_in_this_call + 1
+  Task.set(id, {status = 'scheduled', claim = '', parked_in = group})
+  call('ZADD', Key.parked .. group, whole(clock[1] * 1000000 + clock[2] + parked_in_this_call), id)
+  local size = call('ZCARD', Key.parked .. group)
+  if size == 1 then
+    Parking.set(group, {requirement = requirement})
+    call('SADD', Key.parked_on .. list, group)
+  end
+  call('ZADD', Key.timers, parked_until(size, start_by), 'due ' .. id)
+end
+
+function leave_group(id, list, group)
+  call('ZREM', Key.parked .. group, id)
+  if call('EXISTS', Key.parked .. group) == 0 then
+    call('DEL', Parking.key(group))
+    call('SREM', Key.parked_on .. list, group)
+  end
+end
+
+function unpark(task)
+  Task.clear(task.id, 'parked_in')
+  leave_group(task.id, task.task_list, task.parked_in)
+end
+
+-- Those of these members of a group that are still parked. RQ's tools and the first release move a task without a word.
+function still_parked(ids, list, group)
+  local found = {}
+  local delayed = #ids > 0 and call('ZMSCORE', Key.scheduled .. list, unpack(ids))
+  for i, id in ipairs(ids) do
+    local task = Task.read(id, 'status', 'parked_in', 'start_by')
+    if task.status == 'scheduled' and task.parked_in == group and not delayed[i] then
+      task.id = id
+      found[#found + 1] = task
+    else
+      leave_group(id, list, group)
+    end
+  end
+  return found
+end
+
+-- Put the next few timers off. Returns how many tasks it looked at.
+function keep_parked(list, group, from)
+  local size = call('ZCARD', Key.parked .. group)
+  if from >= size then from = 0 end
+  local ids, timers = call('ZRANGE', Key.parked .. group, from, from + PARKING_STEP - 1), {}
+  Parking.set(group, {kept_at = now, cursor = from + #ids})
+  for i, task in ipairs(still_parked(ids, list, group)) do
+    timers[2 * i - 1], timers[2 * i] = parked_until(size, task.start_by), 'due ' .. task.id
+  end
+  if #timers > 0 then call('ZADD', Key.timers, unpack(timers)) end
+  return #ids
+end
+
+-- Put the first few back on their list. Returns how many tasks it looked at.
+function release_parked(list, group)
+  local ids = call('ZRANGE', Key.parked .. group, 0, PARKING_STEP - 1)
+  Parking.set(group, {wanted_until = now + TAKER_REMEMBERED})
+  for _, task in ipairs(still_parked(ids, list, group)) do
+    clear_timer('due ' .. task.id)
+    requeue(load_task(task.id))
+  end
+  return #ids
+end
+
+-- What a heartbeat does for the groups on some lists. `build` is its worker's, if that is polling.
+-- Returns whether there is more to release.
+function review_parked(lists, build)
+  local to_look_at, to_keep, to_release, is_more = 500, 2 * PARKING_STEP, PARKING_STEP, false
+  for _, list in ipairs(lists) do
+    for _, group in ipairs(call('SRANDMEMBER', Key.parked_on .. list, to_look_at)) do
+      to_look_at = to_look_at - 1
+      local parking = Parking.read(group, 'requirement', 'wanted_until', 'kept_at', 'cursor')
+      local is_due = to_keep > 0 and now - (parking.kept_at or 0) > 900
+      if is_due then to_keep = to_keep - 10 end
+      if not parking.requirement or call('EXISTS', Key.parked .. group) == 0 then
+        leave_group('', list, group)
+      elseif (build and may_take(build, parking.requirement)) or tonumber(parking.wanted_until or 0) > now
+        or (is_due and has_taker(list, parking.requirement)) then
+        if to_release <= 0 then return true end
+        to_release = to_release - release_parked(list, group)
+        is_more = is_more or call('EXISTS', Key.parked .. group) == 1
+      elseif is_due then
+        to_keep = to_keep - keep_parked(list, group, tonumber(parking.cursor or 0))
+      end
+    end
+  end
+  return is_more
+end

@@ -1,0 +1,43 @@
+"""Reading the tasks that are parked, because no live worker can run them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clockout._store.fields import Task
+from clockout._store.store import Store
+
+
+class ParkedGroup(NamedTuple):
+    """The tasks of one list that lack the same thing."""
+
+    task_list: str
+    # The sorted set of their ids.
+    key: str
+    size: int
+
+
+def groups(store: Store, lists: Sequence[str]) -> list[ParkedGroup]:
+    keys = store.keys
+    sizes = store.batch([("SCARD", keys.parked_on + name) for name in lists])
+    found = []
+    for name in (name for name, size in zip(lists, sizes, strict=True) if size):
+        found += [(name, keys.parked + group.decode()) for group in _members(store, keys.parked_on + name)]
+    sizes = store.batch([("ZCARD", key) for _, key in found])
+    return [ParkedGroup(name, key, size) for (name, key), size in zip(found, sizes, strict=True) if size]
+
+
+def reason(store: Store, group: ParkedGroup) -> str:
+    for id in store.call("ZRANGE", group.key, 0, 9):
+        if note := store.call("HGET", store.keys.job.encode() + id, Task.note):
+            return str(note.decode(errors="replace"))
+    return "waiting for a worker that can run them"
+
+
+def _members(store: Store, key: str) -> list[bytes]:
+    found: set[bytes] = set()
+    cursor = b"0"
+    while True:
+        cursor, page = store.call("SSCAN", key, cursor, "COUNT", 1000)
+        found.update(page)
+        if cursor == b"0":
+            return sorted(found)
