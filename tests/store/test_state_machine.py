@@ -16,13 +16,14 @@ from clockout._store.fleet.membership import Identity
 from clockout._store.shutdown import choosing, orders
 from clockout._store.shutdown.choosing import Action
 from clockout._store.store import Store
-from clockout._store.tasks import claims
+from clockout._store.tasks import builds, claims, parked
 from tests.support import stored
 from tests.support.stored import KEYS
 
 NAMES = ("a", "b", "c")
+BUILD = builds.build_of({"x": {}})
 workers = st.sampled_from(NAMES)
-OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back")
+OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back", "deferred", "parked")
 
 
 class Repeating(Store):
@@ -49,7 +50,7 @@ class Machine(RuleBasedStateMachine):
             name: Identity(name, 600 * n, name, task_lists=["default"], processes=1) for n, name in enumerate(NAMES, 1)
         }
         for who in self.who.values():
-            membership.join(self.store, who)
+            membership.join(self.store, who, BUILD)
         self.live, self.ordered = set(NAMES), {}
         self.held = []  # Every claim not yet settled by its holder, stale ones too.
         self.owner, self.cancelled, self.final = {}, set(), {}
@@ -97,6 +98,8 @@ class Machine(RuleBasedStateMachine):
             "retried": claim.retried(record("E", "m"), 0, 0),
             "delayed": claim.retried(record("E", "m"), 600, 0),
             "handed_back": claim.handed_back(),
+            "deferred": claim.deferred("why", 600, "activity x"),
+            "parked": claim.deferred("why", 600, "activity that nobody has"),
         }
         self.poller(name).settle([settlement[outcome]])
         if self.owner.get(claim.id) == (name, claim.token):
@@ -128,8 +131,12 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=workers)
     def rejoin(self, name):
-        membership.join(self.store, self.who[name])
+        membership.join(self.store, self.who[name], BUILD)
         self.live.add(name)
+
+    @rule(name=workers)
+    def beat(self, name):
+        heartbeat.beat(self.store, self.who[name], 600, False, {})
 
     @rule()
     def time_passes(self):
@@ -178,6 +185,11 @@ class Machine(RuleBasedStateMachine):
         assert {
             claim for name in self.live for claim in self.raw.hkeys(KEYS.claims + self.who[name].incarnation)
         } == owned
+        groups = parked.groups(self.store, ["default"])
+        off_the_list = [id for group in groups for id in self.raw.zrange(group.key, 0, -1)]
+        off_the_list += self.raw.zrange(KEYS.scheduled + "default", 0, -1)
+        timers = [it[4:] for it in self.raw.zrange(KEYS.timers, 0, -1) if it.startswith(b"due")]
+        assert sorted(off_the_list) == sorted(timers)
         for id in self.ids:
             state = reading.read(self.store, id)
             waiting = ("running" if id in self.owner else "queued", None)

@@ -12,10 +12,10 @@ from clockout._core.limits import millis
 from clockout._core.version import __version__
 from clockout._core.wording import Parameter, Wording
 from clockout._store.fields import Task
-from clockout._store.fleet.builds import Build
 from clockout._store.keys import OWN_LIST
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
+from clockout._store.tasks.builds import Build
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
+from clockout._core.limits import millis
 from clockout._store.fleet import heartbeat
 from clockout._store.fleet.heartbeat import FIRST_CLAIMS, LISTS_IN_A_REVIEW, Beat, Review, Standing
 from clockout._store.fleet.membership import Identity
@@ -45,8 +46,10 @@ class Rounds:
         review = Review(self._claims_cursor, self._parts[0]) if began >= self._review_at else None
         beat = heartbeat.beat_in_part(self._store, self._identity, outage_gap, draining, periodic, review, self._heard)
         self._heard = [f"{it.id}:{it.token}" for it in beat.revocations[: beat.notices]]
-        if review is None or beat.standing is not Standing.MEMBER:
+        if beat.standing is not Standing.MEMBER:
             return beat
+        if review is None:
+            return _coming_back_within(beat, millis(self._review_at - began))
         if self._was_rung and not beat.notices:
             self._hurried_parts = len(self._parts)
             self._hurried_ends = 1 if self._claims_cursor == FIRST_CLAIMS else 2

@@ -14,9 +14,11 @@ from rq.job import Job, JobStatus
 from rq.rate_limit import release_slot
 from rq.worker import SimpleWorker
 
+from clockout._core.errors import ClockoutError
+from clockout._core.ids import new_id
 from clockout._store.fields import Task
-from clockout._store.keys import Keys
 from clockout._store.redis import url
+from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.claims import Claim
 
@@ -27,6 +29,14 @@ _TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "start
 _OUR_FIELDS = (Task.claim, Task.execution, Task.cancel, Task.pending_failure, Task.deaths, Task.losses, Task.group_size)
 
 
+@script("rq/commit.lua", WhenFull.RUN)
+def _commit_when_full(*, id: str, token: str, nonce: str, commands: list[list[bytes]]) -> bool:
+    """Run a transaction of RQ's that a full Redis has refused, if the claim holds and the job has no dependents.
+
+    RQ enqueues those afterwards, which would be refused too and never tried again.
+    """
+
+
 class _NotCommitted(BaseException):
     """Escapes RQ's handlers, which swallow any `Exception` from a commit. With no cause, the claim is gone."""
 
@@ -34,19 +44,34 @@ class _NotCommitted(BaseException):
 class _FencedPipeline(Pipeline):
     # A job's key, and the token that it must still hold for the transaction to commit.
     fence: tuple[str, str] | None = None
+    # Takes the commands that a full Redis refused, and returns whether it has run them after all.
+    when_full: Callable[[list[list[bytes]]], bool] | None = None
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
         if self.fence is None:
             return super().execute(raise_on_error)
         key, token = self.fence
         immediately: Callable[..., Any] = self.immediate_execute_command
+        queued = [words for words, _ in self.command_stack]
         try:
             immediately("WATCH", key)
             if immediately("HGET", key, Task.claim) != token.encode():
                 raise _NotCommitted
             return super().execute(raise_on_error)
         except redis.RedisError as cause:
+            if isinstance(cause, redis.OutOfMemoryError) and self._commit_anyway(queued):
+                return []
             raise _NotCommitted from cause
+
+    def _commit_anyway(self, queued: list[Sequence[Any]]) -> bool:
+        encode = self.connection_pool.get_encoder().encode
+        commands = [[bytes(encode(word)) for word in words] for words in queued]
+        if self.when_full is None or any(command[0].startswith(b"EVAL") for command in commands):
+            return False
+        try:
+            return self.when_full(commands)
+        except ClockoutError:
+            return False
 
 
 class _FencedRedis(redis.Redis):
@@ -58,17 +83,21 @@ class _Settler(SimpleWorker):
     """RQ's worker, used for its handlers only. Each ends the execution in the transaction that stores the outcome."""
 
     claim: Claim
-    keys: Keys
+    store: Store
 
     def _set_connection(self, connection: Any) -> Any:
         return connection
 
     def cleanup_execution(self, job: Job, pipeline: Any, execution: Execution | None = None) -> None:
         super().cleanup_execution(job, pipeline, execution)
-        claim = self.claim
-        pipeline.fence = (self.keys.job + claim.id, claim.token)
-        pipeline.hdel(self.keys.claims + claim.token.partition(".")[0], f"{claim.id}:{claim.token}")
-        pipeline.hdel(self.keys.job + claim.id, *_OUR_FIELDS)
+        claim, keys = self.claim, self.store.keys
+        pipeline.fence = (keys.job + claim.id, claim.token)
+        pipeline.hdel(keys.claims + claim.token.partition(".")[0], f"{claim.id}:{claim.token}")
+        pipeline.hdel(keys.job + claim.id, *_OUR_FIELDS)
+        if not job.has_rate_limit:
+            pipeline.when_full = lambda commands: _commit_when_full(
+                self.store, id=claim.id, token=claim.token, nonce=new_id(), commands=commands
+            )
 
 
 class RqJobs:
@@ -91,7 +120,7 @@ class RqJobs:
             disable_default_exception_handler=not keep_failed,
             prepare_for_work=False,
         )
-        self._settler.keys = store.keys
+        self._settler.store = store
         self._queues: dict[str, Queue] = {}
 
     def load(self, claim: Claim) -> Job:

@@ -12,10 +12,10 @@ from clockout._core.encoding import dumps, loads
 from clockout._core.limits import millis
 from clockout._core.reasons import StopReason
 from clockout._define.options import TaskOptions, unmet
-from clockout._store.fleet import builds
 from clockout._store.keys import FORMAT
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
+from clockout._store.tasks import builds
 from clockout._store.tasks.listing import rq_time
 from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
 from clockout._store.vocabulary import CALL_BYTES, Polling, rq_exc_string

@@ -11,7 +11,8 @@ from clockout._core.text import span
 from clockout._define.definitions import Definition
 from clockout._execute.activity_call import ActivityCall, Completed, Failed, Interrupted
 from clockout._execute.invoke import Ending
-from clockout._store.fleet import builds, types
+from clockout._store.fleet import types
+from clockout._store.tasks import builds
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.vocabulary import UNKNOWN_ACTIVITY
 from clockout_worker.child.claimed_work import ClaimedWork

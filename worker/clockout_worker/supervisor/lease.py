@@ -11,12 +11,13 @@ from typing import Protocol
 from clockout._core.errors import ClockoutError, Refused
 from clockout._core.text import counted, span
 from clockout._core.threads import Waker, readable, spawn
-from clockout._store.fleet import builds, membership, types
+from clockout._store.fleet import membership, types
 from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.fleet.membership import Identity
 from clockout._store.fleet.rounds import Rounds
 from clockout._store.redis import bell
 from clockout._store.store import Store
+from clockout._store.tasks import builds
 
 log = logging.getLogger("clockout.worker")
 

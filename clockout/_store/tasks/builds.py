@@ -1,6 +1,6 @@
 """What a worker's code is able to run, and what a task that it cannot run requires of another.
 
-A build maps each ability to its version. tasks/lib/parking.lua compares the two.
+A build maps each ability to its version. lib/parking.lua compares the two.
 """
 
 import hashlib
