@@ -101,7 +101,11 @@ def test_a_heartbeat_hears_of_a_cancellation_at_once_and_of_a_deletion_in_its_ro
     rounds = Rounds(store, who, 0)
     steering.cancel(store, held[0].id)
     server.raw.delete(KEYS.job + held[1].id)
-    first, *later = [rounds.beat(600, False, {}) for _ in range(20)]
+    beats = []
+    for _ in range(20):
+        rounds.review_next()
+        beats.append(rounds.beat(600, False, {}))
+    first, *later = beats
     assert (first.revocations[0].id, first.notices, later[0].notices) == (held[0].id, 1, 0)
     assert {it.id for beat in (first, *later) for it in beat.revocations} == {held[0].id, held[1].id}
     assert overview.workers(store)[0].running == 3000
