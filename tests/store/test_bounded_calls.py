@@ -88,6 +88,16 @@ def test_results_are_settled_a_few_at_a_time(store, server, count, size):
     assert server.raw.zcard(KEYS.finished + "default") == count
 
 
+def test_a_claim_whose_reply_was_lost_gets_the_same_tasks(store, server, proxy):
+    who, _ = holding(store, "a", 2000)
+    fill(store, ["first", "second", "third"])
+    lossy = Store(proxy.url)
+    proxy.loses = lambda request: not proxy.lost and b"EVALSHA" in request and "claim"
+    assert [it.id for it in poller(lossy, who).settle_and_claim([], 2, ["default"])] == ["first", "second"]
+    assert (proxy.lost, queued(store)) == (["claim"], 1)
+    lossy.close()
+
+
 def test_details_are_stored_a_few_at_a_time(store):
     _, held = holding(store, "a", 30)
     for claim in held:

@@ -303,3 +303,11 @@ def test_an_argument_that_only_the_new_deploy_takes_fails_nothing(fleet, client)
         wait_until(lambda handle=handle: "takes its arguments" in fleet.note(handle.id))
     fleet.worker()
     assert (task.result(30), run.result(30)) == (3, 2)
+
+
+@pytest.mark.parametrize(("failures", "attempt"), [(0, None), (2, 3)])
+def test_a_runs_history_says_which_later_attempt_ended_a_task(fleet, client, failures, attempt):
+    fleet.worker()
+    run = client.start(app.catching, "flaky", {"key": "a", "failures": failures}, {})
+    run.result(30)
+    assert [it.get("attempt") for it in run.history() if it["type"] == "ActivityTaskCompleted"] == [attempt]

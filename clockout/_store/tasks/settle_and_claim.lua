@@ -2,7 +2,7 @@ local incarnation, poller, role, want = args.incarnation, args.poller, args.role
 local token = incarnation .. '.' .. poller .. '.' .. args.call_number
 local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet',
   'runs_rq_jobs')
-local claimed, claimed_ids, rejected = {}, {}, {}
+local claimed, claimed_ids, rejected = {}, role ~= PollerRole.ONE_SLOT and {}, {}
 local bytes_left, is_cut_short = Const.call_bytes, false
 -- How many tasks a poller of suspects may hold, which is the least that any of them allows.
 local group_size = role == PollerRole.SUSPECTS
@@ -23,30 +23,17 @@ local function read(id)
   return task
 end
 
-local function read_rq_job(id)
-  local flat = call('HGETALL', Task.key(id))
-  for i = 2, #flat, 2 do bytes_left = bytes_left - #flat[i] end
-  return flat
-end
-
 local function deliver(id, list, task)
-  claimed_ids[#claimed + 1] = id
+  if claimed_ids then claimed_ids[#claimed + 1] = id end
+  if not task.native then
+    task.data = call('HGETALL', Task.key(id))
+    for i = 2, #task.data, 2 do bytes_left = bytes_left - #task.data[i] end
+  end
   claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native,
-    data = task.native and task.data or read_rq_job(id), options = task.options,
+    data = task.data, options = task.options,
     needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
     failures = task.failures, details = task.details, run_id = task.run_id, deferrals = task.deferrals,
     pending_failure = task.pending_failure or task.cancel, enqueued_at = task.enqueued_at})
-end
-
-local function deliver_again()
-  for _, id in ipairs(cjson.decode(Worker.get(incarnation, 'last_claimed' .. poller) or '{}')) do
-    local list = call('HGET', Key.claims .. incarnation, id .. ':' .. token)
-    if list and Task.get(id, 'claim') == token then
-      deliver(id, list, read(id))
-    elseif list then
-      drop_claim_and_records(id, token, list)
-    end
-  end
 end
 
 local function claim(id, list)
@@ -88,7 +75,7 @@ local function claim(id, list)
 end
 
 local function claim_from_lists()
-  local ids_left = math.max(want, 200)  -- Bounds the work on a list that is full of ids that cannot be claimed.
+  local ids_left = 200  -- Bounds the work on a list that is full of ids that cannot be claimed.
   for _, list in ipairs(args.task_lists) do
     local source = (group_size and Key.suspects or Key.queue) .. list
     while #claimed < want do
@@ -96,7 +83,7 @@ local function claim_from_lists()
         is_cut_short = true
         return ring(Key.task_bell .. list)
       end
-      local ids = call('LPOP', source, whole(math.min(want - #claimed, ids_left)))
+      local ids = call('LPOP', source, whole(want - #claimed))
       if not ids or #ids == 0 then
         if worker.runs_rq_jobs then ring(Key.empty_bell .. list) end
         break
@@ -115,15 +102,6 @@ local function claim_from_lists()
   end
 end
 
-local function pass_the_bell_on(bell)
-  local list = string.sub(bell, #Key.task_bell + 1)
-  if call('EXISTS', Key.queue .. list) == 1 then
-    ring(bell)
-  elseif worker.runs_rq_jobs then
-    ring(Key.empty_bell .. list)
-  end
-end
-
 local function update_rq_worker(tally)
   local name = worker.name
   if tally.succeeded > 0 then RqWorker.add(name, 'succeeded', whole(tally.succeeded)) end
@@ -139,7 +117,16 @@ end
 -- A repeat of the last call gets the same tasks, and an even older call, which the network delayed, gets none.
 -- Settling twice is harmless, since the first time ends the claim.
 local is_repeat = want > 0 and worker.last_call and tonumber(args.call_number) <= tonumber(worker.last_call)
-if is_repeat then deliver_again() end
+if is_repeat then
+  for _, id in ipairs(last_claimed_ids(incarnation, poller, token)) do
+    local list = call('HGET', Key.claims .. incarnation, id .. ':' .. token)
+    if list and Task.get(id, 'claim') == token then
+      deliver(id, list, read(id))
+    elseif list then
+      drop_claim_and_records(id, token, list)
+    end
+  end
+end
 
 local tally = {succeeded = 0, failed = 0, micros = 0}
 for _, settlement in ipairs(args.settlements) do
@@ -152,14 +139,16 @@ local is_open = is_leased and (takes_orders or not (is_stopping_or_quiet(worker)
 if want > 0 and not is_repeat then
   if parked_in_this_call > 0 then build = Worker.get(incarnation, 'build') end
   if is_open then claim_from_lists() end
-  if worker.name then
+  if worker.name and not claimed_ids then
+    Worker.set(incarnation, {['last_call' .. poller] = args.call_number})
+  elseif worker.name then
     Worker.set(incarnation, {['last_call' .. poller] = args.call_number,
       ['last_claimed' .. poller] = cjson.encode(claimed_ids)})
   end
   if group_size and #claimed > 0 then Worker.set(incarnation, {['group_size' .. poller] = group_size}) end
   if takes_orders and worker.order and #claimed > 0 then accept_order(worker.order, incarnation) end
 end
-if args.bell then pass_the_bell_on(args.bell) end
+if args.bell then pass_the_bell_on(args.bell, worker.runs_rq_jobs) end
 if is_leased and not takes_orders then update_rq_worker(tally) end
 
 local polling = is_cut_short and Polling.CUT_SHORT or is_open and Polling.OPEN or Polling.CLOSED

@@ -69,6 +69,16 @@ function parse_claims(flat)
   return found
 end
 
+-- The ids that a poller's last call claimed. One with a single slot stores none, since its worker holds so few.
+function last_claimed_ids(incarnation, poller, token)
+  local stored, ids = Worker.get(incarnation, 'last_claimed' .. poller), {}
+  if stored then return cjson.decode(stored) end
+  for _, claim in ipairs(parse_claims(call('HGETALL', Key.claims .. incarnation))) do
+    if claim.token == token then ids[#ids + 1] = claim.id end
+  end
+  return ids
+end
+
 function was_kept_alone(claim)
   local poller = poller_of(claim.token)
   return poller == Const.solo_poller

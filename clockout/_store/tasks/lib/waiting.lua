@@ -21,6 +21,16 @@ function push_task(id, list, at_front, start_within)
   if start_within then set_timer('start ' .. id, start_within) end
 end
 
+-- For a poller that a list's bell has woken.
+function pass_the_bell_on(bell, runs_rq_jobs)
+  local list = string.sub(bell, #Key.task_bell + 1)
+  if call('EXISTS', Key.queue .. list) == 1 then
+    ring(bell)
+  elseif runs_rq_jobs then
+    ring(Key.empty_bell .. list)
+  end
+end
+
 -- Undo the popping of these ids, from the one at `first` on.
 function put_back(key, ids, first)
   local reversed = {}
