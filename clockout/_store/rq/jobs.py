@@ -64,7 +64,7 @@ class _FencedPipeline(Pipeline):
             raise _NotCommitted from cause
 
     def _commit_anyway(self, queued: list[Sequence[Any]]) -> bool:
-        encode = self.connection_pool.get_encoder().encode
+        encode: Callable[[Any], bytes] = self.connection_pool.get_encoder().encode
         commands = [[bytes(encode(word)) for word in words] for words in queued]
         if self.when_full is None or any(command[0].startswith(b"EVAL") for command in commands):
             return False
