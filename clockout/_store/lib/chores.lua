@@ -5,6 +5,7 @@ CHORES = {
   wind_up = wind_up_some,
   hasten = hasten_some,
   release = release_held_tasks,
+  trim = trim_dead_ids,
 }
 
 work_left = 100
