@@ -1,22 +1,33 @@
-"""Turning one annotated value into plain JSON data and back, exactly or not at all."""
+"""Turning one annotated value into plain JSON data and back, exactly or not at all.
 
-import dataclasses
-import math
-from collections import deque
-from collections.abc import Iterator, Mapping
+The sender rebuilds what it is about to store, as the receiver will, and refuses it if that is not what it was given.
+"""
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from datetime import datetime, time
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic import ValidationError as PydanticValidationError
 
 from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import MAX_DEPTH
 from clockout._core.text import quoted
+from clockout._define import zones
+from clockout._define.comparison import Difference, differences, dropped_key
+from clockout._define.parts import KEY, changed, in_fixed_order, is_record
+from clockout._define.shape import Shape
+from clockout._define.survey import Survey, named, scalar_fault
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_SCALARS = (int, str, bool, type(None))
-_LARGEST_INT = 10**4000  # Python refuses to read or write an integer of over 4,300 digits.
+_SCALARS = (int, str, bool, float, type(None))
+_MARK = zones.MARK.encode()
+
+# Set while a run that began under the first engine is replayed. Its history holds values as the first release wrote
+# them, so they get no zones, and are not refused for what that release let through.
+writes_as_first_release: ContextVar[bool] = ContextVar("writes_as_first_release", default=False)
 
 
 class Codec:
@@ -31,88 +42,123 @@ class Codec:
                 raise InvalidInput(f"{quoted(annotation)} is not a type that can travel as JSON") from None
             self.adapter = TypeAdapter(self._annotation)  # A model or dataclass, which has a config of its own.
 
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self.adapter.core_schema)
+
     def dump(self, what: str, value: Any) -> Any:
-        """Validate a value, and return it as plain JSON data."""
+        """Validate a value, and return it as plain JSON data, which is the same in every process."""
         if type(value) in _SCALARS and self._annotation in (Any, type(value)):
-            _check_scalar(what, value)
+            if fault := scalar_fault(value):
+                raise InvalidInput(f"{what} {fault}")
             return value
-        fragile = list(_fragile_parts(what, value, 0))
+        given = Survey(what, value)
         try:
-            value = self.adapter.validate_python(value)
-            plain = self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+            return self._dump_untyped(what, value, given) if self._annotation is Any else self._dump(what, value, given)
         except PydanticValidationError as error:
             raise _invalid(what, error) from None
+        except InvalidInput:
+            raise
         except (ValueError, TypeError) as error:
             raise InvalidInput(f"{what} is not JSON: {error}") from None
-        for _ in _fragile_parts(what, plain, 0):  # Validation can make a NaN, out of the text "nan".
-            pass
-        if fragile and not self._survives(what, value, plain):
-            raise InvalidInput(
-                f"{fragile[0]}, which JSON would not bring back as it is. Annotate its type, or convert it yourself."
-            )
-        return plain
 
     def load(self, what: str, plain: Any) -> Any:
         """Rebuild a value from plain JSON data."""
         if self._annotation is Any or (type(plain) is self._annotation and self._annotation in _SCALARS):
             return plain
+        text = dumps(plain)
+        has_zones = _MARK in text
         try:
-            return self.adapter.validate_json(dumps(plain))
+            value = self._listed(self.adapter.validate_json(dumps(zones.unmarked(plain)) if has_zones else text))
         except PydanticValidationError as error:
             raise _invalid(what, error) from None
+        return zones.restored(what, value, plain) if has_zones else value
 
-    def _survives(self, what: str, value: Any, plain: Any) -> bool:
+    def _dump_untyped(self, what: str, value: Any, given: Survey) -> Any:
+        if given.fragile:
+            raise _not_brought_back(given.fragile)
+        plain = self._to_json(value)
+        if not given.is_plain:
+            Survey(what, plain)
+        return plain
+
+    def _dump(self, what: str, value: Any, given: Survey) -> Any:
+        valid = self._listed(self.adapter.validate_python(value))
+        if given.has_sets and valid is not value and valid != value:  # A set may have been given for a list.
+            valid = self._listed(self.adapter.validate_python(in_fixed_order(value)))
+        found = given if valid is value else Survey(what, valid)  # Validation can make a NaN, out of the text "nan".
+        plain = self._to_json(in_fixed_order(valid) if found.has_sets else valid)
+        if not found.is_plain:
+            Survey(what, plain)
+        if writes_as_first_release.get() and not given.fragile:
+            return plain
+        if found.has_zones:
+            plain = zones.marked(valid, plain, lambda path, _: not self.shape.is_untyped(path))
         try:
-            return bool(self.load(what, plain) == value)
-        except InvalidInput:
-            return False
+            arrived = self.load(what, plain)
+        except InvalidInput as error:
+            raise _not_brought_back(found.fragile) if found.fragile else _unreadable(error) from None
+        if not (given.is_plain and found.is_plain and valid == value):
+            self._check_kept(what, value, valid)
+        if not (found.is_plain and self.shape.is_plain and arrived == valid):
+            for difference in differences(self.shape, valid, arrived):
+                self._excuse(what, difference)
+        return plain
+
+    def _check_kept(self, what: str, value: Any, valid: Any) -> None:
+        if not writes_as_first_release.get() and (path := dropped_key(value, valid)):
+            raise InvalidInput(f"{named(what, path)} would be left out. Add it to the annotation, or remove it.")
+
+    def _excuse(self, what: str, difference: Difference) -> None:
+        """Raises, unless this is a part with no annotation of its own, which has arrived in its JSON form."""
+        place = named(what, difference.path)
+        fragile = Survey(place, difference.sent).fragile
+        if self.shape.is_untyped(difference.path):
+            if difference.path[-1:] == (KEY,) and not isinstance(difference.sent, str):
+                fragile = f"{named(what, difference.path[:-1])} has a key of type {type(difference.sent).__name__}"
+            if fragile:
+                raise _not_brought_back(fragile)
+        elif fragile and fragile.startswith(f"{place} is of type Secret"):
+            raise _not_brought_back(fragile)
+        else:
+            raise InvalidInput(f"{place} {what_becomes_of(difference.sent, difference.arrived)}")
+
+    def _to_json(self, value: Any) -> Any:
+        return self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+
+    def _listed(self, value: Any) -> Any:
+        """pydantic makes an iterator of whatever is annotated as `Iterable`, and that could be read only once."""
+        if not self.shape.has_iterators:
+            return value
+        return changed(value, lambda part: self._listed(list(part)) if isinstance(part, Iterator) else part)
 
 
 ANY = Codec()
 
 
+def what_becomes_of(sent: Any, arrived: Any) -> str:
+    ours, theirs = type(sent).__name__, type(arrived).__name__
+    if isinstance(sent, datetime | time) and isinstance(arrived, datetime | time) and zones.zone_name(sent) is None:
+        return "is in a time zone that has no name, which would be lost. Use a ZoneInfo, or a fixed offset."
+    if ours == theirs:
+        return f"would not arrive as it is: {quoted(sent)} would become {quoted(arrived)}"
+    if is_record(sent) and isinstance(sent, type(arrived)):
+        return f"is of type {ours}, and would arrive as its base, {theirs}. Name {ours} in the annotation."
+    advice = "Make the annotation tell them apart, as a Literal field does for models, or convert it yourself."
+    return f"is of type {ours}, and would arrive as {theirs}. {advice}"
+
+
+def _not_brought_back(fragile: str) -> InvalidInput:
+    return InvalidInput(
+        f"{fragile}, which JSON would not bring back as it is. Annotate its type, or convert it yourself."
+    )
+
+
+def _unreadable(error: InvalidInput) -> InvalidInput:
+    return InvalidInput(f"{error}, when it is read back from its JSON form")
+
+
 def _invalid(what: str, error: PydanticValidationError) -> InvalidInput:
     first = error.errors(include_url=False)[0]
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
     got = "" if first["type"] == "missing" else f" (got {quoted(first['input'])})"
-    return InvalidInput(f"{what}{path}: {first['msg']}{got}")
-
-
-def _check_scalar(path: str, value: object) -> None:
-    if isinstance(value, str):
-        if not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise InvalidInput(f"{path} holds a lone surrogate, which UTF-8 cannot carry") from None
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise InvalidInput(f"{path} is {'NaN' if math.isnan(value) else 'infinite'}, which JSON cannot carry")
-    elif isinstance(value, int) and abs(value) >= _LARGEST_INT:
-        raise InvalidInput(f"{path} is an integer of over 4,000 digits")
-
-
-def _fragile_parts(path: str, value: Any, depth: int) -> Iterator[str]:
-    """Refuse what JSON can never carry, and name the parts that come back only under the right annotation."""
-    if value is None or isinstance(value, str | int | float):
-        _check_scalar(path, value)
-        return
-    if depth >= MAX_DEPTH:
-        raise InvalidInput(f"{path[:80]}... is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, Iterator):
-        raise InvalidInput(f"{path} is an iterator, which is not JSON. Make it a list.")
-    if isinstance(value, bytes | bytearray | set | frozenset | Secret | SecretStr | SecretBytes):
-        yield f"{path} is of type {type(value).__name__}"
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            _check_scalar(f"a key of {path}", key)
-            if not isinstance(key, str):
-                yield f"{path} has a key of type {type(key).__name__}"
-            yield from _fragile_parts(f"{path}.{key}", item, depth + 1)
-    elif isinstance(value, list | tuple | set | frozenset | deque):
-        for index, item in enumerate(value):
-            yield from _fragile_parts(f"{path}[{index}]", item, depth + 1)
+    return InvalidInput(f"{named(what, first['loc'])}: {first['msg']}{got}")

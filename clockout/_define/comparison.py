@@ -1,0 +1,94 @@
+"""Comparing a value with what would arrive for it, more strictly than `==` does: types and zones count too."""
+
+import enum
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from clockout._define.parts import KEY, Path, is_record, parts_of
+from clockout._define.shape import Shape
+from clockout._define.zones import zone_name
+
+
+class Difference(NamedTuple):
+    path: Path
+    sent: Any
+    arrived: Any
+
+
+def differences(shape: Shape, sent: Any, arrived: Any, path: Path = ()) -> Iterator[Difference]:
+    """The outermost places at which the two differ."""
+    ours, theirs = parts_of(sent), parts_of(arrived)
+    if ours is None or theirs is None:
+        if ours is not theirs or not _is_same(shape, sent, arrived):
+            yield Difference(path, sent, arrived)
+        return
+    is_alike = type(sent) is type(arrived) if is_record(sent) else _is_alike(shape, sent, arrived)
+    if not is_alike or len(ours) != len(theirs):
+        yield Difference(path, sent, arrived)
+        return
+    if isinstance(sent, Mapping) and sent.keys() == arrived.keys():  # A TypedDict puts its keys in its own order.
+        keys = {key: key for key in arrived}
+        theirs = [(keys[key], arrived[key]) for key in sent]
+    for (step, part), (their_step, their_part) in zip(ours, theirs, strict=True):
+        if isinstance(sent, Mapping):
+            yield from differences(shape, step, their_step, (*path, KEY))
+        yield from differences(shape, part, their_part, (*path, step))
+    if isinstance(sent, BaseModel):
+        private, their_private = sent.__pydantic_private__ or {}, arrived.__pydantic_private__ or {}
+        for name, part in private.items():
+            yield from differences(shape, part, their_private.get(name), (*path, name))
+
+
+def dropped_key(given: Any, validated: Any, path: Path = ()) -> Path | None:
+    """Validation may convert what it is given, but must not leave a part of a dict out, as it does for a TypedDict."""
+    if given is validated:
+        return None
+    if isinstance(given, Mapping) and isinstance(validated, Mapping):
+        if len(validated) < len(given):
+            return (*path, next(key for key in given if key not in validated))
+        pairs = [(key, part, validated[key]) for key, part in given.items() if key in validated]
+    elif isinstance(given, list | tuple) and isinstance(validated, list | tuple):
+        pairs = [(at, *pair) for at, pair in enumerate(zip(given, validated, strict=False))]
+    else:
+        return None
+    return next(filter(None, (dropped_key(part, theirs, (*path, step)) for step, part, theirs in pairs)), None)
+
+
+def _is_alike(shape: Shape, sent: Any, arrived: Any) -> bool:
+    """A subclass of a built-in type may arrive as its base, unless the annotation names it."""
+    if type(sent) is type(arrived):
+        return True
+    return isinstance(sent, type(arrived)) and type(sent) not in shape.classes and not _is_named_tuple(sent)
+
+
+def _is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def _is_same(shape: Shape, sent: Any, arrived: Any) -> bool:
+    if type(sent) in (str, int, float, bool):  # As in `price: float = 0`, where a default is not validated.
+        return bool(sent == arrived)
+    if not _is_alike(shape, sent, arrived):
+        return False
+    if isinstance(sent, datetime | time):
+        return _is_same_time(sent, arrived)
+    if type(sent).__eq__ is object.__eq__ and not isinstance(sent, enum.Enum):  # It equals nothing but itself.
+        return sent is arrived or not any(differences(shape, _state(sent), _state(arrived)))
+    answer = sent == arrived
+    return bool(answer.all() if hasattr(answer, "all") else answer)  # An array answers with an array.
+
+
+def _state(value: object) -> dict[str, Any]:
+    return getattr(value, "__dict__", {})
+
+
+def _is_same_time(sent: datetime | time, arrived: datetime | time) -> bool:
+    return (
+        sent.replace(tzinfo=None) == arrived.replace(tzinfo=None)
+        and sent.utcoffset() == arrived.utcoffset()
+        and zone_name(sent) == zone_name(arrived)
+        and sent.fold <= arrived.fold  # pytz has no folds, and the offset has told.
+    )
