@@ -1,6 +1,7 @@
 """The client, for asyncio. Short calls run `Client`'s code in a thread; a wait holds no thread."""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401  asyncio would import it late, perhaps with no descriptor left.
 import threading
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -70,6 +71,7 @@ class AsyncClient:
 
     def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
         self._client = Client(url, prefix=prefix)
+        self._client._service.inspect.async_wait()  # Importing it later would fail in a process out of descriptors.
 
     @overload
     async def enqueue(

@@ -26,6 +26,7 @@ class Client:
 
     def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
         self._service = Service(url, prefix=prefix)
+        self._submit = self._service.submit  # Importing it later would fail in a process out of descriptors.
 
     @overload
     def enqueue(self, activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
@@ -34,8 +35,11 @@ class Client:
     @overload
     def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
     def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]:
-        """Store one task. If the `id` option names a task that is still stored, that one is returned instead."""
-        submit = self._service.submit
+        """Store one task. If the `id` option names a stored task of this activity, that one is returned instead.
+
+        Raises `Refused` if anything else has that id.
+        """
+        submit = self._submit
         target = submit.resolve(target_of("activity", activity, "enqueue"))
         return TaskHandle(self._service, submit.enqueue(target.prepare(args, kwargs)).id, target)
 
@@ -54,7 +58,7 @@ class Client:
 
         With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
         """
-        submit = self._service.submit
+        submit = self._submit
         target = submit.resolve(target_of("activity", activity, "enqueue"))
         return [TaskHandle(self._service, id, target) for id in submit.enqueue_many(target, inputs)]
 
@@ -64,7 +68,7 @@ class Client:
     def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
     def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> RunHandle[Any]:
         """Start a run. Raises `AlreadyRunning` if the `id` option names a run that is still open."""
-        submit = self._service.submit
+        submit = self._submit
         target = submit.resolve(target_of("workflow", workflow, "start"))
         return RunHandle(self._service, submit.start(target.prepare(args, kwargs)), target)
 

@@ -1,11 +1,12 @@
 """Looking at a fleet. Nothing here changes it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal
 
+from clockout._core.cursors import Cursor
 from clockout._core.errors import InvalidInput
 from clockout._core.events import Event
 from clockout._core.limits import check_id, check_list
@@ -40,7 +41,7 @@ _RETRY_WHILE_WAITING = 60.0
 class ListedRun:
     run: RunInfo
     # Pass it as `before` for the runs after this one.
-    cursor: int
+    cursor: int | str
     # For a shutdown: its `selection`, and the `by` and `origin` of whoever asked.
     request: dict[str, Any] | None
 
@@ -82,7 +83,7 @@ class Inspect:
         status: RunFilter | None = None,
         name: str | None = None,
         limit: int | None = None,
-        before: int | None = None,
+        before: int | str | None = None,
     ) -> list[ListedRun]:
         """The newest first."""
         _check_limit(limit)
@@ -90,9 +91,10 @@ class Inspect:
             known = ", ".join([*RUN_STATUSES, "stuck"])
             raise InvalidInput(Wording("{} is one of {}, not {}", Parameter("status"), known, quoted(status)))
         statuses = RUN_STATUSES if status is None else ["running" if status == "stuck" else status]
+        after = None if before is None else Cursor.parse(before)
         matches = (
-            (cursor, run)
-            for cursor, run in run_listing.newest_first(self._store, statuses, before)
+            (cursor.shown, run)
+            for cursor, run in run_listing.newest_first(self._store, statuses, after)
             if name in (None, run.name) and (run.stuck or status != "stuck")
         )
         found = list(islice(matches, limit))
@@ -126,9 +128,14 @@ class Inspect:
         return waiting.wait(self._for_wait(None if ride_out_outages else timeout), id, timeout)
 
     async def wait_async(self, id: str, timeout: float | None) -> TaskInfo | RunInfo:
-        from clockout._store import async_wait  # It brings asyncio.
+        return await self.async_wait()(self._for_wait(timeout), id, timeout)
 
-        return await async_wait.wait(self._for_wait(timeout), id, timeout)
+    @staticmethod
+    def async_wait() -> Callable[[Store, str, float | None], Awaitable[TaskInfo | RunInfo]]:
+        """Imported on demand, since it brings asyncio."""
+        from clockout._store import async_wait
+
+        return async_wait.wait
 
     def history(self, id: str) -> list[Event]:
         return records.history(self._store, id)

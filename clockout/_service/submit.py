@@ -51,14 +51,17 @@ class Submit:
                 )
             except InvalidInput as error:
                 raise InvalidInput(f"input {number}: {error}") from None
-        for group in queue.in_groups(tasks):
+        groups = list(queue.in_groups(tasks))
+        if stem and len(groups) > 1:
+            queue.check_ids(self._store, target.name, (task.id for task in tasks))
+        for group in groups:
             queue.enqueue(self._store, queue.task_spec(target.name, target.options), group)
         return [task.id for task in tasks]
 
     def enqueue_batch(
-        self, target: Definition, id: str, payloads: Iterable[bytes], on_progress: Callable[[int], object]
+        self, target: Definition, id: str, total: int, payloads: Iterable[bytes], on_progress: Callable[[int], object]
     ) -> int:
-        """Store the `data` of many calls as `<id>-1`, `<id>-2` and so on, in flat memory. Returns how many were new.
+        """Store the `data` of `total` calls as `<id>-1`, `<id>-2` and so on, in flat memory. Returns how many were new.
 
         Redis keeps a mark of how far the batch came and a digest of what it held, since ids alone would stop guarding
         against a repeat once the first tasks had run and expired.
@@ -71,6 +74,7 @@ class Submit:
         if done and digest.hexdigest() != stored_digest:
             used = "{} was used for {} that this file does not begin with"
             raise InvalidInput(Wording(used, Parameter("id", id), counted(done, "task")))
+        queue.check_ids(self._store, target.name, (f"{id}-{number}" for number in range(done + 1, total + 1)))
         on_progress(done)
         spec = queue.task_spec(target.name, target.options)
         for group in queue.in_groups(TaskData(f"{id}-{n}", data) for n, data in enumerate(payloads, done + 1)):

@@ -8,6 +8,7 @@ import redis
 
 from clockout._core.models import RunInfo, TaskInfo
 from clockout._store import reading, waiting
+from clockout._store.crowd import LONGEST_BLOCK, crowd_of
 from clockout._store.redis.connections import Command
 from clockout._store.store import Store
 
@@ -18,10 +19,29 @@ async def wait(store: Store, id: str, timeout: float | None) -> TaskInfo | RunIn
     try:
         while True:
             step = steps.send(reply)
-            reply = await (asyncio.to_thread(reading.read, store, id) if step is None else _block(store, step))
+            reply = await (asyncio.to_thread(reading.read, store, id) if step is None else _listen(store, id, step))
     except StopIteration as end:
         state: TaskInfo | RunInfo = end.value
         return state
+
+
+async def _listen(store: Store, id: str, listen: waiting.Listen) -> Any:
+    crowd = crowd_of(store)
+    with crowd.turn() as has_turn:
+        if has_turn:
+            return await _block(store, listen.blocking)
+    loop, is_done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+            loop.call_soon_threadsafe(is_done.set)
+
+    with crowd.watching(store, id, listen.cursor) as watch, contextlib.suppress(TimeoutError):
+        watch.add_done_callback(wake)
+        async with asyncio.timeout(listen.timeout):
+            await is_done.wait()
+    waiting.raise_any_error(crowd, watch)
+    return await asyncio.to_thread(store.call, *listen.at_once)
 
 
 async def _block(store: Store, command: Command) -> Any:
@@ -30,23 +50,14 @@ async def _block(store: Store, command: Command) -> Any:
     On any trouble it reports no news, and the `read` that follows does the retrying or the raising.
     """
     loop = asyncio.get_running_loop()
-    connection, finished = store.redis.borrow(), False
-    try:
-        with contextlib.suppress(redis.RedisError, TimeoutError):
-            await asyncio.to_thread(connection.send_command, *command)
-            socket, ready = connection._sock.fileno(), asyncio.Event()
-            loop.add_reader(socket, ready.set)
-            try:
-                await asyncio.wait_for(ready.wait(), waiting.LONGEST_BLOCK + store.redis.timeout)
-            finally:
-                loop.remove_reader(socket)
-            reply = await asyncio.to_thread(connection.read_response)
-            finished = True
-            return reply
-        await asyncio.sleep(0.05)
-        return None
-    finally:
-        if finished:
-            store.redis.give_back(connection)
-        else:
-            connection.disconnect()
+    with contextlib.suppress(redis.RedisError, OSError), store.redis.for_blocking() as connection:
+        await asyncio.to_thread(connection.send_command, *command)
+        socket, ready = connection._sock.fileno(), asyncio.Event()
+        loop.add_reader(socket, ready.set)
+        try:
+            await asyncio.wait_for(ready.wait(), LONGEST_BLOCK + store.redis.timeout)
+        finally:
+            loop.remove_reader(socket)
+        return await asyncio.to_thread(connection.read_response)
+    await asyncio.sleep(0.05)
+    return None

@@ -18,7 +18,7 @@ from clockout._core.errors import ClockoutError, RedisFull, RedisUnavailable, Re
 from clockout._core.text import span
 from clockout._store import vocabulary
 from clockout._store.keys import FORMAT, Keys
-from clockout._store.redis.connections import Command, Connections
+from clockout._store.redis.connections import NO_DESCRIPTOR, Command, Connections
 from clockout._store.scripting.script import Assembled, Script, WhenFull, script
 from clockout._store.scripting.wire import Word
 
@@ -89,6 +89,10 @@ class Store:
                     self._greet()
                 result = action(*arguments)
             except redis.RedisError as cause:
+                error = self.redis.explain(cause)
+            except OSError as cause:  # Opening a connection reads files, and so does assembling a script.
+                if cause.errno not in NO_DESCRIPTOR:
+                    raise
                 error = self.redis.explain(cause)
             else:
                 if logged and failed_at:

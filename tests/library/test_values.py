@@ -160,7 +160,7 @@ def compounds(draw, kinds):
     is_hashable, is_sure = one.is_hashable and other.is_hashable, one.is_sure and other.is_sure
     model = pydantic.create_model("Model", a=(a, Field(alias="A")), b=(b, ...))
     record = dataclasses.make_dataclass("Record", [("a", a), ("b", b)], frozen=True)
-    pair, typed = NamedTuple("Pair", [("a", a), ("b", b)]), TypedDict("Typed", {"a": a, "b": b})  # noqa: UP013, UP014
+    pair, typed = NamedTuple("Pair", [("a", a), ("b", b)]), TypedDict("Typed", {"a": a, "b": b})
     choices = [
         Kind(typing.Union[a, b], one.values | other.values, is_hashable, False),  # noqa: UP007
         Kind(typing.Union[b, a], one.values | other.values, is_hashable, False),  # noqa: UP007
@@ -236,7 +236,7 @@ def test_another_librarys_zone_arrives_as_a_zoneinfo():
         (Charge | Refund, Refund(5), "it is of type Refund, and would arrive as Charge"),
         (list[Event], [Signup(id=1, email="x")], r"it\[0\] is of type Signup, and would arrive as its base, Event"),
         (Charge, Tip(1, "x"), "Name Tip in the annotation"),
-        (date | datetime, datetime(2027, 1, 1), "it is of type datetime, and would arrive as date"),
+        (str | Decimal, Decimal("1.10"), "it is of type Decimal, and would arrive as str"),
         (str | Colour, Colour.RED, "it is of type Colour"),
         (list[int] | tuple[int, ...], (1,), "it is of type tuple"),
         (dict[int | str, int], {1: 1}, "it's key is of type int"),
@@ -255,7 +255,8 @@ def test_what_would_arrive_changed_is_refused_by_name(annotation, value, message
 
 
 def test_a_private_attribute_that_would_be_lost_is_refused():
-    assert through_json(Cached, cached := Cached()) == cached
+    cached = Cached()
+    assert through_json(Cached, cached) == cached
     cached._seen = 1
     with pytest.raises(InvalidInput, match=r"it\._seen would not arrive as it is"):
         Codec(Cached).dump("it", cached)

@@ -1,8 +1,13 @@
 """The connections to one Redis. Commands go straight to them, since redis-py's client would double a call's cost."""
 
+import contextlib
+import errno
 import os
+import queue
+import threading
+import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import hiredis
@@ -14,6 +19,9 @@ from clockout._core.text import redact
 from clockout._store.redis import url
 
 Command = tuple[bytes | str | int | float, ...]
+
+MOST_SHARED = 16  # Connections for short calls, however many threads make them.
+NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _PASSING = ("BUSY ", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED")
@@ -28,42 +36,52 @@ class Connections:
         self.timeout = timeout
         self.has_answered = False
         self.is_fake = False
-        self._pool = url.open_pool(self.url, timeout)
-        self._idle: deque[Any] = deque()
-        self._pid = os.getpid()
+        self._begin()
 
     def send(self, commands: Sequence[Command], blocks: float = 0) -> list[Any]:
         packed = b"".join(map(_pack, commands))
-        connection = self.borrow()
-        try:
-            if blocks:
+        if blocks:
+            with self.for_blocking() as connection:
                 connection.send_packed_command([packed], check_health=False)
                 if not connection.can_read(blocks + self.timeout):
                     raise redis.TimeoutError("it stopped answering")
-                replies = [connection.read_response() for _ in commands]
-            else:
-                replies = _exchange(connection, packed, len(commands))
+                return [connection.read_response() for _ in commands]
+        if self._pid != os.getpid():
+            self._begin()
+        idle = self._idle
+        try:
+            connection = idle.get_nowait()
+        except queue.Empty:
+            connection = self._one_more()
+        try:
+            replies = _exchange(connection, packed, len(commands))
+            self._answers += 1
         except BaseException:
             connection.disconnect()
             raise
-        self.give_back(connection)
+        finally:
+            idle.put(connection)
         return replies
 
     def new(self) -> Any:
         """A connection of the caller's own, not yet open."""
         if self._pid != os.getpid():
-            self._pid, self._idle = os.getpid(), deque()
-            self._pool = url.open_pool(self.url, self.timeout)
+            self._begin()
         return self._pool.connection_class(**self._pool.connection_kwargs)
 
-    def borrow(self) -> Any:
+    @contextlib.contextmanager
+    def for_blocking(self) -> Iterator[Any]:
+        """A connection that keeps no short call waiting. Whoever blocks sees to it that only a few do."""
         try:
-            return self._idle.pop() if self._pid == os.getpid() else self.new()
+            connection = self._idle_blocking.pop() if self._pid == os.getpid() else self.new()
         except IndexError:
-            return self.new()
-
-    def give_back(self, connection: Any) -> None:
-        self._idle.append(connection)
+            connection = self.new()
+        try:
+            yield connection
+        except BaseException:
+            connection.disconnect()
+            raise
+        self._idle_blocking.append(connection)
 
     def close(self) -> None:
         self._close_idle()
@@ -77,6 +95,10 @@ class Connections:
             isinstance(cause, redis.ReadOnlyError | redis.exceptions.MasterDownError) or text.startswith(_PASSING)
         ):
             return Refused(f"Redis at {self.shown} refused a command: {text}")
+        if any(os.strerror(number) in text for number in NO_DESCRIPTOR):
+            return RedisUnavailable(
+                f"cannot use Redis at {self.shown}: this process has too many open files. Raise its `ulimit -n`"
+            )
         self._close_idle()  # Whatever broke one connection has probably broken them all.
         return RedisUnavailable(f"cannot use Redis at {self.shown}: {text}")
 
@@ -95,12 +117,42 @@ class Connections:
             raise Refused(f"Redis at {self.shown} is version {version}; Clockout needs Redis 7.0 or later, or Valkey.")
         self.is_fake = facts.get(b"server") == b"fakeredis"
 
-    def _close_idle(self) -> None:
-        while self._idle:
+    def _begin(self) -> None:
+        """A forked child starts afresh."""
+        self._pool = url.open_pool(self.url, self.timeout)
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._idle_blocking: deque[Any] = deque()
+        # Weak, so that one that an interrupted call has dropped makes room for another.
+        self._shared: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._answers = 0
+        self._pid = os.getpid()
+
+    def _one_more(self) -> Any:
+        """A new connection, or else the next that is free, for as long as Redis is answering the others."""
+        while True:
+            with self._lock:
+                if len(self._shared) < MOST_SHARED:
+                    self._shared.add(connection := self.new())
+                    return connection
+            answers = self._answers
             try:
-                self._idle.pop().disconnect()
-            except IndexError:
-                break
+                return self._idle.get(timeout=self.timeout)
+            except queue.Empty:
+                if answers == self._answers:
+                    raise redis.TimeoutError("it stopped answering") from None
+
+    def _close_idle(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle_blocking.pop().disconnect()
+        with contextlib.suppress(queue.Empty):
+            for _ in range(self._idle.qsize()):
+                connection = self._idle.get_nowait()
+                connection.disconnect()
+                self._idle.put(connection)  # It opens again when it is used.
 
 
 def _exchange(connection: Any, packed: bytes, count: int) -> list[Any]:

@@ -1,10 +1,12 @@
 """Reading how runs stand."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import cast
 
+from clockout._core.cursors import Cursor
 from clockout._core.models import RunInfo, Status
 from clockout._store.fields import Run
 from clockout._store.redis.connections import as_dict
@@ -36,19 +38,37 @@ def _read_runs(store: Store, ids: Sequence[str]) -> list[RunInfo | None]:
     return [run_info(id, as_dict(run)) if run else None for id, run in zip(ids, hashes, strict=True)]
 
 
-def newest_first(store: Store, statuses: Sequence[str], before: int | None = None) -> Iterator[tuple[int, RunInfo]]:
+def newest_first(
+    store: Store, statuses: Sequence[str], before: Cursor | None = None
+) -> Iterator[tuple[Cursor, RunInfo]]:
     """Runs, each with the cursor to pass as `before` for those after it."""
-    while True:
-        page = ("+inf" if before is None else f"({before}", 0, "WITHSCORES", "LIMIT", 0, _PAGE)
-        pages = store.batch([("ZREVRANGEBYSCORE", store.keys.runs + status, *page) for status in statuses])
-        scored = [(int(float(flat[at + 1])), flat[at].decode()) for flat in pages for at in range(0, len(flat), 2)]
-        if not scored:
-            return
-        scored = sorted(scored, reverse=True)[:_PAGE]
-        for (cursor, _), run in zip(scored, _read_runs(store, [id for _, id in scored]), strict=True):
+    places = _places(store, statuses, before)
+    while page := list(itertools.islice(places, _PAGE)):
+        for (cursor, _), run in zip(page, _read_runs(store, [id for _, id in page]), strict=True):
             if run:
                 yield cursor, run
-        before = scored[-1][0]
+
+
+def _places(store: Store, statuses: Sequence[str], before: Cursor | None) -> Iterator[tuple[Cursor, str]]:
+    """The children that one decision starts have the same score, so a page may end among them."""
+    # A run that closes between two of these reads is then seen twice, rather than not at all.
+    keys = [store.keys.runs + status for status in sorted(statuses, key=lambda status: status != "running")]
+
+    def read(highest: int | str, lowest: int, *limit: str | int) -> list[Cursor]:
+        replies = store.batch([("ZREVRANGEBYSCORE", key, highest, lowest, "WITHSCORES", *limit) for key in keys])
+        found = {Cursor(int(float(it[at + 1])), it[at].decode()) for it in replies for at in range(0, len(it), 2)}
+        return sorted(found, reverse=True)
+
+    page = [it for it in read(before.started, before.started) if it < before] if before and before.id else []
+    highest = "+inf" if before is None else f"({before.started}"
+    while True:
+        for place, following in itertools.zip_longest(page, page[1:]):
+            yield place if following and following.started == place.started else Cursor(place.started), place.id
+        if not (page := read(highest, 0, "LIMIT", 0, _PAGE)[:_PAGE]):
+            return
+        last = page[-1].started
+        page = [it for it in page if it.started > last] + read(last, last)
+        highest = f"({last}"
 
 
 def waiting_for_code(store: Store, limit: int) -> list[RunInfo]:

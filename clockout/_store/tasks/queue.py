@@ -1,6 +1,7 @@
 """Putting tasks on their lists."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from clockout._core.errors import NotFound, Refused
 from clockout._core.ids import new_id
 from clockout._define.calls import Call
 from clockout._define.options import Options, TaskOptions
+from clockout._store.fields import Run, Task
 from clockout._store.keys import FORMAT
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -51,8 +53,11 @@ class BatchMark(NamedTuple):
 
 class Enqueued(NamedTuple):
     created: int
-    # An id that an open run holds, in which case nothing was written.
-    open_run: str | None
+    # An id that something else holds, in which case nothing was written.
+    held_id: str | None
+    # Whether that is a task rather than an open run; and its activity, unless it is a plain RQ job.
+    is_task: bool
+    activity: str | None
 
 
 class Retried(NamedTuple):
@@ -63,7 +68,7 @@ class Retried(NamedTuple):
 
 @script("tasks/enqueue.lua", WhenFull.REFUSE)
 def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> Enqueued:
-    """Create tasks of one activity. An id that is already a task's is left as it is.
+    """Create tasks of one activity. An id that a task of this activity has already is left as it is.
 
     The nonce is needed only if the tasks could run and expire before this call is repeated.
     """
@@ -108,9 +113,33 @@ def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark
     """Returns how many were new. The `mark` is stored in the same step."""
     is_brief = min(spec.options.keep_result, spec.options.keep_failure) < REPEAT_WINDOW
     reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=new_id() if is_brief else None)
-    if reply.open_run:
-        raise Refused(f"the id {reply.open_run} belongs to an open run; tasks and runs share their ids")
+    if reply.held_id:
+        raise _held_by_task(reply.held_id, reply.activity) if reply.is_task else _held_by_run(reply.held_id)
     return reply.created
+
+
+def check_ids(store: Store, activity: str, ids: Iterable[str]) -> None:
+    """Refuse what `enqueue` would, before the first of several groups is written."""
+    keys, ids = store.keys, iter(ids)
+    while group := list(itertools.islice(ids, _GROUP_TASKS)):
+        if not store.call("EXISTS", *(prefix + id for id in group for prefix in (keys.job, keys.run))):
+            continue
+        tasks = store.batch([("HMGET", keys.job + id, Task.status, Task.native, Task.name) for id in group])
+        runs = store.batch([("HGET", keys.run + id, Run.status) for id in group])
+        for id, (status, native, name), run in zip(group, tasks, runs, strict=True):
+            if run == b"running":
+                raise _held_by_run(id)
+            if status and not (native and name == activity.encode()):
+                raise _held_by_task(id, name.decode(errors="replace") if native else None)
+
+
+def _held_by_run(id: str) -> Refused:
+    return Refused(f"the id {id} belongs to an open run; tasks and runs share their ids")
+
+
+def _held_by_task(id: str, activity: str | None) -> Refused:
+    holder = f"a task of another activity, {activity}" if activity else "a plain RQ job"
+    return Refused(f"the id {id} belongs to {holder}. All activities share their ids, so give this task another.")
 
 
 def batch_progress(store: Store, batch: str) -> str:

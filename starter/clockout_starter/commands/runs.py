@@ -25,8 +25,8 @@ _limit = click.option(
 @click.option("--status", type=click.Choice([*RUN_STATUSES, "stuck"]), help="Only runs with this status.")
 @click.option("--type", "name", metavar="NAME", help="Only runs of this workflow.")
 @_limit
-@click.option("--before", type=click.IntRange(0), metavar="CURSOR", help="The next page, as the last one said.")
-def runs(session: Session, status: RunFilter | None, name: str | None, limit: int, before: int | None) -> None:
+@click.option("--before", metavar="CURSOR", help="The next page, as the last one said.")
+def runs(session: Session, status: RunFilter | None, name: str | None, limit: int, before: str | None) -> None:
     """List runs, the newest first. Shutdown requests are runs too."""
     found = session.service.inspect.runs(status=status, name=name, limit=limit + 1, before=before)
     page, now = found[:limit], session.service.inspect.now()

@@ -30,7 +30,8 @@ def enqueue_file(submit: Submit, target: Definition, path: str, shared: Mapping[
                     nonlocal done
                     show(done := count)
 
-                return total, submit.enqueue_batch(target, id, (line.rstrip(b"\n") for line in spool), advance)
+                payloads = (line.rstrip(b"\n") for line in spool)
+                return total, submit.enqueue_batch(target, id, total, payloads, advance)
         except (KeyboardInterrupt, RedisUnavailable, RedisFull):
             say(f"stopped after {done:,} of {counted(total, 'task')}. To add the rest, run it again with --id {id}")
             raise
