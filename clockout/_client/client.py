@@ -41,7 +41,7 @@ class Client:
         """
         submit = self._submit
         target = submit.resolve(target_of("activity", activity, "enqueue"))
-        return TaskHandle(self._service, submit.enqueue(target.prepare(args, kwargs)).id, target)
+        return TaskHandle(self._service, submit.enqueue(submit.prepare(target, args, kwargs)).id, target)
 
     @overload
     def enqueue_many(
@@ -70,7 +70,7 @@ class Client:
         """Start a run. Raises `AlreadyRunning` if the `id` option names a run that is still open."""
         submit = self._submit
         target = submit.resolve(target_of("workflow", workflow, "start"))
-        return RunHandle(self._service, submit.start(target.prepare(args, kwargs)), target)
+        return RunHandle(self._service, submit.start(submit.prepare(target, args, kwargs)), target)
 
     def task(self, id: str) -> TaskHandle[Any]:
         """The handle of a stored task. Its result comes as plain JSON data."""

@@ -1,13 +1,14 @@
 """The application: what a worker is allowed to run."""
 
 import inspect
+import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name
 from clockout._core.text import quoted
-from clockout._define.definitions import Activity, Defined, Workflow, definition_of
+from clockout._define.definitions import Activity, Defined, Workflow, definition_of, importable_name
 from clockout._define.options import ActivityKeywords, RunOptions, TaskOptions, WorkflowKeywords
 from clockout._define.periodic_task import PeriodicTask
 from clockout._define.registry import Hooks, Registry
@@ -32,10 +33,14 @@ class _WorkflowDecorator(Protocol):
 
 
 class App:
-    """A set of activities, workflows, periodic tasks, schedules and hooks."""
+    """A set of activities, workflows, periodic tasks, schedules and hooks.
 
-    def __init__(self) -> None:
-        self._registry = Registry()
+    A `name` tells it from other apps on the same Redis, which are then refused a function that has the name of its own.
+    """
+
+    def __init__(self, *, name: str | None = None) -> None:
+        home = importable_name(sys._getframe(1).f_globals.get("__name__"))
+        self._registry = Registry(None if name is None else check_name("an app's name", name), home)
 
     @overload
     def activity(
@@ -51,6 +56,7 @@ class App:
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise InvalidInput(f"activity {function.__name__} is a generator; return a list instead")
             made: Activity[..., Any] = Activity(function, _name_of(function, name), given)
+            definition_of(made).app = self._registry
             _add(self._registry.activities, "an activity", made.name, definition_of(made))
             return made
 
@@ -75,6 +81,7 @@ class App:
             made: Workflow[..., Any] = Workflow(function, _name_of(function, name), given)
             if not definition_of(made).is_async:
                 raise InvalidInput(f"workflow {made.name} must be defined with `async def`")
+            definition_of(made).app = self._registry
             _add(self._registry.workflows, "a workflow", made.name, definition_of(made))
             return made
 

@@ -75,7 +75,8 @@ def _is_same(shape: Shape, sent: Any, arrived: Any) -> bool:
         return False
     if isinstance(sent, datetime | time):
         return _is_same_time(sent, arrived)
-    if type(sent).__eq__ is object.__eq__ and not isinstance(sent, enum.Enum):  # It equals nothing but itself.
+    has_equality = any("__eq__" in vars(kind) for kind in type(sent).__mro__[:-1])
+    if not has_equality and not isinstance(sent, enum.Enum):
         return sent is arrived or not any(differences(shape, _state(sent), _state(arrived)))
     answer = sent == arrived
     return bool(answer.all() if hasattr(answer, "all") else answer)  # An array answers with an array.

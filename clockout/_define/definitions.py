@@ -3,13 +3,16 @@
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, Unpack
+from pathlib import Path
+from typing import Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name
 from clockout._core.text import quoted
+from clockout._define import by_name
 from clockout._define.calls import OPTIONS, WITH_ARTICLE, Call, Kind
 from clockout._define.options import Options, RunKeywords, RunOptions, TaskKeywords, TaskOptions
 from clockout._define.published import Published
@@ -18,6 +21,22 @@ from clockout._define.signature import Signature
 P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+
+
+class Owner(Protocol):
+    """An app: the name that it was given, if any, and the module that made it."""
+
+    name: str | None
+    home: str
+
+
+def importable_name(module: object) -> str:
+    """A script is `__main__` to itself, and has its file's name in a worker."""
+    if module in ("__main__", "__mp_main__"):
+        main = sys.modules["__main__"]
+        spec = getattr(main, "__spec__", None)
+        return str(spec.name) if spec else Path(getattr(main, "__file__", None) or "__main__").stem
+    return str(module or "")
 
 
 class Definition:
@@ -31,6 +50,8 @@ class Definition:
         # The options that were set, in their JSON form.
         self.given = dict(given)
         self.published: Published | None = None
+        self.app: Owner | None = None
+        self.module = "" if function is None else importable_name(getattr(function, "__module__", None))
         self._origin = self
 
     @cached_property
@@ -59,6 +80,7 @@ class Definition:
         input = self.signature.dump_input(args, kwargs)
         if self.published:
             self.published.check(**input)
+            input = by_name.as_meant(self.published, args, kwargs, input)
         return Call(self.kind, self.name, self.options, input)
 
     def code(self) -> Callable[..., Any]:

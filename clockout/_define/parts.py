@@ -22,6 +22,12 @@ def is_record(value: object) -> bool:
     return isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
+def lineage(value: object) -> list[str]:
+    """The name of its class, and for a model or dataclass, those of its bases."""
+    kinds = type(value).__mro__[:-1] if is_record(value) else [type(value)]
+    return [kind.__name__ for kind in kinds if kind is not BaseModel]
+
+
 def parts_of(value: Any) -> list[Part] | None:
     """None for a value that has none. Those of a set come in an order that is the same in every process."""
     if type(value) in _LEAVES:

@@ -55,6 +55,10 @@ class Published:
     def accepts(self, key: str, value: Any) -> bool:
         """Whether one argument may have this value."""
         part = self.schema.get("properties", {}).get(key, self.schema.get("additionalProperties", True))
+        return self.fits(part, value)
+
+    def fits(self, part: Any, value: Any) -> bool:
+        """Whether a value is valid by one part of the schema."""
         return bool(self._validator.evolve(schema=part).is_valid(value))
 
     @cached_property

@@ -14,6 +14,9 @@ Hooks = list[Callable[..., Any]]
 
 @dataclass
 class Registry:
+    # The app's name, if it was given one, and the module that made it.
+    name: str | None = None
+    home: str = ""
     activities: dict[str, Definition] = field(default_factory=dict)
     workflows: dict[str, Definition] = field(default_factory=dict)
     periodic: dict[str, PeriodicTask] = field(default_factory=dict)

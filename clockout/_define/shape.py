@@ -1,7 +1,10 @@
 """What an annotation says about the places in a value, read from pydantic's core schema."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from clockout._define.parts import KEY
 
@@ -9,6 +12,7 @@ Schema = Mapping[str, Any]
 
 _ANYTHING: Schema = {"type": "any"}
 _PLAIN = ("any", "none", "bool", "int", "float", "str", "list", "dict", "nullable", "union")
+_STANDARD = {kind.__name__.lower(): kind for kind in (date, datetime, time, timedelta, Decimal, UUID)}
 # Under these keys, a schema holds others that are for the same place.
 _SAME_PLACE = ("schema", "json_schema", "lax_schema", "choices", "steps")
 
@@ -26,12 +30,18 @@ class Shape:
 
     def is_untyped(self, path: Sequence[Any]) -> bool:
         """Whether this place is at or under an `Any`, where a value arrives in its JSON form."""
+        return any(schema["type"] == "any" for schema in self._at(path))
+
+    def classes_at(self, path: Sequence[Any]) -> dict[str, type]:
+        """The classes that the annotation names for this place, by their names."""
+        found = (schema.get("cls") or _STANDARD.get(schema["type"]) for schema in self._at(path))
+        return {kind.__name__: kind for kind in found if kind}
+
+    def _at(self, path: Sequence[Any]) -> list[Schema]:
         here = list(self._choices(self._schema))
         for step in path:
-            if any(schema["type"] == "any" for schema in here):
-                return True
             here = [it for schema in here for inner in _inside(schema, step) for it in self._choices(inner)]
-        return any(schema["type"] == "any" for schema in here)
+        return here
 
     def _choices(self, schema: Any) -> Iterator[Schema]:
         if isinstance(schema, tuple):  # A union's choice, with its label.
@@ -39,10 +49,12 @@ class Shape:
         if schema["type"] == "definition-ref":
             yield from self._choices(self._named[schema["schema_ref"]])
         elif schema.get("root_model"):
-            yield {"type": "root", "fields": {"root": schema}}
+            yield {"type": "root", "cls": schema["cls"], "fields": {"root": schema}}
         elif schema["type"] == "call":
             yield schema["arguments_schema"]
         elif inner := next((schema[key] for key in _SAME_PLACE if key in schema), None):
+            if "cls" in schema:
+                yield {"type": "class", "cls": schema["cls"]}
             if isinstance(inner, Mapping):
                 inner = inner.values() if schema["type"] == "tagged-union" else [inner]
             for choice in inner:
@@ -53,6 +65,8 @@ class Shape:
 
 def _inside(schema: Schema, step: Any) -> list[Schema]:
     kind = schema["type"]
+    if kind == "any":
+        return [schema]
     if (fields := schema.get("fields", schema.get("arguments_schema"))) is not None:
         if not isinstance(fields, Mapping):
             fields = {key: field for at, field in enumerate(fields) for key in (at, field.get("name"))}

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clockout._core.errors import InvalidInput
@@ -13,6 +13,7 @@ from clockout._core.wording import Parameter, Wording
 from clockout._define.calls import Call
 from clockout._define.definitions import Definition
 from clockout._service.catalog import Catalog
+from clockout._service.namesakes import Namesakes
 from clockout._store.runs import records
 from clockout._store.store import Store
 from clockout._store.tasks import queue
@@ -29,10 +30,16 @@ class Submit:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._catalog = Catalog(store)
+        self._namesakes = Namesakes(store)
 
     def resolve(self, target: Definition) -> Definition:
         """One that is known only by name gains the options and the schema that workers have published."""
         return target if target.function else target.as_published(self._catalog.find(target))
+
+    def prepare(self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        call = target.prepare(args, kwargs)
+        self._namesakes.check(target)
+        return call
 
     def enqueue(self, call: Call) -> Submitted:
         id = call.options.id or new_id()
@@ -51,6 +58,7 @@ class Submit:
                 )
             except InvalidInput as error:
                 raise InvalidInput(f"input {number}: {error}") from None
+        self._namesakes.check(target)
         groups = list(queue.in_groups(tasks))
         if stem and len(groups) > 1:
             queue.check_ids(self._store, target.name, (task.id for task in tasks))

@@ -26,7 +26,11 @@ from typing_extensions import TypedDict
 
 from clockout import InvalidInput
 from clockout._core.encoding import dumps
+from clockout._define import signal_payloads
 from clockout._define.codec import ANY, Codec, writes_as_first_release
+from clockout._define.definitions import Definition
+from clockout._define.published import Published
+from clockout._define.signature import Signature
 from tests.support.fleet import ROOT
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -316,3 +320,69 @@ print(Codec(set[str]).dump("it", words), Codec(list[str]).dump("it", set(words))
         for seed in "12"
     }
     assert len(printed) == 1
+
+
+def signalled(annotation, payload):
+    event = json.loads(dumps({"name": "go", **signal_payloads.dump("go", payload)}))
+    return signal_payloads.load(ANY if annotation is Any else Codec(annotation), event)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "payload"),
+    [
+        (datetime, SECOND_PASS),
+        (Meeting, Meeting(startsAt=EVE, about=[1])),
+        (Charge | Refund, Refund(5)),
+        (dict[str, list[Charge | Refund]], {"a": [Refund(5), Charge(5)]}),
+        (str | Decimal, Decimal("1.10")),
+        (str | Colour, Colour.RED),
+    ],
+)
+def test_a_signal_arrives_exactly_under_its_type(annotation, payload):
+    assert exactly(signalled(annotation, payload)) == exactly(payload)
+
+
+@pytest.mark.parametrize("annotation", [Any, dict])
+def test_a_signal_with_no_type_of_its_own_arrives_in_its_json_form(annotation):
+    assert signalled(annotation, Meeting(startsAt=EVE)) == {"startsAt": "2027-03-27T09:00:00+01:00", "about": None}
+
+
+def test_a_signal_that_would_lose_its_fields_does_not_fit():
+    with pytest.raises(InvalidInput, match="signal go is of type Signup, and would arrive as its base, Event"):
+        signalled(Event, Signup(id=1, email="x"))
+
+
+def by_name(annotation, value):
+    """What a function gets from a caller that has only its published schema."""
+
+    def function(it): ...
+
+    function.__annotations__ = {"it": annotation}
+    signature = Signature("f", function)
+    target = Definition("activity", None, "f", {}).as_published(Published("f", {}, signature.schema()))
+    first, second = (target.prepare(*call).input for call in (([value], {}), ([], {"it": value})))
+    assert first["args"] == [second["kwargs"]["it"]]
+    return signature.load_input(**first)[1]["it"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (datetime | None, SECOND_PASS),
+        (dict[str, list[Meeting]], {"a": [Meeting(startsAt=EVE)]}),
+        (Charge | Refund, Charge(5)),
+        (Event | Signup, Signup(id=1, email="x")),
+    ],
+)
+def test_a_call_by_name_arrives_exactly(annotation, value):
+    assert exactly(by_name(annotation, value)) == exactly(value)
+
+
+@pytest.mark.parametrize(("annotation", "value"), [(Charge | Refund, Refund(5)), (list[Charge], [Tip(1, "x")])])
+def test_a_call_by_name_that_would_arrive_changed_is_refused(annotation, value):
+    with pytest.raises(InvalidInput, match=r"f: argument it.* would arrive as Charge"):
+        by_name(annotation, value)
+
+
+def test_a_call_by_name_gives_what_has_no_annotation_its_json_form():
+    assert by_name(Any, [EVE]) == ["2027-03-27T09:00:00+01:00"]

@@ -1,11 +1,15 @@
 """The activities and workflows that workers have published, for callers that do not have the code."""
 
 import json
+import logging
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clockout._core.encoding import dumps
+from clockout._core.errors import Refused
 from clockout._define.calls import Kind
 from clockout._define.options import TaskOptions
+from clockout._store.fleet import apps
+from clockout._store.fleet.apps import AppRecord, Apps, Known
 from clockout._store.fleet.membership import Identity
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -13,6 +17,8 @@ from clockout._store.store import Store
 if TYPE_CHECKING:  # They bring pydantic, which a command that only reads has no need of.
     from clockout._define.definitions import Definition
     from clockout._define.registry import Registry
+
+log = logging.getLogger("clockout.worker")
 
 
 class PublishedType(NamedTuple):
@@ -22,9 +28,21 @@ class PublishedType(NamedTuple):
     about: bytes
 
 
+class PublishedApp(NamedTuple):
+    digest: str
+    incarnation: str
+    # None if it is the latest already.
+    record: bytes | None
+    # Of the apps that it was compared with.
+    version: int
+    # The records and the incarnations to forget.
+    outdated: list[str]
+    gone: list[str]
+
+
 @script("fleet/publish_types.lua", WhenFull.RUN)
-def _publish(*, types: list[PublishedType]) -> None:
-    """Each replaces any earlier one of its name."""
+def _publish(*, types: list[PublishedType], app: PublishedApp | None) -> bool:
+    """Each type replaces any earlier one of its name. False, with nothing written, if the apps have changed."""
 
 
 class Publisher:
@@ -35,10 +53,37 @@ class Publisher:
             PublishedType(it.kind, it.name, dumps({"options": it.given, "schema": it.signature.schema()}))
             for it in (*registry.activities.values(), *registry.workflows.values())
         ]
+        self._app = AppRecord.of(registry, identity, app_name)
+        self._incarnation = identity.incarnation
 
     def publish(self, store: Store) -> None:
-        """Called before the worker joins, and again if it has to rejoin."""
-        _publish(store, types=self._types)
+        """Called before the worker joins, and again if it has to rejoin. Refused if a function is another app's."""
+        while True:
+            found = apps.read(store)
+            rivals = [it for it in found.current() if self._app.clashes(it.record)]
+            self._refuse_named(store, rivals)
+            if _publish(store, types=self._types, app=self._published(found, rivals) if self._types else None):
+                break
+        for clash in sorted({apps.describe_clash(self._app, it.record) for it in rivals}):
+            log.warning("%s. %s %s", clash, apps.KEEP_APART, apps.IF_ONE_APP)
+
+    def _refuse_named(self, store: Store, rivals: list[Known]) -> None:
+        """An app that is down keeps its names, since its tasks may be waiting for it."""
+        for other in (it.record for it in rivals):
+            if self._app.name and other.name:
+                raise Refused(
+                    f"{apps.describe_clash(self._app, other)}. {apps.KEEP_APART} {apps.IF_ONE_APP} "
+                    f"If {other.name} is gone for good, delete the key {store.keys.types}{apps.APPS}"
+                )
+
+    def _published(self, found: Apps, rivals: list[Known]) -> PublishedApp:
+        """A rival with no worker left is said once, since it may be this app under an earlier name."""
+        digest = self._app.digest
+        kept = {it.digest for it in found.current()} - {it.digest for it in rivals if not it.record.name}
+        outdated = [it.digest for it in found.known if not (it.is_wanted or it.digest in kept or it.digest == digest)]
+        is_latest = any(it.digest == digest and it.order == found.version for it in found.known)
+        record = None if is_latest else self._app.text
+        return PublishedApp(digest, self._incarnation, record, found.version, outdated, found.gone)
 
 
 def describe(store: Store, kind: Kind, name: str) -> dict[str, Any] | None:

@@ -1,12 +1,12 @@
-"""Fleet-wide schedules: installing them, firing a tick once, and steering them."""
+"""Fleet-wide schedules: firing a tick once, and steering them."""
 
 import enum
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from clockout._core.encoding import dumps
 from clockout._core.errors import NotFound
 from clockout._core.ids import new_id
 from clockout._core.models import ScheduleInfo
@@ -20,6 +20,8 @@ from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.queue import NewTask, new_task
 
+NEVER = 221_845_392_000_000  # The next tick of a line that has run out: the year 9000, which every release can show.
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -30,30 +32,6 @@ class Plan:
     rule: str
     action: Mapping[str, Any]
     overlap: bool = False
-
-
-@dataclass(frozen=True)
-class Deploy:
-    """One version of an app: its module, the names of its activities and workflows, and a digest of its schedules."""
-
-    module: str
-    types: Sequence[str]
-    digest: str
-
-
-class NewPlan(NamedTuple):
-    name: str
-    timing: str
-    rule: str
-    first_tick: int
-    action: bytes
-
-
-class Installed(NamedTuple):
-    now: int
-    removed: list[str]
-    # For each plan, its next tick; or 0 if another form of it is in force.
-    ticks: list[int]
 
 
 class Tick(NamedTuple):
@@ -70,14 +48,6 @@ class Firing(enum.StrEnum):
     STALE = "stale"  # Another worker has fired it, or another deploy has replaced it.
 
 
-@script("schedules/install.lua", WhenFull.RUN)
-def _install(*, app: str, deploy: str, just_started: bool, types: list[str], plans: list[NewPlan]) -> Installed:
-    """Put a deploy's schedules in force.
-
-    A worker that has just started always wins. Later, it only takes over from a deploy that has no worker left.
-    """
-
-
 @script("schedules/fire.lua", WhenFull.REFUSE)
 def _fire(*, name: str, tick: Tick | None, task: NewTask | None, run: RunSpec | None) -> Firing:
     """Fire one tick of a schedule, if nobody else has; or with no tick, fire it on request."""
@@ -86,14 +56,6 @@ def _fire(*, name: str, tick: Tick | None, task: NewTask | None, run: RunSpec | 
 @script("schedules/pause.lua", WhenFull.RUN)
 def _pause(*, name: str, paused: bool) -> None:
     """Pause a schedule, or resume it."""
-
-
-def install(store: Store, deploy: Deploy, plans: Sequence[tuple[Plan, int]], *, just_started: bool) -> Installed:
-    """Takes each plan with its first tick."""
-    new = [NewPlan(plan.name, plan.timing, plan.rule, first, dumps(plan.action)) for plan, first in plans]
-    return _install(
-        store, app=deploy.module, deploy=deploy.digest, just_started=just_started, types=list(deploy.types), plans=new
-    )
 
 
 def fire(store: Store, plan: Plan, deploy: str, tick: int, following: int) -> tuple[Firing, str]:
@@ -127,15 +89,28 @@ def read_all(store: Store) -> list[ScheduleInfo]:
             paused=Schedule.is_paused in record,
             last=from_millis(record.get(Schedule.last_fired)),
             last_id=record.get(Schedule.last_id),
-            next=None if Schedule.is_paused in record else from_millis(record[Schedule.next_tick]),
+            next=_next(record),
             skipped=int(record.get(Schedule.skipped, 0)),
         )
         for name, record in _records(store).items()
     ]
 
 
+def _next(record: Mapping[str, str]) -> datetime | None:
+    tick = record[Schedule.next_tick]
+    return None if Schedule.is_paused in record or int(tick) == NEVER else from_millis(tick)
+
+
 def _records(store: Store) -> dict[str, dict[str, str]]:
-    names = sorted(name.decode() for name in store.call("SMEMBERS", store.keys.schedules))
+    cursor = None
+    records: dict[str, dict[str, str]] = {}
+    while cursor != b"0":
+        cursor, names = store.call("SSCAN", store.keys.schedules, cursor or 0, "COUNT", 100)
+        records |= _read(store, [name.decode() for name in names])
+    return dict(sorted(records.items()))
+
+
+def _read(store: Store, names: Sequence[str]) -> dict[str, dict[str, str]]:
     records = zip(
         names, map(as_dict, store.batch([("HGETALL", store.keys.schedule + it) for it in names])), strict=True
     )
@@ -143,7 +118,6 @@ def _records(store: Store) -> dict[str, dict[str, str]]:
 
 
 def _record(store: Store, name: str) -> dict[str, str]:
-    records = _records(store)
-    if name not in records:
-        raise NotFound(f"there is no schedule named {name}.{suggest(name, records)}")
-    return records[name]
+    if not (found := _read(store, [name])):
+        raise NotFound(f"there is no schedule named {name}.{suggest(name, _records(store))}")
+    return found[name]

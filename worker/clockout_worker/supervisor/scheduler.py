@@ -1,44 +1,71 @@
-"""The supervisor's thread that fires the app's schedules. Every worker tries each tick, and Redis lets one through."""
+"""The supervisor's thread that fires the app's schedules. Every worker tries each tick, and Redis lets one through.
+
+A look touches only the schedules that are due. Now and then it also checks a few others, and if one of those needs
+mending, after a rollback or a loss of data, it goes through them all.
+"""
 
 import hashlib
+import itertools
 import json
 import logging
-import math
 import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from clockout._core.errors import ClockoutError
 from clockout._core.threads import spawn
-from clockout._store.schedules import plans as schedules
+from clockout._define.schedule import Schedule
+from clockout._store.schedules import plans
+from clockout._store.schedules.installing import GROUP, Deploy, Installer, Unwanted
 from clockout._store.store import Store
 from clockout_worker.settings import Settings
 
 log = logging.getLogger("clockout.schedule")
 
-_LOOK_EVERY = 10.0  # Well within the 60 s after which a deploy counts as having no worker.
+_CHECK_EVERY = 10.0  # Well within the 60 s after which a deploy counts as having no worker.
+
+
+@dataclass
+class _Entry:
+    schedule: Schedule
+    plan: plans.Plan
+    # Its first tick after the last look at it; and when to look again, which is sooner if a tick was missed.
+    following: int = 0
+    due: int = 0
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> "_Entry":
+        action = {"kind": schedule.call.kind, **schedule.call.plain()}
+        return cls(
+            schedule, plans.Plan(schedule.name, json.dumps(schedule.timing), schedule.rule, action, schedule.overlap)
+        )
+
+    def advance(self, now: int) -> None:
+        if self.following <= now:
+            self.following = self.schedule.next_after(now) or plans.NEVER
+            if self.following == plans.NEVER:
+                log.warning("schedule %s has no tick left: %s", self.plan.name, self.plan.rule)
 
 
 class Scheduler:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store.retrying_for(0)
-        self._schedules = list(settings.registry.schedules.values())
-        self._plans = [
-            schedules.Plan(
-                schedule.name,
-                json.dumps(schedule.timing),
-                schedule.rule,
-                {"kind": schedule.call.kind, **schedule.call.plain()},
-                schedule.overlap,
-            )
-            for schedule in self._schedules
-        ]
+        self._entries = [_Entry.of(schedule) for schedule in settings.registry.schedules.values()]
         # Workers whose schedules are all alike are one deploy.
-        described = json.dumps([settings.app_name, [vars(plan) for plan in self._plans]], sort_keys=True)
+        described = json.dumps([settings.app_name, [vars(it.plan) for it in self._entries]], sort_keys=True)
         types = [*settings.registry.activities, *settings.registry.workflows]
-        self._deploy = schedules.Deploy(settings.app_name, types, hashlib.sha256(described.encode()).hexdigest()[:16])
+        self._deploy = Deploy(settings.app_name, types, hashlib.sha256(described.encode()).hexdigest()[:16])
+        self._installer = Installer(self._store, self._deploy, settings.registry.schedules)
+        self._in_turn = itertools.cycle(self._entries)
         self._stopped = threading.Event()
-        self._fresh = True
+        self._just_started = self._needs_all = True
+        self._check_at = 0.0
 
     def start(self) -> None:
+        for entry in self._entries:
+            if warning := entry.schedule.warning(int(time.time() * 1000)):
+                log.warning("%s", warning)
         if self._deploy.module:
             wait = self._try()
             spawn("scheduler", lambda: self._keep(wait))
@@ -58,22 +85,49 @@ class Scheduler:
             return 1
 
     def _look(self) -> float:
-        """Fire what is due, and return the seconds until something will be."""
-        now = int(self._store.clock() * 1000)
-        following = [schedule.next_after(now) for schedule in self._schedules]
-        plans = list(zip(self._plans, following, strict=True))
-        later, removed, ticks = schedules.install(self._store, self._deploy, plans, just_started=self._fresh)
-        self._fresh = False
-        for name in removed:
+        """Fire what is due, and return the seconds until there is more to do."""
+        now, began = int(self._store.clock() * 1000), time.monotonic()
+        if began >= self._check_at and not self._needs_all:
+            some = list(itertools.islice(self._in_turn, min(GROUP, len(self._entries))))
+            self._install(some, self._installer.some_unwanted(), now)
+            self._check_at = began + _CHECK_EVERY
+        if self._needs_all:
+            self._install_all(now)
+            self._check_at = began + _CHECK_EVERY
+        due = [entry for entry in self._entries if entry.due <= now]
+        for at in range(0, len(due), GROUP):
+            self._fire(due[at : at + GROUP], now)
+        soonest = min((entry.due for entry in self._entries), default=plans.NEVER)
+        until = began if self._needs_all else min(began + (soonest - now) / 1000, self._check_at)
+        return max(until - time.monotonic(), 0) + 0.002
+
+    def _install_all(self, now: int) -> None:
+        unwanted = self._installer.all_unwanted()
+        for at in range(0, max(len(self._entries), len(unwanted)), GROUP):
+            self._install(self._entries[at : at + GROUP], unwanted[at : at + GROUP], now)
+        self._installer.install(with_types=True)
+        self._just_started = self._needs_all = False
+
+    def _install(self, entries: Sequence[_Entry], unwanted: Sequence[Unwanted], now: int) -> None:
+        for entry in entries:
+            entry.advance(now)
+        new = [(entry.plan, entry.following) for entry in entries]
+        installed = self._installer.install(new, unwanted, just_started=self._just_started)
+        for name in installed.removed:
             log.warning("schedule %s is removed, since this version of the app does not have it", name)
-        soonest = math.inf
-        for (plan, after), tick in zip(plans, ticks, strict=True):
-            if 0 < tick <= now:  # However many ticks were missed, it fires once, and the next lies ahead.
-                outcome, id = schedules.fire(self._store, plan, self._deploy.digest, tick, after)
-                if outcome is schedules.Firing.FIRED:
-                    log.info("schedule %s fired %s", plan.name, id)
-                elif outcome is schedules.Firing.SKIPPED:
-                    log.info("schedule %s skipped a tick, since the last one is unfinished", plan.name)
-            if tick:
-                soonest = min(soonest, tick if tick > now else after)
-        return min(max((soonest - later) / 1000, 0) + 0.002, _LOOK_EVERY)
+        for entry, tick in zip(entries, installed.ticks, strict=True):
+            entry.due = tick or entry.following
+        self._needs_all |= installed.changes > 0
+
+    def _fire(self, entries: Sequence[_Entry], now: int) -> None:
+        self._install(entries, (), now)
+        for entry in entries:
+            if entry.due > now or self._stopped.is_set():
+                continue
+            # However many ticks were missed, it fires once, and the next lies ahead.
+            outcome, id = plans.fire(self._store, entry.plan, self._deploy.digest, entry.due, entry.following)
+            entry.due = entry.following
+            if outcome is plans.Firing.FIRED:
+                log.info("schedule %s fired %s", entry.plan.name, id)
+            elif outcome is plans.Firing.SKIPPED:
+                log.info("schedule %s skipped a tick, since the last one is unfinished", entry.plan.name)

@@ -1,0 +1,75 @@
+"""A signal's payload, whose sender cannot know the `type=` that the workflow will read it as.
+
+So it travels in its JSON form, beside a note of the classes and zones that this form leaves out.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from clockout._core.errors import InvalidInput
+from clockout._define import zones
+from clockout._define.codec import ANY, Codec
+from clockout._define.parts import Path, beside, is_record, lineage, root_of, with_parts
+from clockout._define.survey import named
+
+_SELF_EVIDENT = (str, int, float, bool, type(None), list, tuple, dict)
+
+
+def dump(name: str, payload: Any) -> dict[str, Any]:
+    """The event's `payload`; and `sent`, if any part of it is not of JSON's own types."""
+    plain = ANY.dump(f"signal {name}", payload)
+    sent = list(_notes(payload, plain, ()))
+    return {"payload": plain, "sent": sent} if sent else {"payload": plain}
+
+
+def load(codec: Codec, signal: Mapping[str, Any]) -> Any:
+    """Raises `InvalidInput` if it does not fit, or would lose a subclass's fields."""
+    what, plain = f"signal {signal['name']}", signal["payload"]
+    if codec is ANY or not signal.get("sent"):
+        return codec.load(what, plain)
+    holder = [copy.deepcopy(plain)]
+    for place, _, zoned in signal["sent"]:
+        if zoned:
+            *steps, last = 0, *place
+            container = holder
+            for step in steps:
+                container = container[step]
+            container[last] = zoned
+    classes = {tuple(place): names for place, names, _ in signal["sent"]}
+    return _as_sent(what, codec, classes, codec.load(what, holder[0]), holder[0], (), ())
+
+
+def _notes(value: Any, plain: Any, place: Path) -> Iterator[list[Any]]:
+    """For each part: its place in the JSON, the names of its class and its bases, and its form with a zone."""
+    if type(value) not in _SELF_EVIDENT:
+        zoned = zones.marked(value, plain, lambda *_: True) if isinstance(plain, str) else plain
+        yield [list(place), lineage(value), None if zoned == plain else zoned]
+    for _, part, slot in beside(root_of(value), plain):
+        if slot is not None:
+            yield from _notes(part, plain[slot], (*place, slot))
+
+
+def _as_sent(
+    what: str, codec: Codec, classes: Mapping[Path, list[str]], value: Any, plain: Any, path: Path, place: Path
+) -> Any:
+    """Where the type allows several classes, take the one that was sent."""
+    sent, *bases = classes.get(place) or [type(value).__name__]
+    if sent != type(value).__name__:
+        if meant := codec.shape.classes_at(path).get(sent):
+            codec, path = Codec(meant), ()
+            value = codec.load(named(what, place), plain)
+        elif is_record(value) and type(value).__name__ in bases:
+            raise InvalidInput(
+                f"{named(what, place)} is of type {sent}, and would arrive as its base, {type(value).__name__}"
+            )
+    if isinstance(value, set | frozenset) or root_of(value) is not value:
+        return value
+    old = list(beside(value, plain))
+    new = [
+        (step, part if at is None else _as_sent(what, codec, classes, part, plain[at], (*path, step), (*place, at)))
+        for step, part, at in old
+    ]
+    return (
+        value if all(before[1] is after[1] for before, after in zip(old, new, strict=True)) else with_parts(value, new)
+    )

@@ -1,0 +1,142 @@
+"""Putting a deploy's schedules in force and removing those that it lacks, a few in each call."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clockout._core.encoding import dumps
+from clockout._store.fields import Schedule
+from clockout._store.schedules.plans import Plan
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+
+GROUP = 25
+_SAMPLE = 16
+
+
+@dataclass(frozen=True)
+class Deploy:
+    """One version of an app: its module, the names of its activities and workflows, and a digest of its schedules."""
+
+    module: str
+    types: Sequence[str]
+    digest: str
+
+
+class NewPlan(NamedTuple):
+    name: str
+    timing: str
+    rule: str
+    first_tick: int
+    action: bytes
+    types: str
+
+
+class Unwanted(NamedTuple):
+    """A schedule of this app that this deploy lacks, or one that has expired; and the deploy that held it."""
+
+    name: str
+    deploy: str
+
+
+class Installed(NamedTuple):
+    removed: list[str]
+    # For each plan, its next tick; or 0 if another form of it is in force.
+    ticks: list[int]
+    # How many schedules it had to write.
+    changes: int
+
+
+@script("schedules/install.lua", WhenFull.RUN)
+def _install(
+    *,
+    app: str,
+    deploy: str,
+    just_started: bool,
+    is_recorded: bool,
+    types: str | None,
+    plans: list[NewPlan],
+    unwanted: list[Unwanted],
+) -> Installed:
+    """Put some of a deploy's schedules in force, remove some that it lacks, and record that it has a worker.
+
+    A worker that has just started always wins. Later, it only takes over from a deploy that has no worker left.
+    """
+
+
+class Installer:
+    def __init__(self, store: Store, deploy: Deploy, names: Iterable[str]) -> None:
+        self._store = store
+        self._deploy = deploy
+        self._names = set(names)
+        self._types = set(deploy.types)
+        # The first release knows its app by the names in each schedule. All of them are stored once, for the deploy.
+        self._sample = deploy.types[:: len(deploy.types) // _SAMPLE + 1]
+        self._related: dict[bytes, bool] = {}
+        self._cursor = b"0"
+        # An app with no schedules is recorded only once it has had some, to keep an older worker from restoring them.
+        self._is_recorded = bool(self._names)
+
+    def install(
+        self,
+        plans: Sequence[tuple[Plan, int]] = (),
+        unwanted: Sequence[Unwanted] = (),
+        *,
+        just_started: bool = False,
+        with_types: bool = False,
+    ) -> Installed:
+        """Takes each plan with its first tick."""
+        self._is_recorded |= any(it.deploy for it in unwanted)
+        return _install(
+            self._store,
+            app=self._deploy.module,
+            deploy=self._deploy.digest,
+            just_started=just_started,
+            is_recorded=self._is_recorded,
+            types=_lines(self._deploy.types) if with_types else None,
+            plans=[self._new(plan, first) for plan, first in plans],
+            unwanted=list(unwanted),
+        )
+
+    def some_unwanted(self) -> list[Unwanted]:
+        """Each call looks at a few more of the stored schedules, and after the last it starts again."""
+        self._cursor, found = self._scan(self._cursor)
+        return found
+
+    def all_unwanted(self) -> list[Unwanted]:
+        cursor, found = self._scan(b"0")
+        while cursor != b"0":
+            cursor, more = self._scan(cursor)
+            found += more
+        return found
+
+    def _new(self, plan: Plan, first: int) -> NewPlan:
+        types = _lines([plan.action["name"], *self._sample])
+        return NewPlan(plan.name, plan.timing, plan.rule, first, dumps(plan.action), types)
+
+    def _scan(self, cursor: bytes) -> tuple[bytes, list[Unwanted]]:
+        store = self._store
+        cursor, stored = store.call("SSCAN", store.keys.schedules, cursor, "COUNT", GROUP)
+        names = [name for name in map(bytes.decode, stored) if name not in self._names]
+        rows = store.batch([("HMGET", store.keys.schedule + name, Schedule.app, Schedule.deploy) for name in names])
+        return cursor, [
+            Unwanted(name, (deploy or b"").decode())
+            for name, (app, deploy) in zip(names, rows, strict=True)
+            if not app or (app.decode() == self._deploy.module and self._is_this_app(name, deploy))
+        ]
+
+    def _is_this_app(self, name: str, deploy: bytes) -> bool:
+        """Unrelated apps are often both in a module named `tasks`. Two versions of one app have some type in common."""
+        if not self._types:
+            return True
+        keys = self._store.keys
+        if deploy not in self._related:
+            self._related[deploy] = self._shares(self._store.call("GET", f"{keys.deploy}{deploy.decode()}:types"))
+        return self._related[deploy] or self._shares(self._store.call("HGET", keys.schedule + name, Schedule.types))
+
+    def _shares(self, stored: bytes | None) -> bool:
+        return not self._types.isdisjoint((stored or b"").decode().split("\n"))
+
+
+def _lines(names: Sequence[str]) -> str:
+    return "".join(f"\n{name}" for name in names) + "\n"
