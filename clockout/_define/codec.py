@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import datetime, time
 from functools import cached_property
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic import ValidationError as PydanticValidationError
@@ -35,6 +36,7 @@ class Codec:
 
     def __init__(self, annotation: Any = Any) -> None:
         self._annotation = type(None) if annotation is None else annotation
+        self._as_they_are = _scalars_of(self._annotation)
         try:
             self.adapter: TypeAdapter[Any] = TypeAdapter(self._annotation, config=_CONFIG)
         except PydanticUserError as error:
@@ -48,7 +50,7 @@ class Codec:
 
     def dump(self, what: str, value: Any) -> Any:
         """Validate a value, and return it as plain JSON data, which is the same in every process."""
-        if type(value) in _SCALARS and self._annotation in (Any, type(value)):
+        if type(value) in self._as_they_are:
             if fault := scalar_fault(value):
                 raise InvalidInput(f"{what} {fault}")
             return value
@@ -64,7 +66,7 @@ class Codec:
 
     def load(self, what: str, plain: Any) -> Any:
         """Rebuild a value from plain JSON data."""
-        if self._annotation is Any or (type(plain) is self._annotation and self._annotation in _SCALARS):
+        if self._annotation is Any or type(plain) in self._as_they_are:
             return plain
         text = dumps(plain)
         has_zones = _MARK in text
@@ -93,7 +95,7 @@ class Codec:
         if writes_as_first_release.get() and not given.fragile:
             return plain
         if found.has_zones:
-            plain = zones.marked(valid, plain, lambda path, _: not self.shape.is_untyped(path))
+            plain = zones.marked(valid, plain, lambda path, _: not self.shape.is_untyped(valid, path))
         try:
             arrived = self.load(what, plain)
         except InvalidInput as error:
@@ -102,18 +104,18 @@ class Codec:
             self._check_kept(what, value, valid)
         if not (found.is_plain and self.shape.is_plain and arrived == valid):
             for difference in differences(self.shape, valid, arrived):
-                self._excuse(what, difference)
+                self._excuse(what, valid, difference)
         return plain
 
     def _check_kept(self, what: str, value: Any, valid: Any) -> None:
         if not writes_as_first_release.get() and (path := dropped_key(value, valid)):
             raise InvalidInput(f"{named(what, path)} would be left out. Add it to the annotation, or remove it.")
 
-    def _excuse(self, what: str, difference: Difference) -> None:
+    def _excuse(self, what: str, value: Any, difference: Difference) -> None:
         """Raises, unless this is a part with no annotation of its own, which has arrived in its JSON form."""
         place = named(what, difference.path)
         fragile = Survey(place, difference.sent).fragile
-        if self.shape.is_untyped(difference.path):
+        if self.shape.is_untyped(value, difference.path):
             if difference.path[-1:] == (KEY,) and not isinstance(difference.sent, str):
                 fragile = f"{named(what, difference.path[:-1])} has a key of type {type(difference.sent).__name__}"
             if fragile:
@@ -121,7 +123,7 @@ class Codec:
         elif fragile and fragile.startswith(f"{place} is of type Secret"):
             raise _not_brought_back(fragile)
         else:
-            raise InvalidInput(f"{place} {what_becomes_of(difference.sent, difference.arrived)}")
+            raise InvalidInput(f"{place} {_what_becomes_of(difference.sent, difference.arrived)}")
 
     def _to_json(self, value: Any) -> Any:
         return self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
@@ -133,10 +135,15 @@ class Codec:
         return changed(value, lambda part: self._listed(list(part)) if isinstance(part, Iterator) else part)
 
 
-ANY = Codec()
+def _scalars_of(annotation: Any) -> frozenset[type]:
+    """The types whose values need no converting, as for `int` or `str | None`."""
+    if annotation is Any:
+        return frozenset(_SCALARS)
+    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    return frozenset(choices if all(choice in _SCALARS for choice in choices) else ())
 
 
-def what_becomes_of(sent: Any, arrived: Any) -> str:
+def _what_becomes_of(sent: Any, arrived: Any) -> str:
     ours, theirs = type(sent).__name__, type(arrived).__name__
     if isinstance(sent, datetime | time) and isinstance(arrived, datetime | time) and zones.zone_name(sent) is None:
         return "is in a time zone that has no name, which would be lost. Use a ZoneInfo, or a fixed offset."
@@ -144,7 +151,9 @@ def what_becomes_of(sent: Any, arrived: Any) -> str:
         return f"would not arrive as it is: {quoted(sent)} would become {quoted(arrived)}"
     if is_record(sent) and isinstance(sent, type(arrived)):
         return f"is of type {ours}, and would arrive as its base, {theirs}. Name {ours} in the annotation."
-    advice = "Make the annotation tell them apart, as a Literal field does for models, or convert it yourself."
+    advice = "Convert it yourself, or annotate it more narrowly."
+    if is_record(sent) and is_record(arrived):
+        advice = "Give each a field that tells them apart, such as a Literal."
     return f"is of type {ours}, and would arrive as {theirs}. {advice}"
 
 
@@ -162,3 +171,6 @@ def _invalid(what: str, error: PydanticValidationError) -> InvalidInput:
     first = error.errors(include_url=False)[0]
     got = "" if first["type"] == "missing" else f" (got {quoted(first['input'])})"
     return InvalidInput(f"{named(what, first['loc'])}: {first['msg']}{got}")
+
+
+ANY = Codec()

@@ -1,5 +1,6 @@
 """Comparing a value with what would arrive for it, more strictly than `==` does: types and zones count too."""
 
+import dataclasses
 import enum
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time
@@ -25,17 +26,20 @@ def differences(shape: Shape, sent: Any, arrived: Any, path: Path = ()) -> Itera
         if ours is not theirs or not _is_same(shape, sent, arrived):
             yield Difference(path, sent, arrived)
         return
-    is_alike = type(sent) is type(arrived) if is_record(sent) else _is_alike(shape, sent, arrived)
+    is_alike = _class_of(sent) is _class_of(arrived) if is_record(sent) else _is_alike(shape, sent, arrived)
     if not is_alike or len(ours) != len(theirs):
         yield Difference(path, sent, arrived)
         return
     if isinstance(sent, Mapping) and sent.keys() == arrived.keys():  # A TypedDict puts its keys in its own order.
         keys = {key: key for key in arrived}
         theirs = [(keys[key], arrived[key]) for key in sent]
+    fields = dataclasses.fields(sent) if dataclasses.is_dataclass(sent) else ()
+    uncounted = [it.name for it in fields if not (it.init or it.compare)]
     for (step, part), (their_step, their_part) in zip(ours, theirs, strict=True):
         if isinstance(sent, Mapping):
             yield from differences(shape, step, their_step, (*path, KEY))
-        yield from differences(shape, part, their_part, (*path, step))
+        if step not in uncounted:
+            yield from differences(shape, part, their_part, (*path, step))
     if isinstance(sent, BaseModel):
         private, their_private = sent.__pydantic_private__ or {}, arrived.__pydantic_private__ or {}
         for name, part in private.items():
@@ -55,6 +59,11 @@ def dropped_key(given: Any, validated: Any, path: Path = ()) -> Path | None:
     else:
         return None
     return next(filter(None, (dropped_key(part, theirs, (*path, step)) for step, part, theirs in pairs)), None)
+
+
+def _class_of(record: object) -> type:
+    """`Page[int]` and `Page` are one class, as they are to `==`."""
+    return getattr(record, "__pydantic_generic_metadata__", {}).get("origin") or type(record)
 
 
 def _is_alike(shape: Shape, sent: Any, arrived: Any) -> bool:

@@ -46,6 +46,12 @@ def parts_of(value: Any) -> list[Part] | None:
     return None
 
 
+def part_at(value: Any, step: Any) -> Any:
+    if isinstance(value, list | tuple) and isinstance(step, int):
+        return value[step]
+    return dict(parts_of(value) or ()).get(step)
+
+
 def with_parts(value: Any, parts: list[Part]) -> Any:
     """A copy that has these parts. No validator or `__post_init__` runs again."""
     if isinstance(value, BaseModel):
@@ -90,7 +96,10 @@ def beside(value: Any, plain: Any) -> Iterator[tuple[Any, Any, Any]]:
     for at, (step, part) in enumerate(parts):
         if has_names or (isinstance(value, Mapping) and type(step) is str):
             names = _json_names(value, step) if isinstance(plain, dict) else []
-            yield step, part, next((name for name in names if name in plain), None)
+            slot: Any = next((name for name in names if name in plain), None)
+            if slot is None and names and has_names and len(in_order) == len(parts) and in_order[at] not in dict(parts):
+                slot = in_order[at]  # An alias that only the annotation knows.
+            yield step, part, slot
         else:
             yield step, part, in_order[at] if len(in_order) == len(parts) else None
 

@@ -1,16 +1,17 @@
 """What an annotation says about the places in a value, read from pydantic's core schema."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from clockout._define.parts import KEY
+from clockout._define.parts import KEY, Path, is_record, part_at
 
 Schema = Mapping[str, Any]
 
 _ANYTHING: Schema = {"type": "any"}
+_EXTRA: Schema = {"type": "extra"}  # A field that is not declared, which is untyped unless another choice declares it.
 _PLAIN = ("any", "none", "bool", "int", "float", "str", "list", "dict", "nullable", "union")
 _STANDARD = {kind.__name__.lower(): kind for kind in (date, datetime, time, timedelta, Decimal, UUID)}
 # Under these keys, a schema holds others that are for the same place.
@@ -28,33 +29,44 @@ class Shape:
         # Whether it only ever makes JSON's own types, for which `==` is comparison enough.
         self.is_plain = all(node["type"] in _PLAIN for node in nodes)
 
-    def is_untyped(self, path: Sequence[Any]) -> bool:
-        """Whether this place is at or under an `Any`, where a value arrives in its JSON form."""
-        return any(schema["type"] == "any" for schema in self._at(path))
-
-    def classes_at(self, path: Sequence[Any]) -> dict[str, type]:
-        """The classes that the annotation names for this place, by their names."""
-        found = (schema.get("cls") or _STANDARD.get(schema["type"]) for schema in self._at(path))
-        return {kind.__name__: kind for kind in found if kind}
-
-    def _at(self, path: Sequence[Any]) -> list[Schema]:
+    def is_untyped(self, value: Any, path: Path) -> bool:
+        """Whether this place in a value is at or under an `Any`, where a part arrives in its JSON form."""
         here = list(self._choices(self._schema))
         for step in path:
-            here = [it for schema in here for inner in _inside(schema, step) for it in self._choices(inner)]
-        return here
+            if is_record(value):  # Of a union, only its own class counts.
+                here = [it for it in here if isinstance(value, it.get("cls", ()))] or here
+            here = self._inside(here, step)
+            value = value.get(step) if isinstance(value, Mapping) else part_at(value, step)
+        kinds = {schema["type"] for schema in here}
+        return "any" in kinds or kinds == {"extra"}
+
+    def classes_at(self, path: Path) -> dict[str, type]:
+        """The classes that the annotation names for this place, by their names."""
+        here = list(self._choices(self._schema))
+        for step in path:
+            here = self._inside(here, step)
+        found = (schema.get("cls") or _STANDARD.get(schema["type"]) for schema in here)
+        return {kind.__name__: kind for kind in found if kind}
+
+    def _inside(self, here: list[Schema], step: Any) -> list[Schema]:
+        found: list[Schema] = []
+        for schema in here:
+            if schema.get("root_model"):
+                found += self._choices(schema["schema"])
+            elif schema["type"] in ("model", "dataclass"):
+                found += self._inside(list(self._choices(schema["schema"])), step)
+            else:
+                found += [it for inner in _parts(schema, step) for it in self._choices(inner)]
+        return found
 
     def _choices(self, schema: Any) -> Iterator[Schema]:
         if isinstance(schema, tuple):  # A union's choice, with its label.
             schema = schema[0]
         if schema["type"] == "definition-ref":
             yield from self._choices(self._named[schema["schema_ref"]])
-        elif schema.get("root_model"):
-            yield {"type": "root", "cls": schema["cls"], "fields": {"root": schema}}
         elif schema["type"] == "call":
             yield schema["arguments_schema"]
-        elif inner := next((schema[key] for key in _SAME_PLACE if key in schema), None):
-            if "cls" in schema:
-                yield {"type": "class", "cls": schema["cls"]}
+        elif "cls" not in schema and (inner := next((schema[key] for key in _SAME_PLACE if key in schema), None)):
             if isinstance(inner, Mapping):
                 inner = inner.values() if schema["type"] == "tagged-union" else [inner]
             for choice in inner:
@@ -63,17 +75,17 @@ class Shape:
             yield schema
 
 
-def _inside(schema: Schema, step: Any) -> list[Schema]:
+def _parts(schema: Schema, step: Any) -> list[Schema]:
     kind = schema["type"]
-    if kind == "any":
+    if kind in ("any", "extra"):
         return [schema]
     if (fields := schema.get("fields", schema.get("arguments_schema"))) is not None:
         if not isinstance(fields, Mapping):
             fields = {key: field for at, field in enumerate(fields) for key in (at, field.get("name"))}
         if step in fields:
             return [fields[step]["schema"]]
-        is_private = kind == "model-fields" and str(step).startswith("_")
-        return [] if is_private else [schema.get("extras_schema", _ANYTHING)]
+        may_be_extra = kind == "typed-dict" or (kind == "model-fields" and not str(step).startswith("_"))
+        return [schema.get("extras_schema", _EXTRA)] if may_be_extra else []
     if kind == "tuple":
         items = schema["items_schema"]
         return items if "variadic_item_index" in schema else [it for at, it in enumerate(items) if at == step]

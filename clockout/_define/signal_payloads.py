@@ -4,6 +4,8 @@ So it travels in its JSON form, beside a note of the classes and zones that this
 """
 
 import copy
+import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,11 +33,8 @@ def load(codec: Codec, signal: Mapping[str, Any]) -> Any:
     holder = [copy.deepcopy(plain)]
     for place, _, zoned in signal["sent"]:
         if zoned:
-            *steps, last = 0, *place
-            container = holder
-            for step in steps:
-                container = container[step]
-            container[last] = zoned
+            steps = [0, *place]
+            functools.reduce(operator.getitem, steps[:-1], holder)[steps[-1]] = zoned
     classes = {tuple(place): names for place, names, _ in signal["sent"]}
     return _as_sent(what, codec, classes, codec.load(what, holder[0]), holder[0], (), ())
 

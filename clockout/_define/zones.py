@@ -5,6 +5,8 @@ of the zone's name. A reader that knows nothing of this, such as the first relea
 instant. It would refuse the bracketed name of RFC 9557.
 """
 
+import contextlib
+import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime, time
@@ -77,7 +79,22 @@ def restored(what: str, value: Any, plain: Any) -> Any:
         key = restored(what, step, slot) if isinstance(value, Mapping) else step
         new.append((key, part if slot is None else restored(what, part, plain[slot])))
     is_same = all(before[0] is after[0] and before[1] is after[1] for before, after in zip(old, new, strict=True))
-    return value if is_same else with_parts(value, new)
+    return value if is_same else _derived_again(with_parts(value, new), value)
+
+
+def _derived_again(value: Any, before: Any) -> Any:
+    """A dataclass's `__post_init__` saw only an offset, so what it worked out from a time is worked out afresh."""
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return value
+    fields = dataclasses.fields(value)
+    derived = [
+        it.name for it in fields if not it.init and getattr(value, it.name, None) is getattr(before, it.name, None)
+    ]
+    if derived:
+        with contextlib.suppress(TypeError, ValueError, AttributeError):  # It has an InitVar.
+            again = dataclasses.replace(value)
+            return with_parts(value, [(name, getattr(again, name)) for name in derived])
+    return value
 
 
 def _mark(moment: datetime | time, text: Any) -> Any:

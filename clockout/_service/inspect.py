@@ -40,8 +40,8 @@ _RETRY_WHILE_WAITING = 60.0
 @dataclass(frozen=True)
 class ListedRun:
     run: RunInfo
-    # Pass it as `before` for the runs after this one.
-    cursor: int | str
+    # Pass it, as `shown`, as `before` for the runs after this one.
+    cursor: Cursor
     # For a shutdown: its `selection`, and the `by` and `origin` of whoever asked.
     request: dict[str, Any] | None
 
@@ -93,7 +93,7 @@ class Inspect:
         statuses = RUN_STATUSES if status is None else ["running" if status == "stuck" else status]
         after = None if before is None else Cursor.parse(before)
         matches = (
-            (cursor.shown, run)
+            (cursor, run)
             for cursor, run in run_listing.newest_first(self._store, statuses, after)
             if name in (None, run.name) and (run.stuck or status != "stuck")
         )

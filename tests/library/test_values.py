@@ -66,6 +66,24 @@ class Meeting(BaseModel):
     about: Any = None
 
 
+class Note(BaseModel):
+    at: Any
+    text: str
+
+
+class Alarm(BaseModel):
+    at: datetime
+
+
+@dataclasses.dataclass
+class Booking:
+    start: Annotated[datetime, Field(alias="from")]
+    end: datetime = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.end = self.start + timedelta(days=1)
+
+
 class Cached(BaseModel):
     _seen: int = 0
 
@@ -217,6 +235,8 @@ def test_generated_values_arrive_equal_or_are_refused(kind, data):
         (Meeting, Meeting(startsAt=SECOND_PASS)),
         (RootModel[list[datetime]], RootModel[list[datetime]]([EVE])),
         (Stamp, Stamp(EVE, 1)),
+        (Event | Note | Alarm, Alarm(at=EVE)),
+        (Booking, Booking(EVE)),
         (Address, {"since": EVE, "street": "x"}),
         (Sequence[datetime], [EVE]),
         (Iterable[Charge], [Charge(1)]),

@@ -40,7 +40,7 @@ def test_a_cursor_keeps_its_place_while_runs_come_and_go(client, server, change)
     ids = [id for score in (7, 8, 9) for id in start_together(client, server, 10, score)]
     inspect = client._service.inspect
     listed = inspect.runs(limit=4)
-    while page := inspect.runs(limit=4, before=listed[-1].cursor):
+    while page := inspect.runs(limit=4, before=listed[-1].cursor.shown):
         listed += page
         client.start(app.total, [1])
         client.run(page[-1].run.id).terminate()

@@ -31,12 +31,17 @@ def runs(session: Session, status: RunFilter | None, name: str | None, limit: in
     found = session.service.inspect.runs(status=status, name=name, limit=limit + 1, before=before)
     page, now = found[:limit], session.service.inspect.now()
     rows = [_run_row(listed, now) for listed in page]
+    # A cursor is a number, unless the page ends among runs that started together.
+    cursors = [it.cursor.shown if it is page[-1] else it.cursor.started for it in page]
     session.emit(
-        [{**document(it.run), "type": it.run.name, "cursor": it.cursor, "request": it.request} for it in page],
+        [
+            {**document(it.run), "type": it.run.name, "cursor": cursor, "request": it.request}
+            for it, cursor in zip(page, cursors, strict=True)
+        ],
         lambda: table(("ID", "WORKFLOW", "STATUS", "AGO", "TOOK", "NOTE"), rows, terminal_columns()) if rows else [],
     )
     if len(found) > limit:
-        say(f"there are more: add --before {page[-1].cursor}")
+        say(f"there are more: add --before {cursors[-1]}")
     elif not page:
         say("no runs match" if status or name else "no runs")
 
