@@ -92,14 +92,15 @@ def beside(value: Any, plain: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Each part of a value, as its step, itself, and its index or key in the value's JSON form, or else None."""
     parts = parts_of(value) or []
     in_order = list(plain) if isinstance(plain, dict) else range(len(plain)) if isinstance(plain, list) else []
+    # A dataclass's field may have an alias that only its annotation knows.
+    is_dataclass = dataclasses.is_dataclass(value) and isinstance(plain, dict)
+    aliases = iter([key for key in in_order if key not in dict(parts)] if is_dataclass else ())
     has_names = is_record(value)
     for at, (step, part) in enumerate(parts):
         if has_names or (isinstance(value, Mapping) and type(step) is str):
-            names = _json_names(value, step) if isinstance(plain, dict) else []
-            slot: Any = next((name for name in names if name in plain), None)
-            if slot is None and names and has_names and len(in_order) == len(parts) and in_order[at] not in dict(parts):
-                slot = in_order[at]  # An alias that only the annotation knows.
-            yield step, part, slot
+            names = [name for name in _json_names(value, step) if name in plain] if isinstance(plain, dict) else []
+            alias = None if step in names else next(aliases, None)
+            yield step, part, names[0] if names else alias
         else:
             yield step, part, in_order[at] if len(in_order) == len(parts) else None
 
