@@ -25,6 +25,8 @@ class Namesakes:
 
     def check(self, target: Definition) -> None:
         """Refuses if both apps have a name, and otherwise warns, once."""
+        if target.app is None:
+            return
         read_at, records = _read.get(self._fleet) or (-_FRESH_FOR, [])
         if time.monotonic() - read_at >= _FRESH_FOR:
             records = self._refresh()

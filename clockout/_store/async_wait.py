@@ -27,9 +27,11 @@ async def wait(store: Store, id: str, timeout: float | None) -> TaskInfo | RunIn
 
 async def _listen(store: Store, id: str, listen: waiting.Listen) -> Any:
     crowd = crowd_of(store)
-    with crowd.turn() as has_turn:
-        if has_turn:
+    if turn := crowd.take_turn():
+        try:
             return await _block(store, listen.blocking)
+        finally:
+            turn.release()
     loop, is_done = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_: object) -> None:

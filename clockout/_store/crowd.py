@@ -45,21 +45,18 @@ class Crowd:
         self.pid = os.getpid()
         # Why the last sweep failed, if it did.
         self.error: ClockoutError | None = None
-        self._turns = threading.Semaphore(_MOST_BLOCKING)
+        self._turns = [threading.Lock() for _ in range(_MOST_BLOCKING)]
         self._lock = threading.Lock()
         self._watches: set[Watch] = set()
         self._is_sweeping = False
         self._last_news = 0.0
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[bool]:
-        """Whether the caller may block on a connection of its own."""
-        has_turn = self._turns.acquire(blocking=False)
-        try:
-            yield has_turn
-        finally:
-            if has_turn:
-                self._turns.release()
+    def take_turn(self) -> "threading.Lock | None":
+        """Whoever gets one may block on a connection of its own, and must then release it."""
+        for turn in self._turns:
+            if turn.acquire(blocking=False):
+                return turn
+        return None
 
     @contextlib.contextmanager
     def watching(self, store: Store, id: str, cursor: bytes) -> Iterator[Watch]:

@@ -77,9 +77,11 @@ def raise_any_error(crowd: Crowd, watch: Watch) -> None:
 
 def _listen(store: Store, id: str, listen: Listen) -> Any:
     crowd = crowd_of(store)
-    with crowd.turn() as has_turn:
-        if has_turn:
+    if turn := crowd.take_turn():
+        try:
             return store.call(*listen.blocking, blocks=LONGEST_BLOCK)
+        finally:
+            turn.release()
     with crowd.watching(store, id, listen.cursor) as watch, contextlib.suppress(TimeoutError):
         watch.exception(listen.timeout)
     raise_any_error(crowd, watch)
