@@ -113,6 +113,9 @@ class Codec:
 
     def _excuse(self, what: str, value: Any, difference: Difference) -> None:
         """Raises, unless this is a part with no annotation of its own, which has arrived in its JSON form."""
+        is_equal_scalar = type(difference.sent) in _SCALARS and difference.sent == difference.arrived
+        if is_equal_scalar and self.shape.has_one_type(value, difference.path):
+            return  # As in `price: float = 0`, where a default is not validated.
         place = named(what, difference.path)
         fragile = Survey(place, difference.sent).fragile
         if self.shape.is_untyped(value, difference.path):

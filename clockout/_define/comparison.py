@@ -78,8 +78,8 @@ def _is_named_tuple(value: object) -> bool:
 
 
 def _is_same(shape: Shape, sent: Any, arrived: Any) -> bool:
-    if type(sent) in (str, int, float, bool):  # As in `price: float = 0`, where a default is not validated.
-        return bool(sent == arrived)
+    if type(sent) in (str, int, float, bool):
+        return type(sent) is type(arrived) and bool(sent == arrived)
     if not _is_alike(shape, sent, arrived):
         return False
     if isinstance(sent, datetime | time):

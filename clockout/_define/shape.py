@@ -31,14 +31,20 @@ class Shape:
 
     def is_untyped(self, value: Any, path: Path) -> bool:
         """Whether this place in a value is at or under an `Any`, where a part arrives in its JSON form."""
+        kinds = {schema["type"] for schema in self._at(value, path)}
+        return "any" in kinds or kinds == {"extra"}
+
+    def has_one_type(self, value: Any, path: Path) -> bool:
+        return len({schema["type"] for schema in self._at(value, path)}) == 1
+
+    def _at(self, value: Any, path: Path) -> list[Schema]:
         here = list(self._choices(self._schema))
         for step in path:
             if is_record(value):  # Of a union, only its own class counts.
                 here = [it for it in here if isinstance(value, it.get("cls", ()))] or here
             here = self._inside(here, step)
             value = value.get(step) if isinstance(value, Mapping) else part_at(value, step)
-        kinds = {schema["type"] for schema in here}
-        return "any" in kinds or kinds == {"extra"}
+        return here
 
     def classes_at(self, path: Path) -> dict[str, type]:
         """The classes that the annotation names for this place, by their names."""

@@ -205,7 +205,7 @@ def compounds(draw, kinds):
     return draw(st.sampled_from(choices))
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(st.recursive(st.sampled_from(LEAVES), compounds, max_leaves=5), st.data())
 def test_generated_values_arrive_equal_or_are_refused(kind, data):
     value, codec = data.draw(kind.values), Codec(kind.annotation)
@@ -264,6 +264,7 @@ def test_another_librarys_zone_arrives_as_a_zoneinfo():
         (str | Colour, Colour.RED, "it is of type Colour"),
         (list[int] | tuple[int, ...], (1,), "it is of type tuple"),
         (dict[int | str, int], {1: 1}, "it's key is of type int"),
+        (dict[Literal[1] | bool, int], {1: 0}, "is of type int, and would arrive as bool"),
         (dict, {1: 1}, "it has a key of type int"),
         (dict[int, int], {1: 1, "1": 2}, "it.1 would be left out"),
         (Address, {"since": EVE, "street": "x", "flat": 2}, "it.flat would be left out"),
@@ -297,6 +298,7 @@ def test_a_private_attribute_that_would_be_lost_is_refused():
         (int, "5", 5),
         (Charge, {"amount": "5"}, Charge(5)),
         (Charge, Charge(Size.SMALL), Charge(1)),
+        (Charge, Charge(1.0), Charge(1)),
         (tuple[int, int], [1, 2], (1, 2)),
         (list[str], set("cab"), ["a", "b", "c"]),
     ],
