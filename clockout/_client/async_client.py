@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures.thread  # noqa: F401  asyncio would import it late, perhaps with no descriptor left.
 import threading
 from collections.abc import Awaitable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.client import Client
@@ -132,12 +133,14 @@ class AsyncClient:
         """Cancelling the wait leaves the request running."""
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
         given |= {"task_list": task_list, "host": host, "labels": labels}
-        left = threading.Event()
+        left, run = threading.Event(), self._client._service.shutdown.run
+        thread = ThreadPoolExecutor(1, "clockout-shutdown")  # A drain may take hours, and the loop's threads are few.
         try:
-            run = self._client._service.shutdown.run
-            return await asyncio.to_thread(run, given, id, wait=wait, dry_run=dry_run, gives_up=left.is_set)
+            report = thread.submit(run, given, id, wait=wait, dry_run=dry_run, gives_up=left.is_set)
+            return await asyncio.wrap_future(report)
         finally:
             left.set()
+            thread.shutdown(wait=False)
 
     async def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
         return await asyncio.to_thread(lambda: self._client.quiet(count, **selection))

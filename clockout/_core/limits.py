@@ -55,6 +55,8 @@ def check_list(what: str, value: str) -> str:
 
 
 def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(labels, Mapping):
+        raise InvalidInput(f"labels are a mapping of keys to values, not {quoted(labels)}")
     if len(labels) > MAX_LABELS:
         raise InvalidInput(f"there can be {MAX_LABELS} labels at most, not {len(labels)}")
     return {check_name("a label's key", key): check_name(f"label {key}", value) for key, value in labels.items()}
@@ -66,7 +68,7 @@ def seconds(what: str, value: Duration, *, zero: bool = False) -> float:
     if isinstance(number, bool) or not isinstance(number, int | float) or number != number:
         raise InvalidInput(f"{what} must be a number of seconds or a timedelta, not {quoted(value)}")
     if number < 0 or (number == 0 and not zero):
-        raise InvalidInput(f"{what} must be {'zero or more' if zero else 'more than zero'}, not {number:g}")
+        raise InvalidInput(f"{what} must be {'zero or more' if zero else 'more than zero'}, not {quoted(number)}")
     if number > MAX_DURATION:
         raise InvalidInput(f"{what} must be 100 years or less")
     return float(number)

@@ -44,6 +44,8 @@ class Selection:
     @classmethod
     def of(cls, *, workers: Iterable[str] | None = None, timeout: Duration | None = None, **others: Any) -> Self:
         """From a caller's arguments: any iterable of names, and any kind of duration."""
+        if workers is not None and not isinstance(workers, Iterable):
+            raise InvalidInput(Wording("{} takes names, not {}", Parameter("workers"), quoted(workers)))
         names = [workers] if isinstance(workers, str) else list(dict.fromkeys(workers or ()))
         return cls(workers=names or None, timeout=optional_seconds("timeout", timeout, zero=True), **others)
 
@@ -71,6 +73,9 @@ class Selection:
         return {name: value for name, value in vars(self).items() if value not in (None, {}, []) and value is not False}
 
     def __post_init__(self) -> None:
+        if self.all not in (True, False, None):  # Such as "false", from an environment variable.
+            raise InvalidInput(Wording("{} is True or False, not {}", Parameter("all"), quoted(self.all)))
+        object.__setattr__(self, "all", bool(self.all))
         given = [Parameter(name) for name in _SELECTORS if name in self.plain()]
         if not given:
             raise InvalidInput(Wording("say which workers with one of {}", ONE_SELECTOR))

@@ -32,7 +32,10 @@ def shorten(text: str, limit: int) -> str:
 
 def quoted(value: object) -> str:
     """A short `repr`, for an error message."""
-    text = redact(repr(value))
+    try:
+        text = redact(repr(value))
+    except ValueError:
+        return "a number too long to show"
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

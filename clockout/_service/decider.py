@@ -77,7 +77,7 @@ class Decider:
             else:
                 decision = poller.commit_and_claim(made, not stopping())
 
-    def forget_runs(self) -> None:
+    def close(self) -> None:
         self._cache.clear()
 
     def _store_parts(self, decision: Decision, made: _Made, stopping: Callable[[], bool]) -> Decision | None:

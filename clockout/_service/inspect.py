@@ -9,7 +9,7 @@ from typing import Any, Literal
 from clockout._core.cursors import Cursor
 from clockout._core.errors import InvalidInput
 from clockout._core.events import Event
-from clockout._core.limits import check_id, check_list
+from clockout._core.limits import check_id, check_list, check_name
 from clockout._core.models import (
     RUN_STATUSES,
     Finding,
@@ -87,6 +87,8 @@ class Inspect:
     ) -> list[ListedRun]:
         """The newest first."""
         _check_limit(limit)
+        if name is not None:
+            check_name("a workflow's name", name)
         if status not in (None, "stuck", *RUN_STATUSES):
             known = ", ".join([*RUN_STATUSES, "stuck"])
             raise InvalidInput(Wording("{} is one of {}, not {}", Parameter("status"), known, quoted(status)))

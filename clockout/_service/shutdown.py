@@ -162,7 +162,7 @@ def _deciding_as_guest(store: Store) -> Iterator[None]:
 
     def serve() -> None:
         listener = Listener(store.redis, store.keys.decision_bells([SHUTDOWN_LIST]))
-        with contextlib.suppress(ClockoutError), contextlib.closing(listener):
+        with contextlib.suppress(ClockoutError), contextlib.closing(listener), contextlib.closing(decider):
             rung = None
             while not done.is_set():
                 membership.join_as_guest(store, guest)

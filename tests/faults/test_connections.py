@@ -120,8 +120,8 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
         1,
         1,
     )
-    # The state machine repeats the one, and the tests of a full Redis the other.
-    assert set(names) - set(proxy.lost) == {"shutdown/give_up.lua", "rq/commit.lua"}
+    # The state machines repeat the first two, and the tests of a full Redis the last.
+    assert set(names) - set(proxy.lost) == {"shutdown/give_up.lua", "runs/stage_signals.lua", "rq/commit.lua"}
     assert "RQ's commit" in proxy.lost
 
 

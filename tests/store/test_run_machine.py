@@ -203,7 +203,7 @@ class Machine(RuleBasedStateMachine):
                 if isinstance(made, _Made):
                     made.run.execution.drop()
             for decider in self.deciders.values():
-                decider.forget_runs()
+                decider.close()
             self.client.close()
             self.store.close()
 

@@ -50,7 +50,7 @@ class ByHand:
         try:
             decider.serve()
         finally:
-            decider.forget_runs()
+            decider.close()
 
     def claim_tasks(self, most=math.inf):
         """Take those that may start, and return how many that was."""

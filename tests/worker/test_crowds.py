@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -68,6 +69,17 @@ def test_large_results_that_end_together_cross_a_slow_link(fleet, client, proxy)
     proxy.delay = 0.05  # For each megabyte at most.
     fleet.open("a")
     assert {len(handle.result(60)) for handle in handles} == {300_000}
+
+
+def test_one_result_that_takes_longer_to_send_than_a_call_may_take_arrives(fleet, client, proxy):
+    def trickle(request):
+        time.sleep(len(request) / 200_000)
+
+    fleet.worker("--lease", 2, "--url", proxy.url, app=CROWD)
+    proxy.loses = trickle
+    fleet.open("a")
+    assert len(client.enqueue(crowd_app.large, "a").result(30)) == 300_000
+    assert client.enqueue(crowd_app.waits, "a").result(15) is None, "the worker has heard the reply"
 
 
 def test_a_task_costs_few_commands_however_many_lists_come_before_its_own(fleet, client, server):

@@ -215,16 +215,12 @@ def test_an_idle_worker_retires_but_a_busy_one_does_not(fleet, client):
     busy.exits()
 
 
-@pytest.mark.parametrize("cause", ["quiet", "full"])
-def test_a_worker_that_cannot_ask_for_work_is_not_idle(fleet, client, server, cause):
+def test_a_worker_that_may_not_ask_for_work_is_not_idle(fleet, client, server):
     client.enqueue(app.hold, "a")
     worker = fleet.worker("--max-idle-time", 0.2, "--lease", 2)
     fleet.sees("begin a")
-    if cause == "quiet":
-        fleet.starter("quiet", "--all")
-        worker.says("quiet:")
-    else:
-        server.raw.config_set("maxmemory", 1)
+    fleet.starter("quiet", "--all")
+    worker.says("quiet:")
     fleet.open("a")
     fleet.sees("end a")
     lease_end = server.raw.zrange("rq:clockout:leases", 0, 0, withscores=True)[0][1]

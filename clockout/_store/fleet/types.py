@@ -49,7 +49,7 @@ class Publisher:
     """Making one builds the schemas, which refuses unusable annotations before the worker takes anything."""
 
     def __init__(self, registry: "Registry", identity: Identity, app_name: str) -> None:
-        self._types = [
+        self.types = [
             PublishedType(it.kind, it.name, dumps({"options": it.given, "schema": it.signature.schema()}))
             for it in (*registry.activities.values(), *registry.workflows.values())
         ]
@@ -62,7 +62,7 @@ class Publisher:
             found = apps.read(store)
             rivals = [it for it in found.current() if self._app.clashes(it.record)]
             self._refuse_named(store, rivals)
-            if _publish(store, types=self._types, app=self._published(found, rivals) if self._types else None):
+            if _publish(store, types=self.types, app=self._published(found, rivals) if self.types else None):
                 break
         for clash in sorted({apps.describe_clash(self._app, it.record) for it in rivals}):
             log.warning("%s. %s %s", clash, apps.KEEP_APART, apps.IF_ONE_APP)

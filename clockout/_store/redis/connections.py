@@ -25,6 +25,7 @@ NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _PASSING = ("BUSY ", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED")
+_SLOWEST_LINK = 32 * 1024  # Bytes a second.
 
 
 class Connections:
@@ -54,7 +55,8 @@ class Connections:
         except queue.Empty:
             connection = self._one_more()
         try:
-            replies = _exchange(connection, packed, len(commands))
+            exchange = _exchange if len(packed) < _SLOWEST_LINK else _exchange_slowly
+            replies = exchange(connection, packed, len(commands))
             self._answers += 1
         except BaseException:
             connection.disconnect()
@@ -153,6 +155,16 @@ class Connections:
                 connection = self._idle.get_nowait()
                 connection.disconnect()
                 self._idle.put(connection)  # It opens again when it is used.
+
+
+def _exchange_slowly(connection: Any, packed: bytes, count: int) -> list[Any]:
+    """A large call gets more time, or on a slow link it would be sent again for ever."""
+    if connection._sock is None:
+        connection.connect()
+    connection._sock.settimeout(connection.socket_timeout + len(packed) / _SLOWEST_LINK)
+    replies = _exchange(connection, packed, count)
+    connection._sock.settimeout(connection.socket_timeout)
+    return replies
 
 
 def _exchange(connection: Any, packed: bytes, count: int) -> list[Any]:

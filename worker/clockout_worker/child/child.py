@@ -132,10 +132,10 @@ class Child:
             if not (received := os.read(messages, 65536)):
                 os.killpg(0, signal.SIGKILL)
             *lines, unread = (unread + received).split(b"\n")
-            for id, token, reason in map(json.loads, filter(None, lines)):
-                for work in list(self.slots.running.values()):
-                    if (work.attempt.id, work.token) == (id, token):
-                        self.slots.cancel(work, StopReason(reason))
+            reasons = {(id, token): reason for id, token, reason in map(json.loads, filter(None, lines))}
+            for work in list(self.slots.running.values()) if reasons else ():
+                if reason := reasons.get((work.attempt.id, work.token)):
+                    self.slots.cancel(work, StopReason(reason))
             self.waker.set()
 
 

@@ -68,7 +68,8 @@ class TaskContext:
     def give_up(self, claim: Claim, name: str, reason: StopReason | None, took: float) -> Settlement:
         if reason is StopReason.SHUTDOWN:
             self.count(claim, "handed_back")
-            self.log(claim, logging.WARNING, "%s was cancelled by the stop, and is handed back", name)
+            why = "was cancelled by the stop" if self.child.is_draining() else "could not begin"
+            self.log(claim, logging.WARNING, "%s %s, and is handed back", name, why)
         else:
             self.count(claim, "cancelled", took)
             self.log(claim, logging.INFO, "%s was cancelled", name)

@@ -40,7 +40,7 @@ class Lease:
         self._publisher = publisher
         self._interval = min(identity.lease / 4, 1)
         self._rounds = Rounds(self._store, identity, self._interval)
-        activities = [it for it in publisher._types if it.kind == "activity"]  # noqa: SLF001
+        activities = [it for it in publisher.types if it.kind == "activity"]
         self._build = builds.build_of({it.name: json.loads(it.about)["schema"] for it in activities})
         self._is_asked = False
         self._waker = Waker()
