@@ -32,6 +32,7 @@ chaos: $(VENV)/.dev redis
 bench: $(VENV)/.dev .venv-peers/.ready redis
 	$(BIN)/python -m benchmarks.peers --python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.own
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.paired
 
 redis:

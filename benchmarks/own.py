@@ -1,18 +1,15 @@
 """The figures that have no peer: stopping, idling, long runs, and how cost grows. `make bench` runs this."""
 
-import argparse
 import contextlib
-import io
 import signal
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import app, rig
-from benchmarks.rig import number, spread
+from benchmarks.rig import Row, cpu_seconds, number, spread
 from clockout import Periodic
 from clockout._core.selection import Selection
 from clockout._core.threads import Waker
@@ -26,7 +23,6 @@ from tests.support.fleet import Fleet, Process, children_of
 from tests.support.servers import Redis, wait_until
 from tests.support.stored import KEYS
 
-Row = tuple[str, str, str]  # What was measured, its target, and the figure.
 MEASURES: dict[str, Callable[[Redis, Fleet], Iterator[Row]]] = {}
 
 
@@ -46,11 +42,6 @@ def fill(fleet: Fleet, count: int) -> None:
 def megabytes(pids: list[int], field: str, file: str = "smaps_rollup") -> float:
     lines = [line for pid in pids for line in Path(f"/proc/{pid}/{file}").read_text().splitlines()]
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
-
-
-def cpu_seconds(pids: list[int]) -> float:
-    threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 def tree(worker: Process) -> list[int]:
@@ -284,25 +275,5 @@ def pollers(server: Redis, fleet: Fleet) -> Iterator[Row]:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"try only these, and publish nothing: {', '.join(MEASURES)}")
-    names, rows = parser.parse_args().names, []
-    for name in names or MEASURES:
-        with rig.private_redis() as server:
-            setting, fleet = rig.machine(server), Fleet(server.folder, server.url)
-            try:
-                for row in MEASURES[name](server, fleet):
-                    print(*row, sep=" | ", file=sys.stderr)
-                    rows.append(row)
-            finally:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    fleet.close()
-    if not names:
-        rig.publish(
-            "own", f"{setting}; medians, with their ranges.\n\n{rig.table(('Measure', 'Target', 'Measured'), rows)}"
-        )
-
-
 if __name__ == "__main__":
-    main()
+    rig.take_measures(__doc__, MEASURES, "own", "; medians, with their ranges.")

@@ -1,7 +1,9 @@
 """What the benchmarks share: a private Redis, systems under test, and summaries."""
 
+import argparse
 import array
 import contextlib
+import io
 import json
 import os
 import platform
@@ -11,14 +13,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tests.support import servers
-from tests.support.fleet import children_of
+from tests.support.fleet import Fleet, children_of
 
 ROOT = Path(__file__).parents[1]
+
+
+Row = tuple[str, str, str]  # What was measured, its target, and the figure.
 
 
 @contextlib.contextmanager
@@ -124,6 +129,11 @@ def _stop(process: "subprocess.Popen[str]") -> None:
     process.wait()
 
 
+def cpu_seconds(pids: list[int]) -> float:
+    threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[min(int(share * len(values)), len(values) - 1)]
 
@@ -148,3 +158,24 @@ def publish(section: str, text: str) -> None:
     begin, end = f"<!-- {section} -->\n", f"<!-- end {section} -->"
     before, _, rest = page.read_text().partition(begin)
     page.write_text(f"{before}{begin}{text}\n{end}{rest.partition(end)[2]}")
+
+
+def take_measures(
+    about: str, measures: Mapping[str, Callable[[servers.Redis, Fleet], Iterator[Row]]], section: str, remark: str
+) -> None:
+    """The whole of a command that takes each measure on a Redis of its own."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("names", nargs="*", help=f"try only these, and publish nothing: {', '.join(measures)}")
+    names, rows = parser.parse_args().names, []
+    for name in names or measures:
+        with private_redis() as server:
+            setting, fleet = machine(server), Fleet(server.folder, server.url)
+            try:
+                for row in measures[name](server, fleet):
+                    print(*row, sep=" | ", file=sys.stderr)
+                    rows.append(row)
+            finally:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    fleet.close()
+    if not names:
+        publish(section, f"{setting}{remark}\n\n{table(('Measure', 'Target', 'Measured'), rows)}")

@@ -17,8 +17,8 @@ from clockout._core.ids import new_id
 from clockout._core.limits import Duration, check_name, seconds
 from clockout._core.models import Status
 from clockout._core.text import quoted, suggest
+from clockout._define import signal_payloads
 from clockout._define.app import App, registry_of
-from clockout._define.codec import ANY
 from clockout._define.definitions import Activity, Workflow, definition_of
 from clockout._replay.checking import check_replay
 from clockout._replay.simulation.run import SimulatedRun
@@ -56,7 +56,7 @@ class Run(Generic[R]):
         return self._run.status
 
     def signal(self, name: str, payload: Any = None) -> None:
-        signal = {"name": check_name("a signal's name", name), "payload": ANY.dump(f"signal {name}", payload)}
+        signal = {"name": check_name("a signal's name", name), **signal_payloads.dump(name, payload)}
         bounded(f"signal {name}", signal)
         self._steer(lambda: self._run.notify({"type": "WorkflowExecutionSignaled", **signal}))
 

@@ -18,6 +18,7 @@ from clockout._core import failures
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name
 from clockout._core.limits import seconds as _seconds
+from clockout._define import signal_payloads as _signal_payloads
 from clockout._define.calls import Kind
 from clockout._define.codec import ANY as _ANY
 from clockout._define.codec import Codec as _Codec
@@ -121,7 +122,7 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any =
         if run.was_passed_over(signal):
             continue
         try:
-            return codec.load(f"signal {name}", signal.event["payload"])
+            return _signal_payloads.load(codec, signal.event)
         except InvalidInput as error:  # The sender's mistake must not leave the run stuck.
             run.pass_over(signal, error)
             logger.warning("passed over a signal that does not fit: %s", error)

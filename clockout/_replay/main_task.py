@@ -11,6 +11,7 @@ from clockout._core.errors import Failure, InvalidInput
 from clockout._core.events import Event
 from clockout._define import stored_errors
 from clockout._define.calls import Input
+from clockout._define.codec import writes_as_first_release
 from clockout._define.definitions import Definition
 from clockout._replay.bugs import FAILURES, leaves
 from clockout._replay.loop import Loop
@@ -60,6 +61,7 @@ class MainTask:
             self._task.cancel()
 
     async def _run(self, start: Event) -> None:
+        writes_as_first_release.set(self._loop.engine == 1)
         try:
             closing = await self._call(start["input"])
             self.has_returned = True

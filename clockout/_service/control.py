@@ -26,9 +26,9 @@ class Control:
         steering.terminate(self._store, id, reason)
 
     def signal(self, id: str, name: str, payload: Any) -> None:
-        from clockout._define.codec import ANY  # It brings pydantic.
+        from clockout._define import signal_payloads  # It brings pydantic.
 
-        steering.signal(self._store, id, name, ANY.dump(f"signal {name}", payload))
+        steering.signal(self._store, id, name, signal_payloads.dump(name, payload))
 
     def quiet(self, selection: Selection) -> list[ChosenWorker]:
         return [chosen.shown for chosen in choosing.choose(self._store, Action.QUIET, selection)]

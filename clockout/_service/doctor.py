@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from clockout._core.models import Finding, WorkerInfo
 from clockout._core.text import counted, span
 from clockout._store import server_check
-from clockout._store.fleet import overview, types
+from clockout._store.fleet import apps, overview, types
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.runs import listing
 from clockout._store.store import Store
@@ -21,6 +21,7 @@ def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
         *_or_ok("lists", "every list with a backlog has a worker", _unserved(store, fleet)),
         *_or_ok("parked", "no task is parked", _parked(store)),
         _deaths(store),
+        *_or_ok("apps", "no two apps have a function of one name", apps.shared_names(store)),
         *_or_ok("runs", "no run is stuck", _stuck(store)),
         *_or_ok("stock workers", "no stock RQ worker serves a list of Clockout tasks", _stock(store, fleet)),
     ]

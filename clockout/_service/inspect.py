@@ -1,5 +1,6 @@
 """Looking at a fleet. Nothing here changes it."""
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -153,5 +154,5 @@ class Inspect:
 
 
 def _check_limit(limit: int | None) -> None:
-    if limit is not None and (type(limit) is not int or limit < 1):
+    if limit is not None and (type(limit) is not int or not 1 <= limit <= sys.maxsize):
         raise InvalidInput(Wording("{} must be a whole number from 1 up, not {}", Parameter("limit"), quoted(limit)))

@@ -230,7 +230,7 @@ class Schedule(StoredHash):
 
     format = "format"
     app = "app"  # The module of the app that has it.
-    types = "types"  # The names of that app's activities and workflows, each between newlines.
+    types = "types"  # Its target and a sample of that app's other names, each between newlines.
     deploy = "deploy"  # A digest of all that app's schedules.
     timing = "timing"
     rule = "rule"

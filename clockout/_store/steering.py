@@ -43,8 +43,8 @@ def _do_chores() -> bool:
     """Take a step of the work that is too large for one call. True if more is left."""
 
 
-def signal(store: Store, id: str, name: str, payload: Any) -> None:
-    attributes = bounded(f"signal {name}", {"name": check_name("a signal's name", name), "payload": payload})
+def signal(store: Store, id: str, name: str, dumped: dict[str, Any]) -> None:
+    attributes = bounded(f"signal {name}", {"name": check_name("a signal's name", name), **dumped})
     nonce = new_id()
     while not (reply := _signal(store, id=id, nonce=nonce, attributes=attributes[1:-1], most_bytes=MAX_HISTORY_BYTES)):
         time.sleep(0.01)

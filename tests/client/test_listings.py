@@ -87,6 +87,12 @@ def test_quiet_and_resume(fleet, client):
         (lambda client: client.enqueue("unknown"), r"name its task list \(task_list=\)"),
         (lambda client: client.runs(status="done"), "status= is one of running"),
         (lambda client: client.tasks(limit=0), "limit= must be"),
+        (lambda client: client.tasks(limit=10**30), "limit= must be"),
+        (lambda client: client.runs(name=app.total), "a workflow's name"),
+        (lambda client: client.shutdown(all=0), "say which workers"),
+        (lambda client: client.shutdown(all="false"), "all= is True or False"),
+        (lambda client: client.quiet(workers=5), "workers= takes names"),
+        (lambda client: client.quiet(1, labels="zone=a"), "labels are a mapping"),
         (lambda client: Client(prefix="a b"), "a prefix may hold only"),
     ],
 )

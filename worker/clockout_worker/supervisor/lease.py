@@ -138,7 +138,8 @@ class Lease:
     def _rejoin(self, beat: Beat) -> Beat:
         try:
             self.join()
-        except Refused:
+        except Refused as refusal:
+            log.error("this worker cannot join again: %s", refusal)
             return beat._replace(standing=Standing.DISPLACED, next_timer=None)
         log.warning("this worker was taken for dead, or Redis lost its data; it has joined again")
         self.beat_now()

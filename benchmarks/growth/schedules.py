@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
+from benchmarks.rig import Row, cpu_seconds
 from tests.support.fleet import Fleet
 from tests.support.servers import Redis
-
-Row = tuple[str, str, str]  # What was measured, its target, and the figure.
 
 APP = """
     from clockout import App
@@ -21,18 +19,14 @@ APP = """
 _WORKERS, _SECONDS = 3, 20
 
 
-def _cpu_seconds(pid: int) -> float:
-    return sum(int((it / "schedstat").read_text().split()[0]) for it in Path(f"/proc/{pid}/task").iterdir()) / 1e9
-
-
 def schedules(server: Redis, fleet: Fleet) -> Iterator[Row]:
     for count in (50, 500):
         server.raw.flushall()
         workers = fleet.workers(_WORKERS, app=fleet.write(f"nightly{count}", APP.format(count=count)))
         pids = server.process.pid, workers[0].pid
-        before = [_cpu_seconds(pid) for pid in pids]
+        before = [cpu_seconds([pid]) for pid in pids]
         time.sleep(_SECONDS)
-        redis, supervisor = ((_cpu_seconds(pid) - then) / _SECONDS for pid, then in zip(pids, before, strict=True))
+        redis, supervisor = ((cpu_seconds([pid]) - then) / _SECONDS for pid, then in zip(pids, before, strict=True))
         stored = sum(server.raw.memory_usage(key) for key in server.raw.scan_iter("rq:clockout:schedule:*"))
         yield (
             f"{count} idle schedules and one a second: the CPU of Redis for each worker, and of a supervisor",

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from benchmarks.growth.sizes import at_both_sizes, redis_seconds, redis_share
+from benchmarks.rig import Row
 from clockout import Activity, App, activity
 from clockout._store.fleet import heartbeat, membership
 from clockout._store.fleet.membership import Identity
@@ -12,8 +14,6 @@ from clockout._store.tasks import claims
 from tests.support.fleet import Fleet
 from tests.support.servers import Redis, wait_until
 from tests.support.stored import KEYS
-
-Row = tuple[str, str, str]  # What was measured, its target, and the figure.
 
 app = App()
 
@@ -37,34 +37,11 @@ async def report_progress() -> None:
 
 @contextlib.contextmanager
 def _working(fleet: Fleet, *flags: object) -> Iterator[None]:
-    worker = fleet.worker("-q", *flags, app="benchmarks.task_growth")
+    worker = fleet.worker("-q", *flags, app="benchmarks.growth.tasks")
     try:
         yield
     finally:
         worker.kill()
-
-
-def _redis_seconds(server: Redis) -> float:
-    used = server.raw.info("cpu")
-    return used["used_cpu_sys"] + used["used_cpu_user"]
-
-
-def _redis_share(server: Redis, seconds: float) -> float:
-    before = _redis_seconds(server)
-    time.sleep(seconds)
-    return (_redis_seconds(server) - before) / seconds
-
-
-def _at_both_sizes(server: Redis, what: str, target: str, size: int, measure: Callable[[int], str]) -> Iterator[Row]:
-    """`what` has a place for the size. The longest call is of any kind, from the set-up on."""
-    server.raw.config_set("slowlog-log-slower-than", 100)
-    server.raw.config_set("slowlog-max-len", 100_000)
-    for count in (size, 10 * size):
-        server.raw.flushall()
-        server.raw.slowlog_reset()
-        figure = measure(count)
-        longest = max((entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)), default=100) / 1000
-        yield what.format(f"{count:,}"), f"{target}; no call over 50 ms", f"{figure}; the longest call {longest:.1f} ms"
 
 
 def claims_held(server: Redis, fleet: Fleet) -> Iterator[Row]:
@@ -75,9 +52,9 @@ def claims_held(server: Redis, fleet: Fleet) -> Iterator[Row]:
             for n in range(300):
                 fleet.client.enqueue(noop.options(task_list="unserved", delay=2 + n / 50))
             time.sleep(2)
-            return f"{_redis_share(server, 5):.1%}"
+            return f"{redis_share(server, 5):.1%}"
 
-    yield from _at_both_sizes(server, "Redis's CPU under 50 timers a second, {} tasks running", "flat", 1228, measure)
+    yield from at_both_sizes(server, "Redis's CPU under 50 timers a second, {} tasks running", "flat", 1228, measure)
 
 
 def details_lag(server: Redis, fleet: Fleet) -> Iterator[Row]:
@@ -89,7 +66,7 @@ def details_lag(server: Redis, fleet: Fleet) -> Iterator[Row]:
             oldest = min(task.details or 0 for task in fleet.client.workers()[0].tasks)
             return f"{asked_at - oldest:.2f} s"
 
-    yield from _at_both_sizes(server, "The oldest details, of {} tasks that beat once a second", "flat", 200, measure)
+    yield from at_both_sizes(server, "The oldest details, of {} tasks that beat once a second", "flat", 200, measure)
 
 
 def many_lists(server: Redis, fleet: Fleet) -> Iterator[Row]:
@@ -97,12 +74,12 @@ def many_lists(server: Redis, fleet: Fleet) -> Iterator[Row]:
         names, tasks = [f"tenant-{n}" for n in range(count)], 5000
         with _working(fleet, *names):
             time.sleep(1)
-            idle, before = _redis_share(server, 3), _redis_seconds(server)
+            idle, before = redis_share(server, 3), redis_seconds(server)
             fleet.client.enqueue_many(noop.options(task_list=names[-1]), [{}] * tasks)
             wait_until(lambda: server.raw.zcard(KEYS.finished + names[-1]) == tasks, 60)
-            return f"{1e6 * (_redis_seconds(server) - before) / tasks:.0f} µs, and {idle:.1%} when idle"
+            return f"{1e6 * (redis_seconds(server) - before) / tasks:.0f} µs, and {idle:.1%} when idle"
 
-    yield from _at_both_sizes(server, "Redis's CPU for a task on the last of {} lists", "flat", 100, measure)
+    yield from at_both_sizes(server, "Redis's CPU for a task on the last of {} lists", "flat", 100, measure)
 
 
 def parked_pile(server: Redis, fleet: Fleet) -> Iterator[Row]:
@@ -112,10 +89,10 @@ def parked_pile(server: Redis, fleet: Fleet) -> Iterator[Row]:
         with _working(fleet):
             began = time.monotonic()
             behind.result(60)
-            return f"{time.monotonic() - began:.2f} s, then {_redis_share(server, 5):.1%}"
+            return f"{time.monotonic() - began:.2f} s, then {redis_share(server, 5):.1%}"
 
     what = "The wait behind {} unknown tasks, then Redis's CPU with them parked"
-    yield from _at_both_sizes(server, what, "linear, then flat", 1000, measure)
+    yield from at_both_sizes(server, what, "linear, then flat", 1000, measure)
 
 
 def recovery(server: Redis, fleet: Fleet) -> Iterator[Row]:
@@ -129,12 +106,12 @@ def recovery(server: Redis, fleet: Fleet) -> Iterator[Row]:
             pass
         server.raw.zadd(KEYS.leases, {dead.incarnation: 1})
         server.raw.hset(KEYS.fleet, mapping={"outage": 0, "pulse": 2**50})
-        before = _redis_seconds(server)
+        before = redis_seconds(server)
         while heartbeat.beat(fleet.store, survivor, 600, False, {}).is_recovering:
             pass
-        return f"{1e6 * (_redis_seconds(server) - before) / count:.0f} µs"
+        return f"{1e6 * (redis_seconds(server) - before) / count:.0f} µs"
 
-    yield from _at_both_sizes(server, "Redis's CPU to recover each of a dead worker's {} tasks", "flat", 1228, measure)
+    yield from at_both_sizes(server, "Redis's CPU to recover each of a dead worker's {} tasks", "flat", 1228, measure)
 
 
 MEASURES = [claims_held, details_lag, many_lists, parked_pile, recovery]

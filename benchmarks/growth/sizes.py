@@ -1,0 +1,30 @@
+"""Taking a measure at two sizes."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from benchmarks.rig import Row
+from tests.support.servers import Redis
+
+
+def redis_seconds(server: Redis) -> float:
+    used = server.raw.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
+def redis_share(server: Redis, seconds: float) -> float:
+    before = redis_seconds(server)
+    time.sleep(seconds)
+    return (redis_seconds(server) - before) / seconds
+
+
+def at_both_sizes(server: Redis, what: str, target: str, size: int, measure: Callable[[int], str]) -> Iterator[Row]:
+    """`what` has a place for the size. The longest call is of any kind, from the set-up on."""
+    server.raw.config_set("slowlog-log-slower-than", 100)
+    server.raw.config_set("slowlog-max-len", 100_000)
+    for count in (size, 10 * size):
+        server.raw.flushall()
+        server.raw.slowlog_reset()
+        figure = measure(count)
+        longest = max((entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)), default=100) / 1000
+        yield what.format(f"{count:,}"), target, f"{figure}; the longest call {longest:.1f} ms"
