@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -130,6 +131,22 @@ def test_shutdowns_leave_no_thread_or_descriptor_behind(client):
         client.shutdown(to=0)
     descriptors, threads = held()
     assert (descriptors <= before, threads) == (True, [])
+
+
+def test_an_awaited_shutdown_takes_none_of_the_loops_threads(fleet, client):
+    fleet.worker()
+    client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with AsyncClient(fleet.url) as waiting:
+            report = asyncio.create_task(waiting.shutdown(1))
+            await asyncio.sleep(0)
+            await asyncio.wait_for(asyncio.to_thread(fleet.open, "a"), 20)
+            return await report
+
+    assert asyncio.run(main()).ok
 
 
 def test_two_prefixes_in_one_process_share_nothing(fleet, server):

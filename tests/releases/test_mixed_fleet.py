@@ -53,6 +53,32 @@ def test_they_take_turns_at_one_run(fleet, client, env, start, one, other):
     assert {it["worker"] for it in run.history() if it["type"] == "DecisionTaskCompleted"} == {one, other}
 
 
+def test_a_run_gets_the_new_engine_once_no_earlier_decider_shares_its_list(fleet, client, start):
+    earlier = start("earlier")
+    start("today")
+    fleet.starter("quiet", "--worker", "earlier")
+    run = client.start(app.inbox, 2)
+    wait_until(lambda: len(run.history()) > 1)
+    assert run.history()[0]["engine"] == 1
+    earlier.term().exits()
+    for name in ("go", "item", "go", "item"):
+        run.signal(name, "x")
+    assert (run.result(30), run.history()[0]["continued"], run.history()[0]["engine"]) == (["x", "x"], 1, 2)
+
+
+def test_a_run_of_the_new_engine_waits_out_a_rollback(fleet, client, start):
+    today = start("today")
+    run = client.start(app.inbox)
+    wait_until(lambda: len(run.history()) > 1)
+    today.term().exits()
+    start("earlier")
+    for name in ("go", "item"):
+        run.signal(name, "x")
+    wait_until(lambda: "later release" in fleet.note(run.id))
+    start("today")
+    assert run.result(40) == ["x"]
+
+
 @BOTH_WAYS
 def test_a_fleet_of_one_release_serves_a_producer_of_the_other(fleet, env, start, one, other):
     start(one)

@@ -1,4 +1,4 @@
-"""Histories that were recorded on Python 3.11 with engine 1. Every later release and Python must replay them."""
+"""Histories that were recorded on Python 3.11, under each engine. Every later release and Python must replay them."""
 
 import json
 from pathlib import Path
@@ -10,10 +10,11 @@ from clockout._define.app import registry_of
 from clockout._replay.execution import Execution
 from clockout._replay.simulation.world import resolver
 from clockout_workflows import examples, shutdown
+from tests.programs import app as programs
 from tests.support import shapes
 
 FILES = sorted((Path(__file__).parent / "histories").glob("*.json"))
-APPS = (examples.app, shutdown.app, shapes.app)
+APPS = (examples.app, shutdown.app, shapes.app, programs.app)
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -170,7 +170,7 @@ def test_a_decider_that_is_lost_in_mid_decision_schedules_nothing_twice(fleet, c
     assert (count(run, "ActivityTaskScheduled"), fleet.events("ran")) == (2, ["ran first a", "ran second a"])
 
 
-def test_a_close_is_void_when_an_event_arrived_meanwhile(fleet, client):
+def test_a_close_is_void_when_a_signal_that_it_looked_for_arrived_meanwhile(fleet, client):
     fleet.worker()
     run = client.start(app.last_look, "a")
     fleet.sees("deciding a")
@@ -216,3 +216,35 @@ def test_a_run_that_waits_for_an_unknown_activity_says_so(fleet, client):
     run = client.start("typo")
     wait_until(lambda: "knows the activity ecoh" in (fleet.json("result", run.id)["note"] or ""))
     assert fleet.starter("history", run.id).stdout.rstrip().endswith("waiting")
+
+
+def test_a_bug_in_a_background_task_leaves_the_run_stuck_at_its_line_until_it_is_fixed(fleet, client):
+    source = """
+        import asyncio
+        from clockout import App, workflow
+
+        app = App()
+
+        @app.workflow
+        async def account():
+            amounts = []
+
+            async def deposits():
+                while True:
+                    amounts.append((await workflow.wait_signal("deposit"))%s)
+
+            handler = asyncio.create_task(deposits())
+            await workflow.wait_signal("close")
+            return sum(amounts)
+    """
+    buggy = fleet.worker(app=fleet.write("buggy", source % '["amount"]'))
+    run = client.start(Workflow.named("account"))
+    run.signal("deposit", {"amuont": 1})
+    assert "KeyError: 'amount' (at " in (note := stuck(fleet, run))
+    assert "buggy.py:13" in note
+    run.signal("deposit", {"amount": 100})
+    run.signal("close")
+    buggy.term().exits()
+    assert run.status() == "running"
+    fleet.worker(app=fleet.write("mended", source % '.get("amount", 0)'))
+    assert run.result(30) == 100

@@ -1,0 +1,51 @@
+"""What a decision costs does not grow with the runs beside it, or with what waits in its own."""
+
+import asyncio
+from types import SimpleNamespace
+
+from clockout import workflow
+from clockout._replay.loop import Loop
+from clockout._service.run_cache import LiveRun, RunCache
+from tests.replay.kit import start
+
+
+def live_run():
+    return LiveRun(SimpleNamespace(loop=SimpleNamespace(tasks={})), size=1000)
+
+
+def test_runs_that_take_turns_are_mostly_found_in_a_cache_that_is_a_little_too_small():
+    dropped, found = [], 0
+    cache = RunCache(dropped.append, budget=1000 * live_run().weight)
+    for turn in range(12_000):
+        run = cache.take(key := str(turn % 1200))
+        found += run is not None
+        cache.keep(key, run or live_run())
+    assert found > 6000, "the least recently used would never be found"
+    assert 12_000 - found - len(dropped) == 1000
+
+
+def test_a_signal_wakes_one_waiter(monkeypatch):
+    async def flow(count):
+        await asyncio.gather(*(workflow.wait_signal("done") for _ in range(count)))
+
+    def steps_with(count):
+        calls.clear()
+        started = start(flow, count)
+        for _ in range(count):
+            started.signal("done")
+        started.result()
+        return len(calls)
+
+    calls, call_soon = [], Loop.call_soon
+    monkeypatch.setattr(Loop, "call_soon", lambda *args, **keywords: calls.append(1) or call_soon(*args, **keywords))
+    assert steps_with(200) < 11 * steps_with(20)
+
+
+def test_a_runs_tasks_stay_out_of_the_set_that_asyncio_keeps_for_all_loops():
+    async def flow():
+        await workflow.wait_signal("never")
+
+    started = start(flow)
+    (loop,) = {task.get_loop() for task in started._run._execution.loop.tasks}
+    everyones = getattr(asyncio.tasks, "_scheduled_tasks", None) or getattr(asyncio.tasks, "_all_tasks", ())
+    assert [task for task in everyones if task.get_loop() is loop] == []
