@@ -76,6 +76,14 @@ class Codec:
             raise _invalid(what, error) from None
         return zones.restored(what, value, plain) if has_zones else value
 
+    def refuse_unknown_fields(self, what: str, plain: Any) -> None:
+        """Raises if the data has a field that `load` would pass over."""
+        if self._annotation is not Any and type(plain) in (dict, list) and b"{" in (text := dumps(plain)):
+            try:
+                self.adapter.validate_json(dumps(zones.unmarked(plain)) if _MARK in text else text, extra="forbid")
+            except PydanticValidationError as error:
+                raise _invalid(what, error) from None
+
     def _dump_untyped(self, what: str, value: Any, given: Survey) -> Any:
         if given.fragile:
             raise _not_brought_back(given.fragile)

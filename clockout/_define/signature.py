@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from clockout._core.callbacks import never
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest
 from clockout._define.calls import Input
@@ -16,6 +17,9 @@ from clockout._define.codec import ANY, Codec
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
     """Stands for a function whose code is not at hand."""
+
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class Signature:
@@ -43,8 +47,18 @@ class Signature:
         args, kwargs = self._convert(Codec.dump, args, kwargs)
         return {"args": args, "kwargs": kwargs}
 
-    def load_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        return self._convert(Codec.load, args, kwargs)
+    def load_input(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], is_superseded: Callable[[], bool] = never
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """A model's unknown field may have been removed, and is passed over, unless newer code may know it."""
+        loaded = self._convert(Codec.load, args, kwargs)
+        if is_superseded is not never and not _SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
+            try:
+                self._convert(Codec.refuse_unknown_fields, args, kwargs)
+            except InvalidInput:
+                if is_superseded():
+                    raise
+        return loaded
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """The same call, with as much as possible given by position."""

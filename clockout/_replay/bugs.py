@@ -18,6 +18,10 @@ def leaves(error: BaseException, kinds: tuple[type[BaseException], ...]) -> list
     return [error] if isinstance(error, kinds) else []
 
 
+def is_bug(error: BaseException | None) -> bool:
+    return isinstance(error, Exception) and not leaves(error, FAILURES)
+
+
 class UnseenBugs:
     """The tasks and futures that ended in a bug which no code has looked at. Some code still may."""
 
@@ -25,8 +29,7 @@ class UnseenBugs:
         self._futures: list[asyncio.Future[Any]] = []
 
     def note(self, ended: asyncio.Future[Any]) -> None:
-        error = ended._exception  # `exception()` would count as looking.
-        if isinstance(error, Exception) and not leaves(error, FAILURES):
+        if is_bug(ended._exception):  # `exception()` would count as looking.
             self._futures.append(ended)
 
     def errors(self) -> list[BaseException]:

@@ -26,7 +26,7 @@ from clockout._define.definitions import Definition
 from clockout._replay import bugs, patching
 from clockout._replay.loop import Loop
 from clockout._replay.main_task import Continue, MainTask
-from clockout._replay.matching import PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
+from clockout._replay.matching import AFTER_BUG, PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
 from clockout._replay.recorded import RecordedDecision, decisions_in
 from clockout._replay.signals import FirstEnginesMailbox, Mailbox, Signal
 
@@ -35,7 +35,7 @@ log = logging.getLogger("clockout.workflow")
 # Turns the name of an activity or workflow into its definition, and lets a definition through.
 Resolver = Callable[[Kind, Definition | str], Definition]
 
-_HAVE_EFFECTS = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
+_BEGIN_WORK = ("ActivityTaskScheduled", "TimerStarted", "StartChildWorkflowExecutionInitiated")
 
 
 class Halt(BaseException):
@@ -56,7 +56,7 @@ class Execution:
         self.services = services
         self.loop = Loop(self)
         self.mailbox = Mailbox()
-        self.main = MainTask(definition, self.loop, self._on_end)
+        self.main = MainTask(definition, self.loop, self._on_ending, self._on_end)
         self.start: Event = {}
         # How many events have been consumed.
         self.position = 0
@@ -172,13 +172,11 @@ class Execution:
         if loop.engine > 1:
             loop.now, self.event_number = max(loop.now, events.time_of(event) / 1000), number
         self.looked_for.clear()
-        earlier_bugs = loop.bugs.errors()
         self._apply(number, event)
         self._run_ready()
-        if earlier_bugs and any(command["type"] in _HAVE_EFFECTS for command in self._commands[issued:]):
-            for error in loop.bugs.errors():
-                if error in earlier_bugs and bugs.is_accident(error):
-                    raise error
+        for error in loop.bugs.errors():  # What is stored after a bug would bind the code that mends it.
+            if bugs.is_accident(error) and any(command["type"] in _BEGIN_WORK for command in self._commands[issued:]):
+                raise error
 
     def _run_ready(self) -> None:
         self.loop.run_ready(self._is_over)
@@ -207,6 +205,10 @@ class Execution:
             self.mailbox.wake(event["name"])
         elif kind == "WorkflowExecutionCancelRequested":
             self.main.cancel()
+
+    def _on_ending(self) -> None:
+        if self.loop.engine > 1:
+            self.mailbox.shut_out(task for task in self.loop.tasks if task is not asyncio.current_task())
 
     def _on_end(self, outcome: Event | BaseException) -> None:
         if isinstance(outcome, BaseException):
@@ -240,6 +242,8 @@ class Execution:
     def begin(self, command: Event, deliver: Callable[[Event], None], undo: str) -> Callable[[], None]:
         """Issue a command that a later event will end. Returns the function that asks for it to be cancelled."""
         self._seq += 1
+        if bug := self.loop.bug_being_handled():
+            command = {**command, AFTER_BUG: bug}
         seq = self.issue({**command, "seq": self._seq})["seq"]
         self._open[seq] = deliver
 

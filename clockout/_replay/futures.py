@@ -8,6 +8,8 @@ from typing import Any
 class NumberedTask(asyncio.Task[Any]):
     # Its place among all that have finished in the run.
     finished: int | None = None
+    # The type of the bug that its creator was handling, if any.
+    after_bug: str | None = None
 
     def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
         self.number = number

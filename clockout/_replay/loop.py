@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from clockout._core.errors import NonDeterminism
-from clockout._replay.bugs import UnseenBugs
+from clockout._replay.bugs import UnseenBugs, is_bug
 from clockout._replay.futures import NumberedFuture, NumberedTask
 from clockout._replay.generators import Generators
 
@@ -67,6 +67,7 @@ class Loop(_Base):  # type: ignore[misc]
         # The tasks that are closing generators, which are clean-up, and so are never cancelled.
         self._closers: set[asyncio.Task[Any]] = set()
         self._thread = 0
+        self._callers_error: BaseException | None = None
         _undropped.add(self)
 
     @contextlib.contextmanager
@@ -77,10 +78,11 @@ class Loop(_Base):  # type: ignore[misc]
             asyncio._leave_task(outer, outer_task)
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.on_first_step, self._generators.on_abandoned)
-        self._thread = threading.get_ident()
+        self._thread, self._callers_error = threading.get_ident(), sys.exception()
         try:
             yield
         finally:
+            self._callers_error = None
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
             if outer and outer_task:
@@ -91,6 +93,12 @@ class Loop(_Base):  # type: ignore[misc]
             handle = self._ready.popleft()
             if not handle.cancelled():
                 handle._run()
+
+    def bug_being_handled(self) -> str | None:
+        """Its type, if the running code is in its `except` or `finally`, or in a task that was made there."""
+        if self.engine > 1 and (error := sys.exception()) is not self._callers_error and is_bug(error):
+            return type(error).__name__
+        return getattr(asyncio.current_task(self), "after_bug", None)
 
     async def finish_what_is_left(self) -> None:
         """Cancel what the calling task leaves behind and let it clean up, as `asyncio.run` does."""
@@ -190,7 +198,7 @@ class Loop(_Base):  # type: ignore[misc]
             coro.close()
             raise GeneratorExit
         task = NumberedTask(next(self._task_numbers), coro, loop=self, name=name, context=context)
-        self.tasks[task] = coro
+        self.tasks[task], task.after_bug = coro, self.bug_being_handled()
         task.add_done_callback(self._forget)
         return task
 

@@ -22,9 +22,19 @@ class Continue(BaseException):
 
 
 class MainTask:
-    """`on_end` is given the closing command, or the bug that keeps the run from closing."""
+    """`on_end` is given the closing command, or the bug that keeps the run from closing.
 
-    def __init__(self, definition: Definition, loop: Loop, on_end: Callable[[Event | BaseException], None]) -> None:
+    `on_ending` is called earlier, when the result or the next input is fixed and only clean-up is left.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        loop: Loop,
+        on_ending: Callable[[], None],
+        on_end: Callable[[Event | BaseException], None],
+    ) -> None:
+        self._on_ending = on_ending
         self._definition = definition
         self._loop = loop
         self._on_end = on_end
@@ -51,6 +61,7 @@ class MainTask:
     def continue_as_new(self, input: Input) -> NoReturn:
         """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
         self._next_input = input
+        self._on_ending()
         if self._task and asyncio.current_task() is not self._task and not self.has_returned:
             self._task.cancel()
         raise Continue
@@ -65,6 +76,7 @@ class MainTask:
         try:
             closing = await self._call(start["input"])
             self.has_returned = True
+            self._on_ending()
             await self._loop.finish_what_is_left()
             if "error" not in closing and (unseen := self._loop.bugs.errors()):  # Its result cannot be trusted.
                 raise unseen[0]

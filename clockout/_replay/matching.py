@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from typing import Any
 
 from clockout._core.errors import NonDeterminism
@@ -11,6 +12,8 @@ from clockout._replay.recorded import RecordedDecision
 
 PATCH = "patch"
 PASSED_OVER = "passed over"
+# In a command that was issued while a bug was being handled: the bug's type.
+AFTER_BUG = "after_bug"
 
 _USE_A_PATCH = "Undo the change, or put it behind workflow.patched"
 
@@ -32,6 +35,8 @@ class ChangedInputs:
         self._issued: dict[Any, int] = {}
 
     def note(self, number: int, recorded: Event, issued: Event) -> None:
+        if AFTER_BUG in recorded and AFTER_BUG not in issued:
+            raise _differs(number, recorded, f"issued {_with_input(issued)}")
         if not self._allowed:
             raise Mismatch(f"event {number} is {_with_input(recorded)}, but the code issued {_with_input(issued)}")
         if "input" in issued:
@@ -84,11 +89,11 @@ class Recorded:
             return self._left.pop(number)
         if first is None:
             raise Mismatch(f"the code issued {describe(command)}, which the decision at event {self._number} did not")
-        raise Mismatch(f"event {first} is {describe(self._left[first])}, but the code issued {describe(command)}")
+        raise _differs(first, self._left[first], f"issued {describe(command)}")
 
     def check_all_taken(self, instead: str) -> None:
         if (first := self._first()) is not None:
-            raise Mismatch(f"event {first} is {describe(self._left[first])}, but the code {instead}")
+            raise _differs(first, self._left[first], instead)
 
     def _first(self) -> int | None:
         while self._numbers and self._numbers[0] not in self._left:
@@ -138,6 +143,15 @@ class Recorded:
         return self._telling[kind]
 
 
+def _differs(number: int, recorded: Event, instead: str) -> Mismatch:
+    if AFTER_BUG in recorded:
+        return Mismatch(
+            f"event {number} is {_with_input(recorded)}, with which the run cleaned up after a {recorded[AFTER_BUG]}, "
+            f"but the code {instead}. It cannot go on as if that had not happened: terminate it, and start it again"
+        )
+    return Mismatch(f"event {number} is {describe(recorded)}, but the code {instead}")
+
+
 def _swapped(number: int, command: Event) -> Mismatch:
     return Mismatch(
         f"the code no longer issues {_with_input(command)} where it did, but in another call's place (see event "
@@ -163,13 +177,26 @@ def _exactly(command: Event) -> tuple[Any, ...]:
     return *_kind(command), json.dumps(_input(command), sort_keys=True)
 
 
+def _given(command: Event) -> dict[Any, Any]:
+    return {**dict(enumerate(command["input"]["args"])), **command["input"]["kwargs"]}
+
+
 def _arguments(command: Event) -> dict[Any, str]:
-    given = {**dict(enumerate(command["input"]["args"])), **command["input"]["kwargs"]}
-    return {name: json.dumps(value, sort_keys=True) for name, value in given.items()}
+    return dict(_fields((), _given(command)))
+
+
+def _fields(path: tuple[Any, ...], value: Any) -> Iterator[tuple[Any, str]]:
+    """Each field of a model counts by itself, so that a deploy may add one."""
+    if isinstance(value, dict) and value:
+        for name, field in value.items():
+            yield from _fields((*path, name), field)
+    else:
+        yield path, json.dumps(value, sort_keys=True)
 
 
 def _with_input(command: Event) -> str:
     if "input" not in command:
         return f"{describe(command)} of {_input(command)} s"
-    given = [value if isinstance(name, int) else f"{name}={value}" for name, value in _arguments(command).items()]
+    texts = {name: json.dumps(value, sort_keys=True) for name, value in _given(command).items()}
+    given = [text if isinstance(name, int) else f"{name}={text}" for name, text in texts.items()]
     return f"{describe(command)}({shorten(', '.join(given), 200)})"

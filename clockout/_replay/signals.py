@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict, deque
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from clockout._core.events import Event
 
@@ -19,6 +20,15 @@ class Mailbox:
     def __init__(self) -> None:
         self._unread: dict[str, deque[Signal]] = defaultdict(deque)
         self._waiters: dict[str, deque[asyncio.Future[None]]] = defaultdict(deque)
+        self._shut_out: set[asyncio.Task[Any]] = set()
+
+    def shut_out(self, tasks: Iterable[asyncio.Task[Any]]) -> None:
+        """The run's result or next input is fixed, so what these took would be lost. Their clean-up may still take."""
+        self._shut_out = set(tasks)
+
+    def _is_shut_out(self) -> bool:
+        task = asyncio.current_task() if self._shut_out else None
+        return task is not None and task in self._shut_out and not task.cancelling()
 
     def put(self, signal: Signal) -> None:
         self._unread[signal.event["name"]].append(signal)
@@ -31,11 +41,14 @@ class Mailbox:
                 return
 
     def has(self, name: str) -> bool:
-        return bool(self._unread[name])
+        return bool(self._unread[name]) and not self._is_shut_out()
 
     async def take(self, name: str) -> Signal:
         """A signal leaves the box only in the step that returns it, so a wait that is cancelled loses none."""
-        while not self._unread[name]:
+        while not self.has(name):
+            if self._is_shut_out():
+                self._pass_on(name)
+                await asyncio.Future()  # Until it is cancelled.
             waiters = self._waiters[name]
             while waiters and waiters[0].done():
                 waiters.popleft()

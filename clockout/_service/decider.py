@@ -1,6 +1,7 @@
 """A decider: it claims decisions, runs workflow code over their new events, and stores what comes of it."""
 
 import contextlib
+import functools
 import logging
 import traceback
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from clockout._replay.execution import Execution, Halt
 from clockout._replay.matching import Mismatch
 from clockout._service.run_cache import LiveRun, RunCache
 from clockout._store.fleet import types
-from clockout._store.runs.decisions import Answer, Decision, DecisionPoller, Fate, Verb
+from clockout._store.runs.decisions import WAITING_FOR_ROOM, Answer, Decision, DecisionPoller, Fate, Verb
 from clockout._store.runs.parts import Parts
 from clockout._store.runs.records import attributes
 from clockout._store.store import Store
@@ -89,8 +90,7 @@ class Decider:
                     answer = parts.next_answer(decision)
                     following = poller.commit_and_claim(answer, not stopping(), is_large=parts.is_large())
                 except RedisFull:
-                    waits = decision.answer(Verb.PARK, "waiting for room in Redis, to schedule its next steps")
-                    return poller.commit_and_claim(waits, not stopping())
+                    return poller.commit_and_claim(decision.answer(Verb.PARK, WAITING_FOR_ROOM), not stopping())
                 except InvalidInput as error:
                     return poller.commit_and_claim(_stuck(decision, error), not stopping())
                 if poller.fate is Fate.PART_COMMITTED:
@@ -174,10 +174,11 @@ class Decider:
         if start["engine"] > ENGINE or unmet(start.get("needs", ())):
             return "waiting for a worker with a later release of Clockout"
         if not decision.has_begun:
+            is_superseded = functools.partial(types.is_superseded, self._store, definition)
             try:
-                definition.signature.load_input(**start["input"])
+                definition.signature.load_input(**start["input"], is_superseded=is_superseded)
             except InvalidInput:
-                if types.is_superseded(self._store, definition):
+                if is_superseded():
                     return f"waiting for a worker whose {decision.name} takes its arguments"
         return None
 

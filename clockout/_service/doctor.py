@@ -8,6 +8,7 @@ from clockout._store import server_check
 from clockout._store.fleet import apps, overview, types
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.runs import listing
+from clockout._store.runs.decisions import WAITING_FOR_ROOM
 from clockout._store.store import Store
 from clockout._store.tasks import listing as task_listing
 from clockout._store.tasks import parked
@@ -72,7 +73,8 @@ def _deaths(store: Store) -> Finding:
 
 def _stuck(store: Store) -> Iterator[tuple[str, str]]:
     for run in listing.waiting_for_code(store, _MOST_SHOWN):
-        advice = f"Deploy code that can run it, and it goes on; or `starter terminate {run.id}`."
+        remedy = "Make room in Redis" if run.note == WAITING_FOR_ROOM else "Deploy code that can run it"
+        advice = f"{remedy}, and it goes on; or `starter terminate {run.id}`."
         yield f"run {run.id} of {run.name} is {run.note}", advice
 
 

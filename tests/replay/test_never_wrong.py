@@ -124,6 +124,76 @@ def test_a_bug_in_a_background_task_is_raised_at_its_line():
     assert (raised.traceback[-1].name, started.status()) == ("deposits", "running")
 
 
+@pytest.mark.parametrize("wrap", [lambda it: it, asyncio.gather])
+def test_clean_up_after_a_bug_is_never_taken_for_the_work_of_the_code_that_mends_it(wrap):
+    def paying(key):
+        async def flow():
+            try:
+                return await workflow.execute(echo, {"action": "capture"}[key])
+            except Exception:
+                await wrap(workflow.execute(echo, "void"))
+                await workflow.wait_signal("acknowledged")
+                raise
+
+        return flow
+
+    buggy = start(paying("actoin"))
+    with pytest.raises(NonDeterminism, match=r'"void"\), with which the run cleaned up after a KeyError'):
+        testing.replay(define(paying("action")), buggy.history())
+
+
+def test_a_background_bug_stores_nothing_that_would_bind_the_code_that_mends_it():
+    def handling(key):
+        async def flow():
+            async def handle():
+                await workflow.execute(echo, (await workflow.wait_signal("order"))[key])
+
+            handler = asyncio.create_task(handle())
+            await asyncio.sleep(5)
+            return handler.done()
+
+        return flow
+
+    environment = testing.Environment(app)
+    with pytest.raises(KeyError), environment.batch():
+        buggy = environment.start(define(handling("itme")))
+        buggy.signal("order", {"item": "lamp"})
+    assert kinds(buggy) == ["WorkflowExecutionStarted", "WorkflowExecutionSignaled"]
+
+
+def test_a_model_in_a_fan_out_may_gain_a_field():
+    def shipping(**more):
+        async def flow():
+            return await asyncio.gather(*(workflow.execute(echo, {"id": id, **more}) for id in range(3)))
+
+        return flow
+
+    testing.replay(define(shipping(coupon=None)), start(shipping()).history())
+
+
+def test_a_handler_takes_no_signal_once_the_next_input_is_fixed():
+    async def flow(seen):
+        async def handle():
+            while True:
+                seen.append(await workflow.wait_signal("item"))
+
+        handler = asyncio.create_task(handle())
+        if await workflow.wait_signal("turn") == "last":
+            return [seen, handler.done()]
+        try:
+            workflow.continue_as_new(seen)
+        finally:
+            await asyncio.sleep(5)
+
+    environment = testing.Environment(app)
+    started = environment.start(define(flow), [])
+    for name, payload in [("item", 0), ("turn", "next"), ("item", 1), ("item", 2)]:
+        started.signal(name, payload)
+    environment.advance(6)
+    started.signal("turn", "last")
+    assert started.result()[0] == [0, 1, 2]
+
+
 def test_an_error_that_the_code_collects_later_is_no_bug():
     async def refuses():
         raise ValueError("no")

@@ -16,7 +16,7 @@ leave = unruly.leaves_a_process.options(retry=AGAIN)
 @pytest.mark.parametrize("concurrency", [1, 3])
 def test_the_processes_of_a_failed_attempt_are_gone_before_its_retry(fleet, client, concurrency):
     fleet.worker("--concurrency", concurrency, app=UNRULY)
-    ways = ("shell", "orphan", "system", "session", "setsid")
+    ways = ("shell", "orphan", "system", "session", "setsid", "orphan-group")
     assert [how for how in ways if client.enqueue(leave, how, how, "raise").result(30)] == []
 
 

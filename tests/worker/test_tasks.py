@@ -305,6 +305,42 @@ def test_an_argument_that_only_the_new_deploy_takes_fails_nothing(fleet, client)
     assert (task.result(30), run.result(30)) == (3, 2)
 
 
+@pytest.mark.parametrize("base", ["pydantic.BaseModel", "typing_extensions.TypedDict"])
+def test_a_field_that_only_the_new_deploy_has_is_not_dropped_but_one_that_it_removed_is(fleet, client, base):
+    source = f"""
+        import pydantic, typing_extensions
+        from clockout import App
+
+        app = App()
+
+        class Order({base}):
+            item: str
+            %s
+
+        @app.activity
+        def price(orders: list[Order]):
+            return dict(orders[0])
+
+        @app.workflow
+        async def ship(orders: list[Order]):
+            return dict(orders[0])
+    """
+    order = {"item": "lamp", "coupon": "SAVE"}
+    fleet.worker(app=(old := fleet.write("old", source % "")))
+    fleet.worker(app=(new := fleet.write("new", source % "coupon: str"))).term().exits()
+    handles = client.enqueue("price", [order]), client.start("ship", [order])
+    for handle in handles:
+        wait_until(lambda handle=handle: "takes its arguments" in fleet.note(handle.id))
+    newer = fleet.worker(app=new)
+    assert [handle.result(30) for handle in handles] == [order, order]
+
+    fleet.starter("quiet", "--all")
+    queued = client.enqueue("price", [order])
+    newer.term().exits()
+    fleet.worker(app=old)
+    assert queued.result(30) == {"item": "lamp"}
+
+
 @pytest.mark.parametrize(("failures", "attempt"), [(0, None), (2, 3)])
 def test_a_runs_history_says_which_later_attempt_ended_a_task(fleet, client, failures, attempt):
     fleet.worker()

@@ -55,9 +55,13 @@ async def blocks_the_loop(key: str) -> int:
 def _command(key, how):
     """It records the id of the process that would live on."""
     sleeper = f"sh -c 'echo $$ > {folder()}/pid-{key}; exec sleep 100'"
-    return {"orphan": f"{sleeper} &", "system": f"{sleeper} &", "setsid": f"setsid {sleeper}; true"}.get(
-        how, f"{sleeper} | cat"
-    )
+    ways = {
+        "orphan": f"{sleeper} &",
+        "system": f"{sleeper} &",
+        "setsid": f"setsid {sleeper}; true",
+        "orphan-group": f"timeout 100 {sleeper} &",
+    }
+    return ways.get(how, f"{sleeper} | cat")
 
 
 def pid_of(key, within=None):

@@ -203,3 +203,13 @@ def test_on_a_full_redis_small_runs_go_on_but_signals_and_large_decisions_wait(h
     hand.fire(f"decide {large.id}")
     hand.decide(busy.app)
     assert hand.claim_tasks() == 100
+
+
+def test_a_run_that_waits_for_room_can_be_cancelled(hand, client, fleet, server):
+    run = client.start(busy.fan_out, 300)
+    server.raw.config_set("maxmemory", 1)
+    hand.decide(busy.app)
+    assert "Make room in Redis" in fleet.starter("doctor", status=1).stdout
+    run.cancel()
+    hand.decide(busy.app)
+    assert (run.status(), hand.claim_tasks()) == ("cancelled", 0)

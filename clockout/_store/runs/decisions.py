@@ -13,6 +13,7 @@ from clockout._store.tasks.claims import call_number
 from clockout._store.tasks.queue import NewTask
 from clockout._store.vocabulary import Polling
 
+WAITING_FOR_ROOM = "waiting for room in Redis, to schedule its next steps"
 _RETRY_LARGE_FOR = 60.0
 
 

@@ -25,6 +25,7 @@ _PART_BYTES = 2**19  # A task's input travels twice: for the history, and for th
 # What a decision may schedule while Redis is full.
 _SMALL_COMMANDS = 20
 _SMALL_BYTES = 2**16
+_CANCELS = ("ActivityTaskCancelRequested", "RequestCancelExternalWorkflowExecutionInitiated")
 
 
 @script("runs/stage_signals.lua", WhenFull.RUN)
@@ -51,6 +52,7 @@ class Parts:
         self._answer = first
         self._commands = deque(commands)
         self._closing = closing
+        self._frees_room = closing is not None or any(command["type"] in _CANCELS for command in commands)
         self._yields_to_signals = yields_to_signals
         self._describe_unread = describe_unread
         self._sent: list[Command] = []
@@ -76,7 +78,9 @@ class Parts:
         self._answer = self._answer._replace(raises_engine=False)
 
     def is_large(self) -> bool:
-        """Whether the last answer adds much to Redis."""
+        """Whether the last answer adds much to Redis, and can wait. A decision that ends or cancels must not."""
+        if self._frees_room:
+            return False
         adding = [command for command in self._sent if command.task or command.child]
         return len(adding) > _SMALL_COMMANDS or sum(len(command.attributes) for command in adding) > _SMALL_BYTES
 

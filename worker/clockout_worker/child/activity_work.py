@@ -44,7 +44,7 @@ class ActivityWork(ClaimedWork):
             claim, definition.name, options.start_to_close or math.inf, options.heartbeat_timeout or math.inf
         )
         self._definition = definition
-        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry)
+        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_superseded=self._is_superseded)
         # Taken by whichever settles it: the slot, or the thread that finds it overrunning.
         self._unsettled = threading.Lock()
         super().__init__(context, claim, attempt, self._call.run, is_async=definition.is_async)
@@ -75,10 +75,13 @@ class ActivityWork(ClaimedWork):
             return claim.completed(conclusion.result, took)
         if isinstance(conclusion, Interrupted):
             return context.give_up(claim, name, conclusion.reason, took)
-        if conclusion.rejected_input and types.is_superseded(context.child.store, self._definition):
+        if conclusion.rejected_input and self._is_superseded():
             requirement = builds.requires_other_parameters(name, self._definition.signature.schema())
             return context.defer(claim, name, f"waiting for a worker whose {name} takes its arguments", requirement)
         return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
+
+    def _is_superseded(self) -> bool:
+        return types.is_superseded(self.context.child.store, self._definition)
 
     def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:
         context, claim, name, error = self.context, self.claim, self.attempt.name, failure.error

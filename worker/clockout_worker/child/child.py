@@ -93,8 +93,8 @@ class Child:
             self.pause(1)
 
     def _detach(self, lifeline: int) -> None:
-        """Lead a process group, which Ctrl+C does not reach and which dies whole with the supervisor."""
-        os.setpgid(0, 0)
+        """Lead a session, by which its orphans are found. Its group hears no Ctrl+C, and dies with the supervisor."""
+        os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         if hasattr(fcntl, "F_SETSIG"):  # Linux then does the killing, even while C code holds the GIL.
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())

@@ -61,7 +61,7 @@ class Subprocesses:
         return found
 
     def _roots(self, groups: set[int]) -> list[Process]:
-        """This process's children, and the orphans in its group and in these."""
+        """This process's children, and the orphans in its session and in these groups."""
         me = os.getpid()
         pids = process_tree.members_of({me, *groups}) - {me}
         if _has_children():

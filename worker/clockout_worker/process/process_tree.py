@@ -52,11 +52,12 @@ def children_of(pid: int) -> set[int]:
     return found
 
 
-def members_of(groups: Collection[int]) -> set[int]:
+def members_of(leaders: Collection[int]) -> set[int]:
+    """Those in their process groups or sessions. A command such as `timeout` makes a group of its own."""
     found = set()
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         try:
-            if os.getpgid(pid) in groups:
+            if os.getsid(pid) in leaders or os.getpgid(pid) in leaders:
                 found.add(pid)
         except _GONE:
             pass

@@ -19,6 +19,7 @@ function request_cancel(id)
   if run.status == 'running' and not run.is_cancelled then
     Run.set(id, {is_cancelled = 1})
     notify(id, run.run_key, 'WorkflowExecutionCancelRequested', false, true)
+    resume_decision(id)
     -- A decider of the first release would never let its tasks go again.
     if run.format ~= Const.format then Run.set(id, {is_halted = call('LLEN', Key.history .. id)}) end
   end
