@@ -37,13 +37,18 @@ class UnseenBugs:
             self._futures = [future for future in self._futures if future._log_traceback]
         return [future._exception for future in self._futures if future._exception is not None]
 
+    def raise_any_accident(self) -> None:
+        """For a decision that has commands. Once stored, it would bind the code that mends the bug."""
+        for error in filter(_is_accident, self.errors()):
+            raise error
+
     def forget(self) -> None:
         """They have been reported, so asyncio need not."""
         for future in self._futures:
             future._log_traceback = False
 
 
-def is_accident(error: BaseException) -> bool:
+def _is_accident(error: BaseException) -> bool:
     """Whether something other than a `raise` in the workflow's own code began it: a wrong key, say, or a wrong type."""
     trace = error.__traceback__
     while trace and trace.tb_next:

@@ -45,6 +45,8 @@ def decide(execution: Execution, news: Sequence[Event], now: int, size: int, loo
     commands = execution.decide(news, now, look_ahead_from=look_ahead_from)
     if look_ahead_from is None and not execution.unfinished and execution.missed_a_signal():
         raise LookAgain(execution.event_number)
+    if commands and not (execution.closing or execution.unfinished):
+        execution.loop.bugs.raise_any_accident()
     note = ""
     if not (execution.closing or execution.unfinished):
         commands, note = _within_limits(execution, commands, length, size, len(news))

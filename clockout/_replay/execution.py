@@ -23,7 +23,7 @@ from clockout._core.events import Event
 from clockout._core.limits import MAX_HISTORY, seconds
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
-from clockout._replay import bugs, patching
+from clockout._replay import patching
 from clockout._replay.loop import Loop
 from clockout._replay.main_task import Continue, MainTask
 from clockout._replay.matching import AFTER_BUG, PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
@@ -174,9 +174,8 @@ class Execution:
         self.looked_for.clear()
         self._apply(number, event)
         self._run_ready()
-        for error in loop.bugs.errors():  # What is stored after a bug would bind the code that mends it.
-            if bugs.is_accident(error) and any(command["type"] in _BEGIN_WORK for command in self._commands[issued:]):
-                raise error
+        if loop.bugs.errors() and any(command["type"] in _BEGIN_WORK for command in self._commands[issued:]):
+            loop.bugs.raise_any_accident()
 
     def _run_ready(self) -> None:
         self.loop.run_ready(self._is_over)

@@ -155,9 +155,12 @@ def test_a_background_bug_stores_nothing_that_would_bind_the_code_that_mends_it(
         return flow
 
     environment = testing.Environment(app)
-    with pytest.raises(KeyError), environment.batch():
+    with contextlib.ExitStack() as batch:
+        batch.enter_context(environment.batch())
         buggy = environment.start(define(handling("itme")))
         buggy.signal("order", {"item": "lamp"})
+        with pytest.raises(KeyError):
+            batch.close()
     assert kinds(buggy) == ["WorkflowExecutionStarted", "WorkflowExecutionSignaled"]
 
 
