@@ -1,3 +1,4 @@
+import compileall
 import os
 import threading
 
@@ -7,7 +8,7 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.by_hand import ByHand
-from tests.support.fleet import Fleet
+from tests.support.fleet import ROOT, Fleet
 from tests.support.proxy import Proxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -82,6 +83,13 @@ def fake_url():
     yield f"redis://127.0.0.1:{fake.server_address[1]}/0"
     fake.shutdown()
     fake.server_close()
+
+
+def pytest_sessionstart(session):
+    """Where Python may not write bytecode, each of the tests' many processes would compile all of our code again."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("clockout", "starter", "worker", "workflows", "tests"):
+            compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 def pytest_sessionfinish(session):

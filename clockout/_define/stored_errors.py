@@ -12,7 +12,6 @@ from clockout._core.encoding import bounded
 from clockout._core.failures import record
 from clockout._core.limits import MAX_DETAILS, MAX_MESSAGE
 from clockout._core.text import shorten
-from clockout._define.codec import ANY
 
 
 def describe(error: BaseException) -> dict[str, Any]:
@@ -64,6 +63,8 @@ def _attribute(error: BaseException, name: str, otherwise: object) -> Any:
 
 
 def _plain(details: Any) -> Any:
+    from clockout._define.codec import ANY  # It brings pydantic, which a command that only reads has no need of.
+
     try:
         plain = ANY.dump("the details", details)
         bounded("the details", plain, MAX_DETAILS)

@@ -54,7 +54,7 @@ class Reenactment:
     def cause(self, id, event, history):
         store, command = self.hand.store, command_of(event, history) or {}
         if event["type"] == "WorkflowExecutionSignaled":
-            steering.signal(store, id, event["name"], event["payload"])
+            steering.signal(store, id, event["name"], {"payload": event["payload"]})
         elif event["type"] == "WorkflowExecutionCancelRequested":
             steering.cancel(store, id)
         elif command.get("type") == "TimerStarted":

@@ -196,3 +196,8 @@ def test_ctrl_c_cleans_the_demo_up(make_fleet):
         False,
         [],
     )
+
+
+def test_a_command_that_only_reads_starts_without_pydantic(fleet):
+    imports = fleet.starter("lists", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert ("clockout._store" in imports, "pydantic" in imports) == (True, False)

@@ -114,7 +114,7 @@ class Machine(RuleBasedStateMachine):
         for order in orders:
             self.raw.hdel(KEYS.run + "run", "closing_until")  # As if its sender had waited that out.
             with contextlib.suppress(Refused):
-                steering.signal(self.store, "run", "order", [len(self.accepted), order])
+                steering.signal(self.store, "run", "order", {"payload": [len(self.accepted), order]})
                 self.accepted.append(order)
 
     @precondition(lambda self: len(self.accepted) > 6)

@@ -118,11 +118,11 @@ def test_a_delayed_task_is_not_early(fleet, client, server):
 
 
 def test_an_id_is_enqueued_once_until_its_retention_passes(fleet, client, server):
-    once = app.mark.options(id="once", keep_result=1)
-    assert client.enqueue(once, "first").id == client.enqueue(once, "second").id == "once"
+    once = app.mark.options(id="single", keep_result=1)
+    assert client.enqueue(once, "first").id == client.enqueue(once, "second").id == "single"
     fleet.worker()
     fleet.sees("ran first")
-    wait_until(lambda: not [key for key in server.key_names() if "once" in key or "finished" in key])
+    wait_until(lambda: not [key for key in server.key_names() if "single" in key or "finished" in key])
     assert client.enqueue(once, "third").result(20) == "third"
     assert fleet.events() == ["ran first", "ran third"]
 
