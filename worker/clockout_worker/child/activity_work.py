@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from functools import partial
 from typing import Any
 
 from clockout._core.reasons import TIMEOUTS
@@ -44,6 +45,8 @@ class ActivityWork(ClaimedWork):
             claim, definition.name, options.start_to_close or math.inf, options.heartbeat_timeout or math.inf
         )
         self._definition = definition
+        # Not a method: a reference to this object would leave every task to the garbage collector.
+        self._is_superseded = partial(types.is_superseded, context.child.store, definition)
         self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_superseded=self._is_superseded)
         # Taken by whichever settles it: the slot, or the thread that finds it overrunning.
         self._unsettled = threading.Lock()
@@ -79,9 +82,6 @@ class ActivityWork(ClaimedWork):
             requirement = builds.requires_other_parameters(name, self._definition.signature.schema())
             return context.defer(claim, name, f"waiting for a worker whose {name} takes its arguments", requirement)
         return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
-
-    def _is_superseded(self) -> bool:
-        return types.is_superseded(self.context.child.store, self._definition)
 
     def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:
         context, claim, name, error = self.context, self.claim, self.attempt.name, failure.error
