@@ -17,6 +17,16 @@ from clockout._execute.forks import end_fork
 _NOTHING_AROUND = nullcontext()
 
 
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+# Kept here, since asking the kernel twice for each task is a fiftieth of a task's cost.
+_pid = os.getpid()
+os.register_at_fork(after_in_child=_note_fork)
+
+
 class Ending(enum.Enum):
     RETURNED = enum.auto()
     RAISED = enum.auto()
@@ -38,7 +48,7 @@ def invoke(
     attempt: Attempt, function: Callable[[], Any], around: AbstractContextManager[None] = _NOTHING_AROUND
 ) -> Outcome:
     """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can."""
-    token, pid = current.set(attempt), os.getpid()
+    token, pid = current.set(attempt), _pid
     try:
         with around:
             try:
@@ -48,11 +58,11 @@ def invoke(
                     value = asyncio.run(_awaited(attempt, lambda: value))
             except BaseException as error:
                 attempt.interruptible = False
-                if os.getpid() != pid:
+                if _pid != pid:
                     end_fork(error)
                 raise
             attempt.interruptible = False
-            if os.getpid() != pid:
+            if _pid != pid:
                 end_fork(None)
     except BaseException as error:
         return _outcome(attempt, None, error)
@@ -64,14 +74,14 @@ def invoke(
 async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
     """Call an async function, in an asyncio task that has no other job."""
     current.set(attempt)
-    pid = os.getpid()
+    pid = _pid
     try:
         value = await _awaited(attempt, function)
     except BaseException as error:
-        if os.getpid() != pid:
+        if _pid != pid:
             end_fork(error)
         return _outcome(attempt, None, error)
-    if os.getpid() != pid:
+    if _pid != pid:
         end_fork(None)
     return _outcome(attempt, value, None)
 

@@ -128,11 +128,12 @@ if is_repeat then
   end
 end
 
-local tally = {succeeded = 0, failed = 0, micros = 0}
+local tally = {succeeded = 0, failed = 0, micros = 0, ended = {}}
 for _, settlement in ipairs(args.settlements) do
   local why = settle(settlement, worker.name, tally)
   if why and (why == Why.HAS_DEPENDENTS or not is_repeat) then reject(settlement.id, why) end
 end
+drop_claims(incarnation, tally.ended)
 
 local is_leased, takes_orders = worker.name and tonumber(worker.lease_end) > now, role == PollerRole.ORDERS
 local is_open = is_leased and (takes_orders or not (is_stopping_or_quiet(worker) or call('EXISTS', Key.suspended) == 1))

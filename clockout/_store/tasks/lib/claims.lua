@@ -22,7 +22,14 @@ function record_claims(incarnation, ids, token, list)
   call('ZADD', Key.started .. list, unpack(started))
 end
 
--- Every way out of a claim passes through here.
+-- Every way out of a claim passes through one of these two. This takes each list's claims, as `<id>:<token>`.
+function drop_claims(incarnation, by_list)
+  for list, claims in pairs(by_list) do
+    call('HDEL', Key.claims .. incarnation, unpack(claims))
+    call('ZREM', Key.started .. list, unpack(claims))
+  end
+end
+
 function drop_claim(id, token, list)
   local claim = id .. ':' .. token
   call('HDEL', Key.claims .. incarnation_of(token), claim)

@@ -50,7 +50,8 @@ function complete_rq_job(task, settlement, worker_name)
     Result.execution_ended_at, rq_seconds(now))
 end
 
--- Takes a `Settlement`, and adds it to the `tally` for the worker's counters. Returns why it is rejected, if it is.
+-- Takes a `Settlement`, and adds it to the `tally`, for the worker's counters and for `drop_claims`.
+-- Returns why it is rejected, if it is.
 function settle(settlement, worker_name, tally)
   local id, token, setback = settlement.id, settlement.token, settlement.setback
   local task = load_task(id)
@@ -62,7 +63,8 @@ function settle(settlement, worker_name, tally)
   if completed and not task.native and call('EXISTS', Task.key(id) .. ':dependents') == 1 then
     return Why.HAS_DEPENDENTS
   end
-  drop_claim(id, token, settlement.task_list)
+  local ended = tally.ended[settlement.task_list] or {}
+  ended[#ended + 1], tally.ended[settlement.task_list] = id .. ':' .. token, ended
   if task.execution == token then remove_execution(id, token, worker_name) end
   task.task_list = settlement.task_list
   if settlement.details then Task.set(id, {details = settlement.details}) end
