@@ -1,5 +1,7 @@
 """The `starter` command. Each group of commands is imported only when one of them is used."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import NoReturn
 
@@ -49,4 +51,7 @@ def command() -> None:
 
 
 def main() -> NoReturn:
+    # Most commands are mostly imports, to which collections would add a third, there and at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     shared.run(command, "starter")

@@ -22,6 +22,7 @@ def test_a_backlog_that_fills_redis_drains_by_itself(fleet, client, server):
     fleet.launch("--burst").exits()
     assert client.lists()[0].queued == 0
     wait_until(lambda: not server.raw.keys("rq:job:*"))
+    wait_until(lambda: server.raw.info("memory")["used_memory"] < 3 * 2**20, what="expired keys to be freed")
     assert client.enqueue(app.add, 1).status() == "queued"
 
 

@@ -7,6 +7,7 @@ import pytest
 from rq.job import Job
 
 from clockout import testing
+from clockout_starter import cli
 from tests.releases import app, snapshot
 from tests.releases.install import RELEASES
 from tests.releases.record import APP
@@ -30,10 +31,12 @@ def narrowed(new, old):
     return new
 
 
-def test_everything_reads_as_the_release_read_it(documents, fleet):
+def test_everything_reads_as_the_release_read_it(documents, server, capsys):
+    """The commands run in this process, since there are so many."""
     for command, old in documents.items():
         failed = command.startswith("result") and old["status"] not in ("queued", "running", "completed")
-        assert narrowed(fleet.json(*command.split(), status=int(failed)), old) == old, command
+        status = cli.command.main([*command.split(), "--json", "--url", server.url], standalone_mode=False)
+        assert (narrowed(json.loads(capsys.readouterr().out), old), status or 0) == (old, failed), command
 
 
 def test_its_histories_replay(documents):

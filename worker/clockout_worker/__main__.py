@@ -1,5 +1,6 @@
 """The `worker` command's entry point."""
 
+import gc
 import os
 import signal
 from typing import NoReturn
@@ -8,10 +9,13 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Before the slow imports: PID 1 never gets a signal that it does not handle. There is nothing to drain yet.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    gc.disable()  # Imports make little garbage, and collecting would add a third to their time.
     from clockout._cli import shared
     from clockout_worker import leaving
     from clockout_worker.cli import command
 
+    gc.freeze()
+    gc.enable()
     status = 1
     try:
         shared.run(command, "worker")

@@ -58,7 +58,11 @@ class _Watchdog:
             return
         self._looks += 1
         if self._looks * _LOOK_EVERY >= MAX_STALL:
-            line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
+            self._execution = None  # Finding the line reads files, and the next look must not blame that.
+            try:
+                line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
+            finally:
+                self._execution = execution
             where = f" at {line}" if line else ""
             execution.halt(
                 Mismatch(f"the code blocked or looped for {MAX_STALL:g} s{where}; move that work to an activity")
