@@ -5,10 +5,10 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from benchmarks.growth.sizes import at_both_sizes
+from benchmarks.growth.sizes import at_both_sizes, working
 from benchmarks.rig import Row, cpu_seconds
 from clockout import App, Cancelled, workflow
-from tests.support.fleet import Fleet, Process, children_of
+from tests.support.fleet import Fleet, children_of
 from tests.support.servers import Redis, wait_until
 from tests.support.stored import KEYS
 
@@ -50,22 +50,13 @@ async def callbacks(count: int) -> None:
     await asyncio.gather(*(workflow.wait_signal("done") for _ in range(count)))
 
 
-@contextlib.contextmanager
-def _working(fleet: Fleet, *flags: object) -> Iterator[Process]:
-    worker = fleet.worker("-q", *flags, app="benchmarks.growth.runs")
-    try:
-        yield worker
-    finally:
-        worker.kill()
-
-
 def _open_runs(server: Redis) -> int:
     return server.raw.zcard(KEYS.runs + "running")
 
 
 def terminated_tree(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "--decider-only"):
+        with working(fleet, __name__, "--decider-only"):
             run = fleet.client.start(tree, count, 1000)
             wait_until(lambda: server.raw.llen(KEYS.queue + "default") == count * 1000, 120)
             began = time.monotonic()
@@ -77,7 +68,7 @@ def terminated_tree(server: Redis, fleet: Fleet) -> Iterator[Row]:
 
 def terminated_chain(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "--decider-only"):
+        with working(fleet, __name__, "--decider-only"):
             run = fleet.client.start(chain, count)
             wait_until(lambda: _open_runs(server) > count, 120)
             began = time.monotonic()
@@ -89,7 +80,7 @@ def terminated_chain(server: Redis, fleet: Fleet) -> Iterator[Row]:
 
 def cancelled_fan_out(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "--concurrency", 16):
+        with working(fleet, __name__, "--concurrency", 16):
             run = fleet.client.start(fan_out, count, 0.05)
             wait_until(lambda: server.raw.llen(KEYS.history + run.id) > 1.1 * count + 200, 120)
             began = time.monotonic()
@@ -107,7 +98,7 @@ def live_runs(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
         for _ in range(count):
             fleet.client.start(takes_turns, 10)
-        with _working(fleet, "--decider-only") as worker:
+        with working(fleet, __name__, "--decider-only") as worker:
             wait_until(lambda: not _open_runs(server), 300)
             return f"{1e6 * cpu_seconds(children_of(worker.pid)) / (count * 11):.0f} µs"
 
@@ -116,7 +107,7 @@ def live_runs(server: Redis, fleet: Fleet) -> Iterator[Row]:
 
 def signal_waiters(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "--decider-only") as worker:
+        with working(fleet, __name__, "--decider-only") as worker:
             fleet.client.start(callbacks, 0).result(60)
             run, before = fleet.client.start(callbacks, count), cpu_seconds(children_of(worker.pid))
             for _ in range(count):

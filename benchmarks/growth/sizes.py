@@ -1,10 +1,21 @@
 """Taking a measure at two sizes."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 
 from benchmarks.rig import Row
+from tests.support.fleet import Fleet, Process
 from tests.support.servers import Redis
+
+
+@contextlib.contextmanager
+def working(fleet: Fleet, app: str, *flags: object) -> Iterator[Process]:
+    worker = fleet.worker("-q", *flags, app=app)
+    try:
+        yield worker
+    finally:
+        worker.kill()
 
 
 def redis_seconds(server: Redis) -> float:

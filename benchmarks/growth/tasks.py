@@ -1,11 +1,10 @@
 """How the cost of tasks and of the fleet's upkeep grows: each figure at one size, and at ten times that."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Iterator
 
-from benchmarks.growth.sizes import at_both_sizes, redis_seconds, redis_share
+from benchmarks.growth.sizes import at_both_sizes, redis_seconds, redis_share, working
 from benchmarks.rig import Row
 from clockout import Activity, App, activity
 from clockout._store.fleet import heartbeat, membership
@@ -35,18 +34,9 @@ async def report_progress() -> None:
         await asyncio.sleep(1)
 
 
-@contextlib.contextmanager
-def _working(fleet: Fleet, *flags: object) -> Iterator[None]:
-    worker = fleet.worker("-q", *flags, app="benchmarks.growth.tasks")
-    try:
-        yield
-    finally:
-        worker.kill()
-
-
 def claims_held(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "default", "--processes", 3, "--concurrency", 4096):
+        with working(fleet, __name__, "default", "--processes", 3, "--concurrency", 4096):
             fleet.client.enqueue_many(hold, [{}] * count)
             wait_until(lambda: server.raw.zcard(KEYS.started + "default") == count, 60)
             for n in range(300):
@@ -59,7 +49,7 @@ def claims_held(server: Redis, fleet: Fleet) -> Iterator[Row]:
 
 def details_lag(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
-        with _working(fleet, "--concurrency", count):
+        with working(fleet, __name__, "--concurrency", count):
             fleet.client.enqueue_many(report_progress, [{}] * count)
             time.sleep(8)
             asked_at = time.time()
@@ -72,7 +62,7 @@ def details_lag(server: Redis, fleet: Fleet) -> Iterator[Row]:
 def many_lists(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
         names, tasks = [f"tenant-{n}" for n in range(count)], 5000
-        with _working(fleet, *names):
+        with working(fleet, __name__, *names):
             time.sleep(1)
             idle, before = redis_share(server, 3), redis_seconds(server)
             fleet.client.enqueue_many(noop.options(task_list=names[-1]), [{}] * tasks)
@@ -86,7 +76,7 @@ def parked_pile(server: Redis, fleet: Fleet) -> Iterator[Row]:
     def measure(count: int) -> str:
         fleet.client.enqueue_many(Activity.named("newer").options(task_list="default"), [{}] * count)
         behind = fleet.client.enqueue(noop)
-        with _working(fleet):
+        with working(fleet, __name__):
             began = time.monotonic()
             behind.result(60)
             return f"{time.monotonic() - began:.2f} s, then {redis_share(server, 5):.1%}"

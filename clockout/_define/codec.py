@@ -23,7 +23,7 @@ from clockout._define.shape import Shape
 from clockout._define.survey import Survey, named, scalar_fault
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_SCALARS = (int, str, bool, float, type(None))
+SCALARS = (int, str, bool, float, type(None))
 _MARK = zones.MARK.encode()
 
 # Set while a run that began under the first engine is replayed. Its history holds values as the first release wrote
@@ -121,7 +121,7 @@ class Codec:
 
     def _excuse(self, what: str, value: Any, difference: Difference) -> None:
         """Raises, unless this is a part with no annotation of its own, which has arrived in its JSON form."""
-        is_equal_scalar = type(difference.sent) in _SCALARS and difference.sent == difference.arrived
+        is_equal_scalar = type(difference.sent) in SCALARS and difference.sent == difference.arrived
         if is_equal_scalar and self.shape.has_one_type(value, difference.path):
             return  # As in `price: float = 0`, where a default is not validated.
         place = named(what, difference.path)
@@ -149,9 +149,9 @@ class Codec:
 def _scalars_of(annotation: Any) -> frozenset[type]:
     """The types whose values need no converting, as for `int` or `str | None`."""
     if annotation is Any:
-        return frozenset(_SCALARS)
+        return frozenset(SCALARS)
     choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return frozenset(choices if all(choice in _SCALARS for choice in choices) else ())
+    return frozenset(choices if all(choice in SCALARS for choice in choices) else ())
 
 
 def _what_becomes_of(sent: Any, arrived: Any) -> str:

@@ -12,14 +12,14 @@ from clockout._core.callbacks import never
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest
 from clockout._define.calls import Input
-from clockout._define.codec import ANY, Codec
+from clockout._define.codec import ANY, SCALARS, Codec
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
     """Stands for a function whose code is not at hand."""
 
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SCALARS = frozenset(SCALARS)
 
 
 class Signature:

@@ -23,6 +23,7 @@ from clockout._store import steering
 from clockout._store.runs.decisions import Fate
 from clockout._store.store import Store
 from tests.support.by_hand import ByHand
+from tests.support.repeating import Repeating
 from tests.support.stored import KEYS
 
 app = App()
@@ -63,26 +64,12 @@ async def obeys(heard):
             begun.append(asyncio.create_task(asyncio.sleep(600) if order == "timer" else workflow.child(helper)))
 
 
-class Repeating(Store):
-    """Sends each script twice while `repeats` is set, as after a lost reply, and remembers the deciders' calls."""
-
-    repeats = False
-
-    def run_script(self, script, words):
-        if script.file == "runs/commit_and_claim.lua":
-            self.sent.append((script, words))
-        if self.repeats:
-            super().run_script(script, words)
-        return super().run_script(script, words)
-
-
 class Machine(RuleBasedStateMachine):
     def __init__(self, server, seen):
         super().__init__()
         self.raw, self.seen = server.raw, seen
         self.raw.flushall()
-        self.store = Repeating(server.url)
-        self.store.sent = []
+        self.store = Repeating(server.url, "runs/commit_and_claim.lua")
         self.client = Client(server.url)
         self.hands = {name: ByHand(self.store, self.raw, name) for name in NAMES}
         self.deciders = {name: hand.decider(app) for name, hand in self.hands.items()}

@@ -18,6 +18,7 @@ from clockout._store.shutdown.choosing import Action
 from clockout._store.store import Store
 from clockout._store.tasks import builds, claims, parked
 from tests.support import stored
+from tests.support.repeating import Repeating
 from tests.support.stored import KEYS
 
 NAMES = ("a", "b", "c")
@@ -26,26 +27,12 @@ workers = st.sampled_from(NAMES)
 OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back", "deferred", "parked")
 
 
-class Repeating(Store):
-    """Sends each script twice while `repeats` is set, as after a lost reply, and remembers the workers' calls."""
-
-    repeats = False
-
-    def run_script(self, script, words):
-        if script.file in ("tasks/settle_and_claim.lua", "tasks/release.lua"):
-            self.sent.append((script, words))
-        if self.repeats:
-            super().run_script(script, words)
-        return super().run_script(script, words)
-
-
 class Machine(RuleBasedStateMachine):
     def __init__(self, server):
         super().__init__()
         self.raw = server.raw
         self.raw.flushall()
-        self.store = Repeating(server.url)
-        self.store.sent = []
+        self.store = Repeating(server.url, "tasks/settle_and_claim.lua", "tasks/release.lua")
         self.who = {  # Leases of different lengths, so that ties between workers always break the same way.
             name: Identity(name, 600 * n, name, task_lists=["default"], processes=1) for n, name in enumerate(NAMES, 1)
         }

@@ -5,6 +5,7 @@ Each part is a whole step in the history. If its decider dies, another replays t
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from clockout._core import events
@@ -56,8 +57,13 @@ class Parts:
         self._yields_to_signals = yields_to_signals
         self._describe_unread = describe_unread
         self._sent: list[Command] = []
-        self._stage, self._staged, self._staged_bytes = new_id(), 0, 0
-        self.unread = unread
+        self._staged = self._staged_bytes = 0
+        self._unread = unread
+
+    @cached_property
+    def _stage(self) -> str:
+        """The name under which a continuation's signals wait. Most decisions need none."""
+        return new_id()
 
     def next_answer(self, decision: Decision) -> Answer:
         """The same again, until `advance`."""
@@ -68,7 +74,7 @@ class Parts:
         if self._closing is None:
             return answer
         late, _ = decision.events_from(answer.checked)
-        self.unread += [events.carried(it) for it in late if it["type"] == "WorkflowExecutionSignaled"]
+        self._unread += [events.carried(it) for it in late if it["type"] == "WorkflowExecutionSignaled"]
         self._answer = self._answer._replace(checked=answer.checked + len(late))
         return answer._replace(checked=self._answer.checked, **self._ending(self._closing))
 
@@ -96,13 +102,13 @@ class Parts:
         if status == "continued":
             return {"continuation": self._continuation(closing["next"])}
         payload = dumps(closing["result" if status == "completed" else "error"])
-        note = self._describe_unread(self.unread)
-        return {"closing": Closing(status, payload, self._yields_to_signals, len(self.unread), note)}
+        note = self._describe_unread(self._unread)
+        return {"closing": Closing(status, payload, self._yields_to_signals, len(self._unread), note)}
 
     def _continuation(self, first: Event) -> Continuation:
         group: list[bytes] = []
         size = 0
-        for signal in self.unread[self._staged :]:
+        for signal in self._unread[self._staged :]:
             if len(group) >= _PART_SIGNALS or size >= _PART_BYTES:
                 _stage_signals(self._store, stage=self._stage, offset=self._staged, signals=group)
                 self._staged, self._staged_bytes = self._staged + len(group), self._staged_bytes + size
