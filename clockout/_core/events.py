@@ -5,11 +5,14 @@ record it. Each activity, timer and child of a run has a `seq`, which its later 
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from clockout._core.failures import record
+from clockout._core.text import counted
 
 Event = dict[str, Any]
 
@@ -42,6 +45,22 @@ CLOSINGS = {
     "WorkflowExecutionCanceled": "cancelled",
     "WorkflowExecutionContinuedAsNew": "continued",
 }
+
+
+@dataclass(slots=True)
+class Decided:
+    """What a run's code made of its new events."""
+
+    commands: list[Event]
+    closing: Event | None
+    # For its `DecisionTaskCompleted`: `seen`, `now`, and whatever else replay needs.
+    facts: Event
+    note: str = ""
+    # A bug in a task that nobody has awaited, which leaves the run stuck unless the code still does.
+    bug: BaseException | None = None
+    # Whether the close must be made again if a signal arrives before it is stored.
+    yields_to_signals: bool = False
+    unread: list[Event] = field(default_factory=list)
 
 
 def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str | None, continued: int = 0) -> Event:
@@ -93,3 +112,10 @@ def exported(history: Sequence[Event]) -> list[Event]:
 
 def describe(command: Mapping[str, Any]) -> str:
     return f"{command['type']} {command['name']}" if "name" in command else str(command["type"])
+
+
+def unread_note(unread: Sequence[Event]) -> str:
+    """What a run that closes says of the signals that it never took."""
+    names = Counter(signal["name"] for signal in unread)
+    listed = ", ".join(name if count == 1 else f"{name} ({count:,})" for name, count in names.most_common(5))
+    return f"it closed with {counted(len(unread), 'unread signal')}: {listed}"

@@ -1,14 +1,11 @@
 """Making one decision, within a history's limits. A worker's decider and the simulation both do it this way."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from clockout._core import events
-from clockout._core.events import CLOSINGS, Event
+from clockout._core.events import CLOSINGS, Decided, Event
 from clockout._core.limits import MAX_HISTORY, MAX_HISTORY_BYTES, WARN_HISTORY
-from clockout._core.text import counted
 from clockout._replay.execution import Execution
 
 log = logging.getLogger("clockout.decider")
@@ -16,20 +13,6 @@ log = logging.getLogger("clockout.decider")
 _ADVICE = "workflow.continue_as_new starts a fresh one"
 # Cancelling what is open can double a history. A run that is still not done by this factor is failed as it stands.
 _ROOM_FOR_CLEAN_UP = 3
-
-
-@dataclass
-class Decided:
-    commands: list[Event]
-    closing: Event | None
-    # For its `DecisionTaskCompleted`: `seen`, `now`, and whatever else replay needs.
-    facts: Event
-    note: str = ""
-    # A bug in a task that nobody has awaited, which leaves the run stuck unless the code still does.
-    bug: BaseException | None = None
-    # Whether the close must be made again if a signal arrives before it is stored.
-    yields_to_signals: bool = False
-    unread: list[Event] = field(default_factory=list)
 
 
 class LookAgain(Exception):
@@ -61,13 +44,6 @@ def decide(execution: Execution, news: Sequence[Event], now: int, size: int, loo
             execution.loop.engine == 1 or bool(execution.looked_for)
         )
     return decided
-
-
-def unread_note(unread: Sequence[Event]) -> str:
-    """What a run that closes says of the signals that it never took."""
-    names = Counter(signal["name"] for signal in unread)
-    listed = ", ".join(name if count == 1 else f"{name} ({count:,})" for name, count in names.most_common(5))
-    return f"it closed with {counted(len(unread), 'unread signal')}: {listed}" if unread else ""
 
 
 def _within_limits(

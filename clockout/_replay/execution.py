@@ -160,7 +160,7 @@ class Execution:
             loop.now, self.event_number = now / 1000, self.position
             while self._signals_ahead:
                 self.mailbox.put(self._signals_ahead.popleft())
-        with loop.entered():
+        with loop:
             for number, event in numbered:
                 self.progress += 1
                 if event["type"] in events.WAKING and not self.closing:
@@ -183,7 +183,7 @@ class Execution:
             raise self.fault
 
     def _run_to_limit(self, why: str) -> None:
-        with self.loop.entered():
+        with self.loop:
             self.main.end_at_limit(why)
             self._run_ready()
 

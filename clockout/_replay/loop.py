@@ -7,7 +7,7 @@ import itertools
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from clockout._core.errors import NonDeterminism
@@ -67,26 +67,29 @@ class Loop(_Base):  # type: ignore[misc]
         # The tasks that are closing generators, which are clean-up, and so are never cancelled.
         self._closers: set[asyncio.Task[Any]] = set()
         self._thread = 0
+        # What `__enter__` has displaced: a loop, its task, and the hooks for async generators.
+        self._outside: list[tuple[Any, Any, Any]] = []
         self._callers_error: BaseException | None = None
         _undropped.add(self)
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+    def __enter__(self) -> None:
+        """Become the running loop, in place of any other."""
+        outer = asyncio._get_running_loop()
         outer_task = asyncio.current_task(outer) if outer else None
+        self._outside.append((outer, outer_task, sys.get_asyncgen_hooks()))
         if outer and outer_task:  # Under `clockout.testing`, inside a user's async test.
             asyncio._leave_task(outer, outer_task)
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.on_first_step, self._generators.on_abandoned)
         self._thread, self._callers_error = threading.get_ident(), sys.exception()
-        try:
-            yield
-        finally:
-            self._callers_error = None
-            sys.set_asyncgen_hooks(*hooks)
-            asyncio._set_running_loop(outer)
-            if outer and outer_task:
-                asyncio._enter_task(outer, outer_task)
+
+    def __exit__(self, *_: object) -> None:
+        outer, outer_task, hooks = self._outside.pop()
+        self._callers_error = None
+        sys.set_asyncgen_hooks(*hooks)
+        asyncio._set_running_loop(outer)
+        if outer and outer_task:
+            asyncio._enter_task(outer, outer_task)
 
     def run_ready(self, halted: Callable[[], bool]) -> None:
         while self._ready and not halted():
@@ -138,7 +141,7 @@ class Loop(_Base):  # type: ignore[misc]
         """Unwind every coroutine now."""
         self.is_dropped = True
         _undropped.discard(self)
-        with self.entered():
+        with self:
             for coroutine in list(self.tasks.values()):
                 _unwind(coroutine)
             for generator in self._generators.take_unfinished():

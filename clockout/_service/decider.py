@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from clockout._core import failures
 from clockout._core.callbacks import do_nothing, never
 from clockout._core.errors import InvalidInput, NonDeterminism, RedisFull, RedisUnavailable
-from clockout._core.events import ENGINE, Event
+from clockout._core.events import ENGINE, Decided, Event
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
@@ -24,7 +24,6 @@ from clockout._service.run_cache import LiveRun, RunCache
 from clockout._store.fleet import types
 from clockout._store.runs.decisions import WAITING_FOR_ROOM, Answer, Decision, DecisionPoller, Fate, Verb
 from clockout._store.runs.parts import Parts
-from clockout._store.runs.records import attributes
 from clockout._store.store import Store
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class _Made:
     """A decision that the code has made, and that is on its way to Redis."""
 
     run: LiveRun
-    decided: deciding.Decided
+    decided: Decided
     parts: Parts
 
 
@@ -139,7 +138,10 @@ class Decider:
             )
             if decided.bug is not None and not decided.commands:
                 raise decided.bug  # Storing nothing leaves the way open for code that mends it.
-            made = _Made(run, decided, self._parts(decision, decided, raises_engine, bool(execution.unfinished)))
+            note = decided.note if decided.bug is None else _stuck(decision, decided.bug).note
+            is_resumed = bool(execution.unfinished)
+            parts = Parts(self._store, decided, note=note, raises_engine=raises_engine, leaves_news=is_resumed)
+            made = _Made(run, decided, parts)
             return made
         except (RedisUnavailable, deciding.LookAgain):
             raise
@@ -148,27 +150,6 @@ class Decider:
         finally:
             if made is None:
                 self._drop(execution)
-
-    def _parts(self, decision: Decision, decided: deciding.Decided, raises_engine: bool, is_resumed: bool) -> Parts:
-        seen = decided.facts["seen"]
-        first = decision.answer(Verb.COMMIT, decided.note)._replace(
-            seen=str(seen),
-            checked=seen,
-            facts=attributes(decided.facts),
-            raises_engine=raises_engine,
-            leaves_news=is_resumed,
-        )
-        if decided.bug is not None:
-            first = first._replace(is_stuck=True, note=_stuck(decision, decided.bug).note)
-        return Parts(
-            self._store,
-            first,
-            decided.commands,
-            decided.closing,
-            decided.unread,
-            yields_to_signals=decided.yields_to_signals,
-            describe_unread=deciding.unread_note,
-        )
 
     def _why_it_waits(self, decision: Decision, definition: Definition, start: Event) -> str | None:
         if start["engine"] > ENGINE or unmet(start.get("needs", ())):

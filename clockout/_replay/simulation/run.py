@@ -115,7 +115,7 @@ class SimulatedRun:
             self._check_replay(decided.closing)
             self._end(decided.closing, decided.unread)
 
-    def _run_code(self, look_ahead_from: int | None) -> deciding.Decided:
+    def _run_code(self, look_ahead_from: int | None) -> events.Decided:
         execution, began = self._execution, time.monotonic()
         progress, news = execution.progress, json.loads(dumps(self.history[execution.position :]))
         try:
@@ -185,7 +185,7 @@ class SimulatedRun:
     def _end(self, closing: Event, unread: list[Event]) -> None:
         if "next" not in closing:
             if unread:
-                log.warning("run %s: %s", self.id, deciding.unread_note(unread), extra={"run_id": self.id})
+                log.warning("run %s: %s", self.id, events.unread_note(unread), extra={"run_id": self.id})
             outcome: Event = {key: closing[key] for key in ("result", "error") if key in closing}
             self._close(events.CLOSINGS[closing["type"]], outcome, len(unread))
             return

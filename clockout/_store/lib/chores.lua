@@ -9,9 +9,11 @@ CHORES = {
 }
 
 work_left = 100
+has_added_chore = false
 
 -- A script that may add one ends with `do_chores`, so that small work is done in the same step.
 function add_chore(name)
+  has_added_chore = true
   call('RPUSH', Key.chores, name)
 end
 

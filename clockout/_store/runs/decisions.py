@@ -139,8 +139,11 @@ class Decision:
     def events_from(self, position: int) -> tuple[list[Event], int]:
         """The events and their size. The claim brought the newest, so only others cost a round trip."""
         store, id, seen, news = self._store, self.run_id, self._claimed.seen, self._claimed.news
-        stored = records.read_stored(store, id, position, seen) + news[max(position - seen, 0) :]
-        stored += records.read_stored(store, id, max(position, seen + len(news)), self.length)
+        if position == seen and seen + len(news) == self.length:
+            stored = news
+        else:
+            stored = records.read_stored(store, id, position, seen) + news[max(position - seen, 0) :]
+            stored += records.read_stored(store, id, max(position, seen + len(news)), self.length)
         return records.parse(stored), sum(map(len, stored))
 
     def answer(self, verb: Verb, note: str = "") -> Answer:

@@ -3,19 +3,16 @@
 Each part is a whole step in the history. If its decider dies, another replays the code and goes on from there.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 from clockout._core import events
 from clockout._core.encoding import dumps
-from clockout._core.events import CLOSINGS, Event
+from clockout._core.events import CLOSINGS, Decided, Event
 from clockout._core.ids import new_id
 from clockout._core.limits import millis
 from clockout._define.calls import Call
 from clockout._store.runs import records
-from clockout._store.runs.decisions import Answer, Closing, Command, Continuation, Decision
+from clockout._store.runs.decisions import Answer, Closing, Command, Continuation, Decision, Verb
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.queue import new_task
@@ -40,25 +37,24 @@ class Parts:
     def __init__(
         self,
         store: Store,
-        first: Answer,
-        commands: Sequence[Event],
-        closing: Event | None,
-        unread: list[Event],
+        decided: Decided,
         *,
-        yields_to_signals: bool,
-        describe_unread: Callable[[Sequence[Event]], str],
+        note: str,
+        raises_engine: bool,
+        leaves_news: bool,
     ) -> None:
-        """`first` has all that the parts share, and what only the first says."""
         self._store = store
-        self._answer = first
-        self._commands = deque(commands)
-        self._closing = closing
-        self._frees_room = closing is not None or any(command["type"] in _CANCELS for command in commands)
-        self._yields_to_signals = yields_to_signals
-        self._describe_unread = describe_unread
+        self._decided = decided
+        self._note = note
+        self._raises_engine = raises_engine
+        self._leaves_news = leaves_news
+        self._yields_to_signals = decided.yields_to_signals
+        self._unread = decided.unread
+        # How many events have been searched for signals, and how many commands have been taken.
+        self._checked: int = decided.facts["seen"]
+        self._taken = 0
         self._sent: list[Command] = []
         self._staged = self._staged_bytes = 0
-        self._unread = unread
 
     @cached_property
     def _stage(self) -> str:
@@ -67,43 +63,71 @@ class Parts:
 
     def next_answer(self, decision: Decision) -> Answer:
         """The same again, until `advance`."""
-        self._sent = self._sent or list(self._take_commands(decision))
-        answer = self._answer._replace(token=decision.token, commands=self._sent)
-        if self._commands:
-            return answer._replace(has_more=True, will_end=self._closing is not None and not decision.is_shared)
-        if self._closing is None:
-            return answer
-        late, _ = decision.events_from(answer.checked)
-        self._unread += [events.carried(it) for it in late if it["type"] == "WorkflowExecutionSignaled"]
-        self._answer = self._answer._replace(checked=answer.checked + len(late))
-        return answer._replace(checked=self._answer.checked, **self._ending(self._closing))
+        decided, closing, continuation = self._decided, None, None
+        self._sent = self._sent or self._take_commands(decision)
+        has_more = self._taken < len(decided.commands)
+        if decided.closing and not has_more:
+            self._gather_late_signals(decision)
+            if CLOSINGS[decided.closing["type"]] == "continued":
+                continuation = self._continuation(decided.closing["next"])
+            else:
+                closing = self._closing(decided.closing)
+        return Answer(
+            decision.run_id,
+            decision.token,
+            Verb.COMMIT,
+            self._note,
+            seen=str(decided.facts["seen"]),
+            checked=self._checked,
+            facts=dumps(decided.facts)[1:-1],
+            commands=self._sent,
+            raises_engine=self._raises_engine,
+            is_stuck=decided.bug is not None,
+            has_more=has_more,
+            will_end=has_more and decided.closing is not None and not decision.is_shared,
+            leaves_news=self._leaves_news,
+            closing=closing,
+            continuation=continuation,
+        )
 
     def advance(self) -> None:
         """The last answer has been committed."""
-        self._sent, self._yields_to_signals = [], False
-        self._answer = self._answer._replace(raises_engine=False)
+        self._sent, self._yields_to_signals, self._raises_engine = [], False, False
 
     def is_large(self) -> bool:
         """Whether the last answer adds much to Redis, and can wait. A decision that ends or cancels must not."""
-        if self._frees_room:
-            return False
-        adding = [command for command in self._sent if command.task or command.child]
-        return len(adding) > _SMALL_COMMANDS or sum(len(command.attributes) for command in adding) > _SMALL_BYTES
-
-    def _take_commands(self, decision: Decision) -> Iterator[Command]:
-        """The first release knows nothing of parts."""
         count = size = 0
-        while self._commands and (decision.is_shared or (count < _PART_COMMANDS and size < _PART_BYTES)):
-            yield (command := _command(decision, self._commands.popleft()))
-            count, size = count + 1, size + len(command.attributes)
+        for command in self._sent:
+            if command.task or command.child:
+                count, size = count + 1, size + len(command.attributes)
+        return (count > _SMALL_COMMANDS or size > _SMALL_BYTES) and not self._frees_room
 
-    def _ending(self, closing: Event) -> dict[str, Any]:
-        status = CLOSINGS[closing["type"]]
-        if status == "continued":
-            return {"continuation": self._continuation(closing["next"])}
-        payload = dumps(closing["result" if status == "completed" else "error"])
-        note = self._describe_unread(self._unread)
-        return {"closing": Closing(status, payload, self._yields_to_signals, len(self._unread), note)}
+    @cached_property
+    def _frees_room(self) -> bool:
+        return self._decided.closing is not None or any(it["type"] in _CANCELS for it in self._decided.commands)
+
+    def _take_commands(self, decision: Decision) -> list[Command]:
+        """The first release knows nothing of parts."""
+        commands, size = self._decided.commands, 0
+        part: list[Command] = []
+        while self._taken < len(commands) and (
+            decision.is_shared or (len(part) < _PART_COMMANDS and size < _PART_BYTES)
+        ):
+            part.append(command := _command(decision, commands[self._taken]))
+            self._taken, size = self._taken + 1, size + len(command.attributes)
+        return part
+
+    def _gather_late_signals(self, decision: Decision) -> None:
+        if self._checked < decision.length:
+            late, _ = decision.events_from(self._checked)
+            self._unread += [events.carried(it) for it in late if it["type"] == "WorkflowExecutionSignaled"]
+            self._checked += len(late)
+
+    def _closing(self, event: Event) -> Closing:
+        status = CLOSINGS[event["type"]]
+        payload = dumps(event["result" if status == "completed" else "error"])
+        note = events.unread_note(self._unread) if self._unread else None
+        return Closing(status, payload, self._yields_to_signals, len(self._unread), note)
 
     def _continuation(self, first: Event) -> Continuation:
         group: list[bytes] = []

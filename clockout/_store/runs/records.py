@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clockout._core import events
-from clockout._core.encoding import dumps
+from clockout._core.encoding import dumps, loads
 from clockout._core.errors import AlreadyRunning, NotFound, Refused
 from clockout._core.events import Event
 from clockout._core.ids import new_id
@@ -38,7 +38,9 @@ def _read_events(*, id: str, start: int, stop: int) -> list[bytes]:
 
 def attributes(event: Mapping[str, Any]) -> bytes:
     """An event as the scripts take it: the inside of its JSON object, without its type."""
-    return dumps({key: value for key, value in event.items() if key != "type"})[1:-1]
+    inside = dict(event)
+    inside.pop("type", None)
+    return dumps(inside)[1:-1]
 
 
 def run_spec(call: Call, id: str, key: str, parent: str | None = None) -> RunSpec:
@@ -70,7 +72,7 @@ def read_stored(store: Store, id: str, start: int, stop: int) -> list[bytes]:
 
 
 def parse(stored: Sequence[bytes]) -> list[Event]:
-    parsed: list[Event] = json.loads(b"[%b]" % b",".join(stored))
+    parsed: list[Event] = loads(b"[%b]" % b",".join(stored))
     return parsed
 
 

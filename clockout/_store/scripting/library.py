@@ -63,22 +63,34 @@ def link(script: list[Line]) -> list[Line]:
 
     reach(script)
     lazy = [name for name in reached if _is_lazy(definitions[name]) and name not in _NEARLY_ALWAYS_USED]
-    lines = [Line("the library", f"local {', '.join(name for name in reached if name not in lazy)}")]
+    numbers = {name: number for number, name in enumerate(lazy, 1)}
+    lines = [_ours(f"local {', '.join(name for name in reached if name not in lazy)}")]
     lines += [line for name in reached if name not in lazy for line in definitions[name]]
-    lines.append(Line("the library", "local lib = setmetatable({}, {__index = function(lib, name)"))
-    for name in lazy:
-        first, *rest = definitions[name]
-        start = re.sub(
-            rf"^function {name}\(|^{name} = ", lambda found: "function(" if "(" in found[0] else "", first.text
-        )
-        lines += [first._replace(text=f"if name == '{name}' then lib[name] = {start}"), *rest]
-        lines.append(Line("the library", "return lib[name] end"))
-    lines.append(Line("the library", "end})"))
+    if lazy:
+        room = "nil, " * len(lazy)  # Growing a table costs more than filling it.
+        lines.append(_ours(f"local lib = setmetatable({{{room}}}, {{__index = function(lib, number) local made"))
+        lines += _building(lazy, numbers)
+        lines.append(_ours("lib[number] = made return made end})"))
 
     def qualified(found: re.Match[str]) -> str:
-        return f"lib.{found[0]}" if found[1] in lazy else found[0]
+        return f"lib[{numbers[found[1]]}]" if found[1] in numbers else found[0]
 
     return [line._replace(text=_NAME.sub(qualified, line.text)) for line in (*lines, *script)]
+
+
+def _building(names: list[str], numbers: dict[str, int]) -> list[Line]:
+    """Lua that finds the one of these that has the `number`, by halving, and builds it as `made`."""
+    if len(names) > 1:
+        lower, upper = names[: len(names) // 2], names[len(names) // 2 :]
+        test = _ours(f"if number < {numbers[upper[0]]} then")
+        return [test, *_building(lower, numbers), _ours("else"), *_building(upper, numbers), _ours("end")]
+    first, *rest = _definitions()[names[0]]
+    start = first.text.replace(f"function {names[0]}(", "function(", 1).removeprefix(f"{names[0]} = ")
+    return [first._replace(text=f"made = {start}"), *rest]
+
+
+def _ours(text: str) -> Line:
+    return Line("the library", text)
 
 
 def _is_lazy(definition: list[Line]) -> bool:

@@ -71,6 +71,19 @@ class Settlement(NamedTuple):
     setback: Setback | None = None
 
 
+class Past(NamedTuple):
+    """What earlier claims have left."""
+
+    failures: int = 0
+    deferrals: int = 0
+    details: bytes | None = None
+    # How an earlier attempt ended whose process did not live to say so.
+    pending_failure: StopReason | None = None
+
+
+_NO_PAST = Past()
+
+
 class ClaimedTask(NamedTuple):
     id: str
     task_list: str
@@ -79,13 +92,9 @@ class ClaimedTask(NamedTuple):
     needs: str
     data: Any
     options: bytes | None
-    failures: int
-    deferrals: int
-    details: bytes | None
     run_id: str | None
-    # How an earlier attempt ended whose process did not live to say so.
-    pending_failure: StopReason | None
     enqueued_at: bytes | None
+    past: Past | None
 
 
 class Why(enum.StrEnum):
@@ -178,9 +187,8 @@ class Claim:
         self.task_list = task.task_list
         self.run_id = task.run_id
         self.is_rq_job = task.format is None
-        self.attempt = task.failures + 1
-        self.deferrals = task.deferrals
-        self.pending_failure = task.pending_failure
+        failures, self.deferrals, self._details, self.pending_failure = task.past or _NO_PAST
+        self.attempt = failures + 1
         self.new_details = b""
         self.needs_later_release = task.format not in (None, FORMAT) and _needs_later_release(task)
 
@@ -194,7 +202,7 @@ class Claim:
 
     @property
     def details(self) -> Any:
-        return loads(self._task.details) if self._task.details else None
+        return loads(self._details) if self._details else None
 
     @property
     def job_hash(self) -> dict[bytes, bytes]:

@@ -51,15 +51,6 @@ class BatchMark(NamedTuple):
     progress: str
 
 
-class Enqueued(NamedTuple):
-    created: int
-    # An id that something else holds, in which case nothing was written.
-    held_id: str | None
-    # Whether that is a task rather than an open run; and its activity, unless it is a plain RQ job.
-    is_task: bool
-    activity: str | None
-
-
 class Retried(NamedTuple):
     is_done: bool
     # Otherwise its status, as RQ spells it, if there is such a task.
@@ -67,9 +58,10 @@ class Retried(NamedTuple):
 
 
 @script("tasks/enqueue.lua", WhenFull.REFUSE)
-def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> Enqueued:
+def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> int | bytes:
     """Create tasks of one activity. An id that a task of this activity has already is left as it is.
 
+    Returns how many were new; or, with nothing written, an id that something else holds.
     The nonce is needed only if the tasks could run and expire before this call is repeated.
     """
 
@@ -111,11 +103,12 @@ def in_groups(tasks: Iterable[TaskData]) -> Iterator[list[TaskData]]:
 
 def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> int:
     """Returns how many were new. The `mark` is stored in the same step."""
-    is_brief = min(spec.options.keep_result, spec.options.keep_failure) < REPEAT_WINDOW
-    reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=new_id() if is_brief else None)
-    if reply.held_id:
-        raise _held_by_task(reply.held_id, reply.activity) if reply.is_task else _held_by_run(reply.held_id)
-    return reply.created
+    nonce = new_id() if spec.options.keep_result < REPEAT_WINDOW or spec.options.keep_failure < REPEAT_WINDOW else None
+    reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=nonce)
+    if isinstance(reply, bytes):
+        check_ids(store, spec.name, [reply.decode()])  # Which says what holds it, unless that has just gone.
+        raise Refused(f"the id {reply.decode()} belonged to another task or run until a moment ago")
+    return reply
 
 
 def check_ids(store: Store, activity: str, ids: Iterable[str]) -> None:

@@ -2,7 +2,7 @@ local incarnation, poller, role, want = args.incarnation, args.poller, args.role
 local token = incarnation .. '.' .. poller .. '.' .. args.call_number
 local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet',
   'runs_rq_jobs')
-local claimed, claimed_ids, rejected = {}, role ~= PollerRole.ONE_SLOT and {}, {}
+local claimed, claimed_ids, rejected = {}, role ~= PollerRole.ONE_SLOT and {}, false
 local bytes_left, is_cut_short = Const.call_bytes, false
 -- How many tasks a poller of suspects may hold, which is the least that any of them allows.
 local group_size = role == PollerRole.SUSPECTS
@@ -12,32 +12,36 @@ local is_group_full = false
 local build = false
 
 local function reject(id, why)
+  rejected = rejected or {}
   rejected[#rejected + 1] = Rejection({id = id, why = why})
 end
 
--- A list may name a key that is no hash, which then has no `data`.
+-- A list may name a key that is no hash, which then has no `data`. Only a task that has been claimed has a `past`.
 local function read(id)
-  local task = Task.try_read(id, 'native', 'data', 'options', 'failures', 'details', 'run_id', 'pending_failure',
-    'deferrals', 'enqueued_at', 'cancel', 'status', 'group_size', 'start_within', 'outcome')
-  bytes_left = bytes_left - #(task.data or '') - #(task.details or '')
-  return task
+  local task = Task.try_read(id, 'native', 'status', 'data', 'options', 'enqueued_at', 'run_id', 'start_within',
+    'outcome', 'worker_name')
+  bytes_left = bytes_left - #(task.data or '')
+  if not task.worker_name then return task, false end
+  local past = Task.read(id, 'failures', 'deferrals', 'details', 'pending_failure', 'cancel', 'group_size')
+  bytes_left = bytes_left - #(past.details or '')
+  return task, past
 end
 
-local function deliver(id, list, task)
+local function deliver(id, list, task, past)
   if claimed_ids then claimed_ids[#claimed + 1] = id end
   if not task.native then
     task.data = call('HGETALL', Task.key(id))
     for i = 2, #task.data, 2 do bytes_left = bytes_left - #task.data[i] end
   end
-  claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native,
-    data = task.data, options = task.options,
+  claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native, data = task.data,
     needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
-    failures = task.failures, details = task.details, run_id = task.run_id, deferrals = task.deferrals,
-    pending_failure = task.pending_failure or task.cancel, enqueued_at = task.enqueued_at})
+    options = task.options, run_id = task.run_id, enqueued_at = task.enqueued_at,
+    past = past and Past({failures = past.failures, deferrals = past.deferrals, details = past.details,
+      pending_failure = past.pending_failure or past.cancel})})
 end
 
 local function claim(id, list)
-  local task = read(id)
+  local task, past = read(id)
   -- RQ runs whatever is on a list, and a job may well enqueue its own id again.
   if not task.data or (task.status ~= 'queued' and (task.native or task.status == 'canceled')) then
     if call('SREM', Key.dead .. list, id) == 0 and not task.data then reject(id, Why.MISSING) end
@@ -45,23 +49,23 @@ local function claim(id, list)
   end
   if task.outcome then  -- It had failed, and RQ's tools have requeued it.
     revive(id)
-    task = read(id)
+    task, past = read(id)
   end
-  if task.group_size and role == PollerRole.MANY_SLOTS and not task.pending_failure then
+  if past and past.group_size and role == PollerRole.MANY_SLOTS and not past.pending_failure then
     call('RPUSH', Key.suspects .. list, id)
     return ring(Key.worker_bell .. incarnation)
   end
   if group_size then
-    local allowed = math.min(group_size, tonumber(task.group_size) or 1)
+    local allowed = math.min(group_size, tonumber(past and past.group_size) or 1)
     is_group_full = args.running + #claimed >= allowed
     if is_group_full then return end
     group_size = allowed
   end
-  if task.run_id and not admit_task_of_run(id, task.run_id, worker.name) then
+  if task.run_id and not admit_task_of_run(id, task.run_id, not past and worker.name) then
     if Task.get(id, 'status') == 'queued' then Task.set(id, {is_held = 1}) end
     return
   end
-  if build and task.native == Const.format and not (task.start_within or task.cancel)
+  if build and task.native == Const.format and not (task.start_within or (past and past.cancel))
     and park_if_unknown(id, list, build, worker.name) then return end
   Task.set(id, {status = 'started', claim = token, worker_name = worker.name, started_at = rq_now(),
     last_heartbeat = rq_now(), execution = task.native and '' or token})
@@ -70,7 +74,7 @@ local function claim(id, list)
     call('PERSIST', Task.key(id))
     add_execution(id, token, worker.name, true)
   end
-  deliver(id, list, task)
+  deliver(id, list, task, past)
   return true
 end
 

@@ -3,19 +3,20 @@ RQ_FAILURE_TTL = 365 * 86400
 
 rq_timestamp = false
 
+-- `(a - a % b) / b` is `math.floor(a / b)` without the call, which every task would pay for a dozen times.
 function rq_now()
   if not rq_timestamp then
-    -- The calendar date, counting years from March so that a leap day comes last.
-    local days, second = math.floor(clock[1] / 86400) + 719468, clock[1] % 86400
-    local cycle = days % 146097
-    local year = math.floor(
-      (cycle - math.floor(cycle / 1460) + math.floor(cycle / 36524) - math.floor(cycle / 146096)) / 365)
-    local day = cycle - 365 * year - math.floor(year / 4) + math.floor(year / 100)
-    local month = math.floor((5 * day + 2) / 153)
-    rq_timestamp = string.format('%04d-%02d-%02dT%02d:%02d:%02d.%06dZ',
-      year + 400 * math.floor(days / 146097) + (month >= 10 and 1 or 0), (month + 2) % 12 + 1,
-      day - math.floor((153 * month + 2) / 5) + 1,
-      math.floor(second / 3600), math.floor(second / 60) % 60, second % 60, tonumber(clock[2]))
+    -- The calendar date, in quarters of a day. Years count from March, so that a leap day comes last.
+    local second = now_seconds % 86400
+    local quarters = 4 * ((now_seconds - second) / 86400 + 719468) + 3
+    local in_century = quarters % 146097 - quarters % 146097 % 4 + 3
+    local in_year = in_century % 1461
+    local year = (quarters - quarters % 146097) / 146097 * 100 + (in_century - in_year) / 1461
+    local fifths = 5 * (in_year - in_year % 4) / 4 + 2
+    local month = (fifths - fifths % 153) / 153
+    -- `%d` drops a fraction.
+    rq_timestamp = string.format('%d-%02d-%02dT%02d:%02d:%02d.%06dZ', month >= 10 and year + 1 or year,
+      (month + 2) % 12 + 1, fifths % 153 / 5 + 1, second / 3600, second % 3600 / 60, second % 60, now_micros)
   end
   return rq_timestamp
 end
@@ -33,18 +34,18 @@ function add_result(id, ttl, kind, ...)
   local dump = #(payload or '') < 16384 and redis.pcall('DUMP', key)
   if type(dump) == 'string' and #dump < 2048
     and redis.pcall('RESTORE', key, whole(math.max(ttl, 0) * 1000), dump, 'REPLACE').ok then return end
-  if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, ttl) end
+  if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, whole(ttl)) end
 end
 
 -- Put a settled job in a registry, and start its retention.
 function retain(registry, id, ttl)
-  call('ZADD', registry, ttl < 0 and '+inf' or whole(clock[1] + ttl), id)
+  call('ZADD', registry, ttl < 0 and '+inf' or whole(now_seconds + ttl), id)
   if ttl >= 0 then call('EXPIRE', Task.key(id), whole(ttl)) end
 end
 
 -- Drop up to `most` of a registry's expired entries, and return how many.
 function prune(registry, most)
-  local expired = call('ZRANGEBYSCORE', registry, 0, '(' .. clock[1], 'LIMIT', 0, most)
+  local expired = call('ZRANGEBYSCORE', registry, 0, '(' .. now_seconds, 'LIMIT', 0, most)
   if #expired > 0 then call('ZREM', registry, unpack(expired)) end
   return #expired
 end

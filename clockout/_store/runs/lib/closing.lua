@@ -77,7 +77,7 @@ function close_run(id, status, payload, more)
   local completed = status == 'completed'
   local attribute = (completed and '"result":' or '"error":') .. payload
   append_event(id, 'WorkflowExecution' .. RUN_EVENTS[status], more and attribute .. ',' .. more or attribute)
-  Run.set(id, {status = status, closed = now, decision = NextDecision.NONE, note = '', is_stuck = ''})
+  Run.set(id, {status = status, closed = now_text(), decision = NextDecision.NONE, note = '', is_stuck = ''})
   if not completed then Run.set(id, {error = payload}) end
   wind_up(id, run.run_key, status == 'terminated')
   call('ZADD', Key.runs .. status, call('ZSCORE', Key.runs .. 'running', id) or 0, id)

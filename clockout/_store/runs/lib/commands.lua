@@ -1,4 +1,4 @@
--- Carrying out the commands of a decision. Each function takes the run's id and key, and a `Command`.
+-- Carrying out the commands of a decision. `id` and `key` are the run's, and `command` is a `Command`.
 
 function refuse_id(id, key, command, event, taken)
   local failure = error_json('IdInUse', 'the id ' .. taken .. ' is in use')
@@ -15,12 +15,12 @@ function schedule_activity(id, key, command)
   schedule_audit(id)
 end
 
-function start_timer(id, _, command)
+function start_timer(id, command)
   call('HSET', Key.open .. id, command.seq, 'timer')
   set_timer('timer ' .. id .. ' ' .. command.seq, command.timer_millis)
 end
 
-function cancel_timer(id, _, command)
+function cancel_timer(id, command)
   call('HDEL', Key.open .. id, command.seq)
   clear_timer('timer ' .. id .. ' ' .. command.seq)
 end
@@ -45,11 +45,18 @@ function cancel_command(id, key, command)
   end
 end
 
-COMMANDS = {
-  ActivityTaskScheduled = schedule_activity,
-  ActivityTaskCancelRequested = cancel_command,
-  TimerStarted = start_timer,
-  TimerCanceled = cancel_timer,
-  StartChildWorkflowExecutionInitiated = start_child,
-  RequestCancelExternalWorkflowExecutionInitiated = cancel_command,
-}
+-- Not a table of functions, since every call would then build them all.
+function carry_out(id, key, command)
+  local kind = command.type
+  if kind == 'ActivityTaskScheduled' then
+    schedule_activity(id, key, command)
+  elseif kind == 'TimerStarted' then
+    start_timer(id, command)
+  elseif kind == 'TimerCanceled' then
+    cancel_timer(id, command)
+  elseif kind == 'StartChildWorkflowExecutionInitiated' then
+    start_child(id, key, command)
+  elseif kind == 'ActivityTaskCancelRequested' or kind == 'RequestCancelExternalWorkflowExecutionInitiated' then
+    cancel_command(id, key, command)
+  end
+end

@@ -11,22 +11,23 @@ function resume_tasks(id)
   if call('EXISTS', Key.held .. id) == 1 then add_chore('release ' .. id) end
 end
 
-function record_decision(answer, worker_name)
+-- `decision` is what the run's field of that name becomes.
+function record_decision(answer, worker_name, decision)
   local id = answer.run_id
   if answer.raises_engine then raise_engine(id) end
-  Run.set(id, {seen = answer.seen, note = answer.note})
+  Run.set(id, {seen = answer.seen, note = answer.note, decision = decision})
   -- Replay finds a decision's commands straight after it, so they are all written before any has an effect.
-  append_event(id, 'DecisionTaskCompleted', answer.facts .. ',"commands":' .. #answer.commands
+  append_event(id, 'DecisionTaskCompleted', answer.facts .. ',"commands":' .. whole(#answer.commands)
     .. (answer.has_more and ',"more":true' or '') .. ',"worker":' .. cjson.encode(worker_name or ''))
   for _, command in ipairs(answer.commands) do append_event(id, command.type, command.attributes) end
 end
 
-function note_if_stuck(answer, run)
+function note_if_stuck(answer)
   local id = answer.run_id
   if answer.is_stuck then
     Run.set(id, {is_stuck = 1})
     call('ZADD', Key.stuck, 'NX', now, id)
-  elseif run.tries or run.is_stuck then
+  else
     Run.clear(id, 'tries', 'is_stuck')
     call('ZREM', Key.stuck, id)
   end
@@ -44,7 +45,7 @@ end
 
 -- Returns a `Fate`.
 function commit_decision(answer, run, worker_name)
-  local id, late_signals = answer.run_id, {}
+  local id, late_signals = answer.run_id, false
   if answer.closing or answer.continuation then
     local late, is_all = read_events(id, answer.checked, call('LLEN', Key.history .. id))
     if not is_all then
@@ -60,20 +61,16 @@ function commit_decision(answer, run, worker_name)
     end
   end
 
-  note_if_stuck(answer, run)
-  record_decision(answer, worker_name)
+  if answer.is_stuck or run.tries or run.is_stuck then note_if_stuck(answer) end
+  record_decision(answer, worker_name, answer.has_more and answer.token or NextDecision.NONE)
   if answer.has_more then
     if answer.will_end then Run.set(id, {is_halted = answer.seen}) end
   else
     if run.closing_until then Run.clear(id, 'closing_until') end
-    if run.has_news == '1' or answer.leaves_news then
-      queue_decision(id, run.decider_list)
-    else
-      Run.set(id, {decision = NextDecision.NONE})
-    end
+    if run.has_news == '1' or answer.leaves_news then queue_decision(id, run.decider_list) end
   end
   for _, command in ipairs(answer.commands) do
-    if COMMANDS[command.type] then COMMANDS[command.type](id, run.run_key, command) end
+    carry_out(id, run.run_key, command)
   end
   if answer.has_more then return Fate.PART_COMMITTED end
 
@@ -84,6 +81,6 @@ function commit_decision(answer, run, worker_name)
   elseif run.is_halted and tonumber(answer.seen) >= tonumber(run.is_halted) then
     resume_tasks(id)
   end
-  if answer.closing or answer.continuation or run.is_halted then do_chores() end
+  if has_added_chore then do_chores() end
   return Fate.COMMITTED
 end

@@ -20,7 +20,11 @@ end
 -- At a run's first decision.
 function raise_engine(id)
   local history = Key.history .. id
-  local first = string.gsub(call('LINDEX', history, 0), '"engine":1,', '"engine":' .. Const.engine .. ',', 1)
-  call('LSET', history, 0, first)
+  local first = call('LINDEX', history, '0')
+  local from, to = string.find(first, '"engine":1,', 1, true)
+  if from then
+    local raised = '"engine":' .. Const.engine .. ','
+    call('LSET', history, '0', string.sub(first, 1, from - 1) .. raised .. string.sub(first, to + 1))
+  end
   Run.set(id, {format = '2'})
 end

@@ -5,7 +5,7 @@
 function read_events(id, from, stop)
   local events, bytes = {}, 0
   while from < stop and #events < 1000 and bytes < 2 ^ 20 do
-    local few = call('LRANGE', Key.history .. id, whole(from), whole(math.min(from + 4, stop) - 1))
+    local few = call('LRANGE', Key.history .. id, whole(from), whole(from + 4 < stop and from + 3 or stop - 1))
     if #few == 0 then return events, true end
     for _, event in ipairs(few) do
       events[#events + 1] = event

@@ -6,7 +6,7 @@ end
 
 -- `attributes` is the inside of a JSON object. It is spliced in as text, since cjson would damage a payload.
 function event_text(kind, attributes)
-  return '{"type":"' .. kind .. '","time":' .. whole(now) .. (attributes and ',' .. attributes or '') .. '}'
+  return '{"type":"' .. kind .. '","time":' .. now_text() .. (attributes and ',' .. attributes or '') .. '}'
 end
 
 function append_event(id, kind, attributes)
@@ -27,7 +27,7 @@ function notify(id, key, kind, attributes, wake)
   if wake and run.decision == NextDecision.NONE then
     queue_decision(id, run.decider_list)
   elseif wake and run.decision ~= NextDecision.QUEUED then
-    Run.set(id, {has_news = 1})
+    Run.set(id, {has_news = '1'})
   end
   return true
 end

@@ -24,8 +24,9 @@ function start_run(spec)
   if old.status then forget_run(id) end
   local timeout = options.timeout or '0'
   Run.set(id, {format = Const.format, name = spec.name, run_key = spec.key, first_key = spec.key, status = 'running',
-    decider_list = options.decider_list, started = now, seen = 0, timeout = timeout, keep = options.keep_history})
-  call('ZADD', Key.runs .. 'running', clock[1] * 1000000 + clock[2], id)
+    decider_list = options.decider_list, started = now_text(), seen = '0', timeout = timeout,
+    keep = options.keep_history})
+  call('ZADD', Key.runs .. 'running', whole(now_seconds * 1000000 + now_micros), id)
   call('SADD', Key.decider_lists, options.decider_list)
   open_history(id, options.decider_list, spec.first_event, timeout)
   return Start.STARTED

@@ -1,8 +1,9 @@
 -- What a run does about its tasks.
 
 -- Called as a run's task is about to be claimed. False if it must not start, in which case it has been seen to.
-function admit_task_of_run(id, run_id, worker_name)
-  local owner = Task.read(id, 'run_key', 'seq', 'worker_name', 'failures')
+-- Only its `first_worker` is recorded, so that retries cost no history.
+function admit_task_of_run(id, run_id, first_worker)
+  local owner = Task.read(id, 'run_key', 'seq')
   local run = Run.read(run_id, 'status', 'run_key', 'is_halted')
   if run.status ~= 'running' or run.run_key ~= owner.run_key then
     call('DEL', Task.key(id))
@@ -12,9 +13,9 @@ function admit_task_of_run(id, run_id, worker_name)
     call('RPUSH', Key.held .. run_id, id)
     return false
   end
-  if not owner.worker_name then  -- Later attempts add no event, so that retries cost no history.
-    append_event(run_id, 'ActivityTaskStarted', '"seq":' .. owner.seq .. ',"attempt":' .. ((owner.failures or 0) + 1)
-      .. ',"worker":' .. cjson.encode(worker_name))
+  if first_worker then
+    append_event(run_id, 'ActivityTaskStarted',
+      '"seq":' .. owner.seq .. ',"attempt":1,"worker":' .. cjson.encode(first_worker))
   end
   return true
 end

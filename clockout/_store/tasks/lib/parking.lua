@@ -60,7 +60,7 @@ parked_in_this_call = 0
 function park_task(id, list, group, requirement, start_by)
   parked_in_this_call = parked_in_this_call + 1
   Task.set(id, {status = 'scheduled', claim = '', parked_in = group})
-  call('ZADD', Key.parked .. group, whole(clock[1] * 1000000 + clock[2] + parked_in_this_call), id)
+  call('ZADD', Key.parked .. group, whole(now_seconds * 1000000 + now_micros + parked_in_this_call), id)
   local size = call('ZCARD', Key.parked .. group)
   if size == 1 then
     Parking.set(group, {requirement = requirement})

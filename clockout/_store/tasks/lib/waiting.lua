@@ -56,6 +56,12 @@ function announce_list(list)
   if not is_own_list(list) then call('SADD', Key.queues, Key.queue .. list) end
 end
 
+-- Whether this id is an open run's, or a task's of another activity.
+function is_held_by_another(id, activity)
+  local task = Task.read(id, 'status', 'native', 'name')
+  return is_open_run(id) or (task.status and not (task.native and task.name == activity))
+end
+
 -- Takes a `TaskSpec`. Returns false if the id is taken.
 function create_task(spec, id, data)
   local options = spec.options
