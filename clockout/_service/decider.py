@@ -1,197 +1,125 @@
-"""A decider: it claims decisions, runs workflow code over their new events, and stores what comes of it."""
+"""A decider: it claims a few decisions, has the workflows' code make them, and stores what comes of it."""
 
-import contextlib
-import functools
 import logging
-import traceback
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import NamedTuple
 
-from clockout._core import failures
 from clockout._core.callbacks import do_nothing, never
-from clockout._core.errors import InvalidInput, NonDeterminism, RedisFull, RedisUnavailable
-from clockout._core.events import ENGINE, Decided, Event
-from clockout._define import stored_errors
-from clockout._define.calls import Kind
-from clockout._define.definitions import Definition
-from clockout._define.options import unmet
+from clockout._core.errors import InvalidInput, RedisFull
 from clockout._define.registry import Registry
-from clockout._replay import deciding
-from clockout._replay.execution import Execution, Halt
-from clockout._replay.matching import Mismatch
-from clockout._service.run_cache import LiveRun, RunCache
-from clockout._store.fleet import types
+from clockout._service.workflow_runner import Made, Watchdog, WorkflowRunner, stuck
 from clockout._store.runs.decisions import WAITING_FOR_ROOM, Answer, Decision, DecisionPoller, Fate, Verb
-from clockout._store.runs.parts import Parts
 from clockout._store.store import Store
-
-T = TypeVar("T")
 
 log = logging.getLogger("clockout.decider")
 
+# A turn takes the decisions that are waiting, up to this many. It hands the rest back once it has run this long.
+_MOST_DECISIONS = 16
+_TURN = 0.01
 
-@dataclass
-class _Made:
-    """A decision that the code has made, and that is on its way to Redis."""
 
-    run: LiveRun
-    decided: Decided
-    parts: Parts
+class _Answered(NamedTuple):
+    decision: Decision
+    answer: Answer
+    # If the answer is a commit.
+    made: Made | None = None
 
 
 class Decider:
-    """`watchdog` is told whose code is about to run, and None when it has returned.
-
-    Only the built-in app's workflow may reach the store from inside a decision.
-    """
-
     def __init__(
         self,
         registry: Registry,
         store: Store,
         poller: DecisionPoller,
-        watchdog: Callable[[Execution | None], object] = do_nothing,
+        watchdog: Watchdog = do_nothing,
         *,
         is_built_in: bool = False,
     ) -> None:
-        self._registry = registry
-        self._store = store
         self._poller = poller
-        self._services = store if is_built_in else None
-        self._cache = RunCache(self._drop)
-        self._watchdog = watchdog
-        self._published: dict[tuple[Kind, str], dict[str, Any]] = {}
+        self._runner = WorkflowRunner(registry, store, watchdog, is_built_in=is_built_in)
+        self._unsent: list[_Answered] = []
+        # A built-in workflow acts inside its decision, so it takes none that it might hand back.
+        self._want, self._most = 1, 1 if is_built_in else _MOST_DECISIONS
 
     def serve(self, bell: str | None = None, stopping: Callable[[], bool] = never) -> None:
         """Decide until the lists are empty, the worker may not claim, or `stopping()`."""
         poller = self._poller
-        decision = poller.commit_and_claim(None, not stopping(), bell)
-        while decision is not None or not (poller.saw_empty or not poller.is_open or stopping()):
-            if decision is None:
-                decision = poller.commit_and_claim(None, not stopping())
-            elif stopping():
-                decision = poller.commit_and_claim(decision.answer(Verb.HAND_BACK), False)
-            elif isinstance(made := self._decide(decision), _Made):
-                decision = self._store_parts(decision, made, stopping)
+        try:
+            self.turn(bell, stopping)
+            while self._unsent or not (poller.saw_empty or not poller.is_open or stopping()):
+                self.turn(None, stopping)
+        finally:
+            self._drop_unsent()
+
+    def turn(self, bell: str | None = None, stopping: Callable[[], bool] = never) -> list[Fate]:
+        """Store the last turn's answers and claim more, in one call, and answer those. Returns the stored fates."""
+        fates, claimed = self._send(0 if stopping() else self._want, bell)
+        sent, self._unsent = self._unsent, []
+        claims = {decision.run_id: decision for decision in claimed}
+        for (decision, answer, made), fate in zip(sent, fates, strict=True):
+            if made is None:
+                continue
+            if fate is Fate.PART_COMMITTED:
+                made.parts.advance()
+            if fate in (Fate.PART_COMMITTED, Fate.OUTRUN) and decision.run_id in claims:
+                self._unsent.append(self._next_part(claims.pop(decision.run_id), made))
+            elif fate is Fate.COMMITTED and made.decided.closing is None:
+                self._runner.cache.keep(decision.key, made.run)  # Only now is all of it certainly history.
             else:
-                decision = poller.commit_and_claim(made, not stopping())
+                self._runner.drop(made.run.execution)
+            if fate is Fate.COMMITTED and answer.closing and answer.closing.note:
+                log.warning("run %s: %s", decision.run_id, answer.closing.note, extra={"run_id": decision.run_id})
+        if claims:
+            self._answer(list(claims.values()), stopping)
+        return fates
 
     def close(self) -> None:
-        self._cache.clear()
+        self._drop_unsent()
+        self._runner.cache.clear()
 
-    def _store_parts(self, decision: Decision, made: _Made, stopping: Callable[[], bool]) -> Decision | None:
-        """Returns the next decision. The run stays alive only if all of this one certainly became history."""
-        poller, parts, is_kept = self._poller, made.parts, False
+    def _send(self, want: int, bell: str | None) -> tuple[list[Fate], list[Decision]]:
+        large = [at for at, it in enumerate(self._unsent) if it.made and it.made.parts.is_large()]
         try:
-            while True:
-                try:
-                    answer = parts.next_answer(decision)
-                    following = poller.commit_and_claim(answer, not stopping(), is_large=parts.is_large())
-                except RedisFull:
-                    return poller.commit_and_claim(decision.answer(Verb.PARK, WAITING_FOR_ROOM), not stopping())
-                except InvalidInput as error:
-                    return poller.commit_and_claim(_stuck(decision, error), not stopping())
-                if poller.fate is Fate.PART_COMMITTED:
-                    parts.advance()
-                if following is None or poller.fate not in (Fate.PART_COMMITTED, Fate.OUTRUN):
-                    break
-                decision = following
-            if poller.fate is Fate.COMMITTED and answer.closing and answer.closing.note:
-                log.warning("run %s: %s", decision.run_id, answer.closing.note, extra={"run_id": decision.run_id})
-            is_kept = poller.fate is Fate.COMMITTED and made.decided.closing is None
-            return following
-        finally:
-            if is_kept:
-                self._cache.keep(decision.key, made.run)
+            return self._poller.commit_and_claim([it.answer for it in self._unsent], want, bell, is_large=bool(large))
+        except RedisFull:
+            if not large:
+                raise
+        for at in large:
+            decision, _, made = self._unsent[at]
+            self._unsent[at] = _Answered(decision, decision.answer(Verb.PARK, WAITING_FOR_ROOM))
+            self._drop(made)
+        return self._send(want, bell)
+
+    def _answer(self, decisions: list[Decision], stopping: Callable[[], bool]) -> None:
+        began, waiting, share_of_call = time.monotonic(), decisions[::-1], 0.0
+        while waiting and share_of_call < 1 and time.monotonic() - began < _TURN and not stopping():
+            made = self._runner.decide(decision := waiting.pop())
+            if isinstance(made, Made):
+                self._unsent.append(self._next_part(decision, made))
+                share_of_call += made.parts.share_of_call
             else:
-                self._drop(made.run.execution)
+                self._unsent.append(_Answered(decision, made))
+        # The last goes back first, to keep their order.
+        self._unsent += [_Answered(decision, decision.answer(Verb.HAND_BACK)) for decision in waiting]
+        if waiting:
+            self._want = max(len(decisions) - len(waiting), 1)
+        elif share_of_call < 0.5 and time.monotonic() - began < _TURN / 2:
+            self._want = min(2 * self._want, self._most)
 
-    def _decide(self, decision: Decision) -> _Made | Answer:
-        definition = self._registry.workflows.get(decision.name)
-        if definition is None:
-            verb = Verb.DEFER if types.describe(self._store, "workflow", decision.name) else Verb.PARK
-            return decision.answer(verb, f"waiting for a worker that knows the workflow {decision.name}")
-        self._published.clear()
+    def _next_part(self, decision: Decision, made: Made) -> _Answered:
         try:
-            return self._run_code(decision, definition, self._cache.take(decision.key), None)
-        except deciding.LookAgain as again:
-            return self._run_code(decision, definition, None, again.event_number)
-
-    def _run_code(
-        self, decision: Decision, definition: Definition, cached: LiveRun | None, look_ahead_from: int | None
-    ) -> _Made | Answer:
-        run = cached or LiveRun(Execution(definition, self._resolve, self._services))
-        execution, made = run.execution, None
-        try:
-            news, size = decision.events_from(execution.position)
-            if len(news) != decision.length - execution.position:
-                return decision.answer(Verb.HAND_BACK)  # Its history is gone, so the run has closed.
-            if not execution.position and (why := self._why_it_waits(decision, definition, news[0])):
-                return decision.answer(Verb.DEFER, why)
-            raises_engine = not (decision.has_begun or (decision.is_shared and news[0]["engine"] == 1))
-            if raises_engine:
-                news[0]["engine"] = ENGINE
-            run.size += size
-            decided = self._watched(
-                execution, lambda: deciding.decide(execution, news, decision.now, run.size, look_ahead_from)
-            )
-            if decided.bug is not None and not decided.commands:
-                raise decided.bug  # Storing nothing leaves the way open for code that mends it.
-            note = decided.note if decided.bug is None else _stuck(decision, decided.bug).note
-            is_resumed = bool(execution.unfinished)
-            parts = Parts(self._store, decided, note=note, raises_engine=raises_engine, leaves_news=is_resumed)
-            made = _Made(run, decided, parts)
-            return made
-        except (RedisUnavailable, deciding.LookAgain):
-            raise
+            return _Answered(decision, made.parts.next_answer(decision), made)
         except BaseException as error:
-            return _stuck(decision, error)
-        finally:
-            if made is None:
-                self._drop(execution)
+            self._drop(made)
+            if not isinstance(error, InvalidInput):
+                raise
+            return _Answered(decision, stuck(decision, error))
 
-    def _why_it_waits(self, decision: Decision, definition: Definition, start: Event) -> str | None:
-        if start["engine"] > ENGINE or unmet(start.get("needs", ())):
-            return "waiting for a worker with a later release of Clockout"
-        if not decision.has_begun:
-            is_superseded = functools.partial(types.is_superseded, self._store, definition)
-            try:
-                definition.signature.load_input(**start["input"], is_superseded=is_superseded)
-            except InvalidInput:
-                if is_superseded():
-                    return f"waiting for a worker whose {decision.name} takes its arguments"
-        return None
+    def _drop_unsent(self) -> None:
+        while self._unsent:
+            self._drop(self._unsent.pop().made)
 
-    def _resolve(self, kind: Kind, target: Definition | str) -> Definition:
-        if isinstance(target, str):
-            target = self._registry.find(kind, target)
-        if target.function:
-            return target
-        if (key := (kind, target.name)) not in self._published:  # Options are not compared on replay, so may change.
-            self._published[key] = (types.describe(self._store, *key) or {}).get("options", {})
-        return target.with_options(self._published[key] | target.given)
-
-    def _drop(self, execution: Execution) -> None:
-        with contextlib.suppress(Halt, Exception):
-            self._watched(execution, execution.drop)
-
-    def _watched(self, execution: Execution, action: Callable[[], T]) -> T:
-        try:
-            self._watchdog(execution)
-            return action()
-        except Halt as halt:  # The watchdog struck between two steps of the workflow's code.
-            raise execution.fault or halt from None
-        finally:
-            self._watchdog(None)
-
-
-def _stuck(decision: Decision, error: BaseException) -> Answer:
-    described = stored_errors.describe(error)
-    kind = NonDeterminism.__name__ if isinstance(error, NonDeterminism) else described["type"]
-    note = f"stuck: {kind}: {described['message']}"
-    trace = None if isinstance(error, Mismatch) else error
-    if trace is not None and (line := failures.users_line(traceback.extract_tb(error.__traceback__))):
-        note += f" (at {line}, deciding after event {decision.length})"
-    log.error("run %s is %s", decision.run_id, note, exc_info=trace, extra={"run_id": decision.run_id})
-    return decision.answer(Verb.STUCK, failures.record("", note)["message"])
+    def _drop(self, made: Made | None) -> None:
+        if made:
+            self._runner.drop(made.run.execution)

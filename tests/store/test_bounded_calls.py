@@ -144,7 +144,7 @@ def test_heartbeats_go_round_many_lists(store, server):
 
 def test_a_dead_childs_claims_are_taken_back_in_steps(store, server):
     who, held = holding(store, "a", 1001)
-    assert claims.release(store, who.incarnation, "0", crashed=True, note=None, timed_out={}) == queued(store) == 1001
+    assert claims.release(store, who.incarnation, "0", crashed=True, timed_out={}) == queued(store) == 1001
     assert {tuple(server.raw.hmget(KEYS.job + it.id, "co_alone", "co_deaths")) for it in held} == {(b"251", None)}
 
 

@@ -18,7 +18,6 @@ from hypothesis.stateful import (
 
 from clockout import App, Client, Refused, testing, workflow
 from clockout._core.events import CLOSINGS, ENDINGS
-from clockout._service.decider import _Made
 from clockout._store import steering
 from clockout._store.runs.decisions import Fate
 from clockout._store.store import Store
@@ -73,8 +72,6 @@ class Machine(RuleBasedStateMachine):
         self.client = Client(server.url)
         self.hands = {name: ByHand(self.store, self.raw, name) for name in NAMES}
         self.deciders = {name: hand.decider(app) for name, hand in self.hands.items()}
-        # By worker: a decision that it has claimed, and what its code made of it. Stale ones too.
-        self.pending = {}
         self.run = self.client.start(obeys.options(id="run"), [])
         self.accepted, self.final, self.ending = [], None, "return"
 
@@ -113,24 +110,8 @@ class Machine(RuleBasedStateMachine):
     @rule(name=workers, steps=st.sampled_from([8, 3, 2, 1]))
     def decide(self, name, steps):
         """A step is one call: it commits a part of what the decider holds, and claims what follows."""
-        decider = self.deciders[name]
-        poller = decider._poller
         for _ in range(steps):
-            decision, made = self.pending.pop(name, (None, None))
-            is_made = isinstance(made, _Made)
-            following = poller.commit_and_claim(made.parts.next_answer(decision) if is_made else made, True)
-            self.seen[poller.fate] += 1
-            if is_made and poller.fate is Fate.PART_COMMITTED:
-                made.parts.advance()
-            if is_made and following and poller.fate in (Fate.PART_COMMITTED, Fate.OUTRUN):
-                self.pending[name] = following, made
-                continue
-            if is_made and poller.fate is Fate.COMMITTED and not made.decided.closing:
-                decider._cache.keep(decision.key, made.run)
-            elif is_made:
-                made.run.execution.drop()
-            if following:
-                self.pending[name] = following, decider._decide(following)
+            self.seen.update(self.deciders[name].turn())
 
     @rule(name=workers, orders=orders, is_claimed_first=st.booleans())
     def signal_and_decide(self, name, orders, is_claimed_first):
@@ -186,9 +167,6 @@ class Machine(RuleBasedStateMachine):
         try:
             self.it_can_end_and_leaves_nothing_behind()
         finally:
-            for _, made in self.pending.values():
-                if isinstance(made, _Made):
-                    made.run.execution.drop()
             for decider in self.deciders.values():
                 decider.close()
             self.client.close()

@@ -2,6 +2,7 @@
 
 import enum
 import shutil
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import pytest
@@ -96,6 +97,19 @@ def test_a_misspelt_name_is_refused_with_its_line(write, line, name):
         typo.assemble(vocabulary.names("rq"), with_flags=True)
 
 
+@pytest.mark.parametrize(
+    "line", ["local a, ring = 1, 2", "for _, ring in ipairs({}) do end", "local function ring() end"]
+)
+def test_a_local_with_the_name_of_a_library_function_is_refused(write, line):
+    write("shadow.lua", line)
+
+    @script("shadow.lua", WhenFull.RUN)
+    def shadow() -> None: ...
+
+    with pytest.raises(SyntaxError, match=r"shadow\.lua:1: ring is already defined at lib/bells\.lua"):
+        shadow.assemble(vocabulary.names("rq"), with_flags=True)
+
+
 def test_an_error_in_lua_cites_its_file_and_line(write, fleet):
     write(
         "lib/broken.lua",
@@ -117,3 +131,22 @@ def test_a_command_that_redis_refuses_cites_its_file_and_line(fleet, server):
         stored.enqueue(fleet.store, ["a"])
     number = int(str(caught.value).rpartition(":")[2])
     assert "'RPUSH', Key.queue" in (library.ROOT / "tasks/lib/waiting.lua").read_text().splitlines()[number - 1]
+
+
+def test_timestamps_follow_the_calendar(write, fleet):
+    write(
+        "dates.lua",
+        """local found = {}
+        for i, time in ipairs(args.times) do
+          now_seconds, now_micros, rq_timestamp = time, 7, false
+          found[i] = rq_now()
+        end
+        return found""",
+    )
+
+    @script("dates.lua", WhenFull.RUN)
+    def dates(*, times: list[int]) -> list[str]: ...
+
+    times = range(0, 140 * 365 * 86400, 86400 - 61)  # Past 2100, which is no leap year.
+    expected = [f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S}.000007Z" for time in times]
+    assert dates(fleet.store, times=list(times)) == expected

@@ -105,7 +105,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=workers)
     def a_child_dies(self, name):
-        claims.release(self.store, self.who[name].incarnation, "0", crashed=True, note=None, timed_out={})
+        claims.release(self.store, self.who[name].incarnation, "0", crashed=True, timed_out={})
         self.give_up_all(name)
 
     @rule(name=workers)

@@ -32,10 +32,10 @@ def before_each_answer(action):
     """Something happens between every decision and its commit."""
     commit = DecisionPoller.commit_and_claim
 
-    def interrupted(poller, answer, *args, **keywords):
-        if answer is not None:
+    def interrupted(poller, answers, *args, **keywords):
+        if answers:
             action()
-        return commit(poller, answer, *args, **keywords)
+        return commit(poller, answers, *args, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(DecisionPoller, "commit_and_claim", interrupted)

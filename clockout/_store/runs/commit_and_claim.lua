@@ -1,22 +1,35 @@
-local incarnation, poller, answer = args.incarnation, args.poller, args.answer
-local token, deciding = incarnation .. '.' .. poller .. '.' .. args.call_number, Key.deciding .. incarnation
+local incarnation, poller = args.incarnation, args.poller
+local call_name, deciding = incarnation .. '.' .. poller .. '.' .. args.call_number, Key.deciding .. incarnation
 local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet')
+local claimed, bytes_left = {}, 65536
 
-local function deliver(id, with_news)
-  local run = Run.read(id, 'run_key', 'name', 'seen', 'format', 'decider_list')
-  local length = call('LLEN', Key.history .. id)
-  return ClaimedDecision({run_id = id, key = run.run_key, name = run.name, now = now, length = length, seen = run.seen,
-    news = with_news and read_events(id, tonumber(run.seen), length),
+-- The run, if its decision is in this state.
+local function read_if(id, decision)
+  local run = Run.read(id, 'decision', 'run_key', 'name', 'seen', 'format', 'decider_list', 'tries')
+  return run.decision == decision and run
+end
+
+local function token_for(place)
+  return call_name .. '.' .. whole(place)
+end
+
+local function deliver(id, token, run, with_news)
+  local news, length, bytes = false, false, 0
+  if with_news then news, length, bytes = read_events(id, tonumber(run.seen)) end
+  bytes_left = bytes_left - bytes
+  claimed[#claimed + 1] = ClaimedDecision({run_id = id, token = token, key = run.run_key, name = run.name, now = now,
+    seen = run.seen, news = news, length = length or call('LLEN', Key.history .. id),
     is_shared = args.for_shutdown or (run.format == Const.format and has_first_release_decider(run.decider_list))})
 end
 
-local function claim(id, with_news)
+local function claim(id, run, with_news)
+  local token = token_for(#claimed + 1)
   Run.set(id, {decision = token})
   call('HSET', deciding, token, id)
-  return deliver(id, with_news)
+  deliver(id, token, run, with_news)
 end
 
-local function take_answer()
+local function take_answer(answer)
   local id = answer.run_id
   local run = Run.read(id, 'decision', 'run_key', 'decider_list', 'has_news', 'tries', 'is_stuck', 'is_halted',
     'closing_until')
@@ -31,35 +44,53 @@ local function take_answer()
   return Fate.VOID
 end
 
-local function claim_next()
+-- A decision that has failed before, or that may need a long replay, is claimed alone.
+local function claim_from_lists()
   for _, list in ipairs(args.decider_lists) do
+    local id
     for _ = 1, 200 do
-      local id = call('LPOP', Key.decisions .. list)
+      id = call('LPOP', Key.decisions .. list)
       if not id then break end
-      if Run.get(id, 'decision') == NextDecision.QUEUED then return claim(id, true) end
+      local run = read_if(id, NextDecision.QUEUED)
+      if run then
+        local goes_alone = run.tries or tonumber(run.seen) > 1000
+        if goes_alone and #claimed > 0 then call('LPUSH', Key.decisions .. list, id) else claim(id, run, true) end
+        if goes_alone or #claimed == args.want or bytes_left <= 0 then return end
+      end
     end
-    if call('EXISTS', Key.decisions .. list) == 1 then ring(Key.decision_bell .. list) end
+    if id then ring(Key.decision_bell .. list) end
   end
 end
 
-if args.want and worker.last_call and tonumber(args.call_number) <= tonumber(worker.last_call) then
-  local id = call('HGET', deciding, token)
-  local is_held = id and Run.get(id, 'decision') == token
-  if not is_held then call('HDEL', deciding, token) end
-  return Decided({polling = Polling.REPEAT, claimed = is_held and deliver(id, true)})
+if args.want > 0 and worker.last_call and tonumber(args.call_number) <= tonumber(worker.last_call) then
+  for place = 1, math.max(args.want, #args.answers) do
+    local token = token_for(place)
+    local id = call('HGET', deciding, token)
+    local run = id and read_if(id, token)
+    if run then deliver(id, token, run, true) else call('HDEL', deciding, token) end
+  end
+  return Decided({polling = Polling.REPEAT, claimed = claimed})
 end
 
-local fate, claimed = answer and take_answer(), false
-local goes_on = fate == Fate.PART_COMMITTED or fate == Fate.OUTRUN
 local is_open = worker.name and tonumber(worker.lease_end) > now
   and (args.for_shutdown or not is_stopping_or_quiet(worker))
-if is_open and args.want then
+local may_claim, fates = is_open and args.want > 0, {}
+for i, answer in ipairs(args.answers) do
+  fates[i] = take_answer(answer)
+  if fates[i] == Fate.PART_COMMITTED or fates[i] == Fate.OUTRUN then
+    local run = read_if(answer.run_id, answer.token)
+    if run and may_claim then
+      claim(answer.run_id, run, false)
+    elseif run then
+      queue_decision(answer.run_id, run.decider_list, true)
+    end
+  end
+end
+if may_claim then
   Worker.set(incarnation, {['last_call' .. poller] = args.call_number})
-  claimed = goes_on and claim(answer.run_id, false) or claim_next()
-elseif goes_on then
-  queue_decision(answer.run_id, Run.get(answer.run_id, 'decider_list'), true)
+  if #claimed == 0 then claim_from_lists() end
 end
 if args.bell and call('EXISTS', Key.decisions .. string.sub(args.bell, #Key.decision_bell + 1)) == 1 then
   ring(args.bell)
 end
-return Decided({polling = is_open and Polling.OPEN or Polling.CLOSED, fate = fate, claimed = claimed})
+return Decided({polling = is_open and Polling.OPEN or Polling.CLOSED, fates = fates, claimed = claimed})

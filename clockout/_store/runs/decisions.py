@@ -1,4 +1,4 @@
-"""The decider's side of a run: claiming a decision and answering it, in one call."""
+"""The decider's side of a run: answering some decisions and claiming the next, in one call."""
 
 import enum
 from collections.abc import Sequence
@@ -88,6 +88,7 @@ class Fate(enum.StrEnum):
 
 class ClaimedDecision(NamedTuple):
     run_id: str
+    token: str
     key: str
     name: str
     now: int
@@ -101,9 +102,9 @@ class ClaimedDecision(NamedTuple):
 
 class Decided(NamedTuple):
     polling: Polling
-    # None if it is not known.
-    fate: Fate | None
-    claimed: ClaimedDecision | None
+    # Of each answer; or none at all, if they are not known.
+    fates: list[Fate]
+    claimed: list[ClaimedDecision]
 
 
 @script("runs/commit_and_claim.lua", WhenFull.REFUSE)
@@ -113,21 +114,26 @@ def _commit_and_claim(
     poller: str,
     call_number: str,
     for_shutdown: bool,
-    answer: Answer | None,
-    want: bool,
+    answers: list[Answer],
+    want: int,
     decider_lists: list[str],
     bell: str | None,
 ) -> Decided:
-    """Commit a decision, or a part of one, with all that it schedules; and claim the next."""
+    """Commit decisions, or parts of them, with all that they schedule; and claim the next."""
+
+
+@script("runs/free_neighbours.lua", WhenFull.RUN)
+def free_neighbours(*, incarnation: str, poller: str, run_id: str) -> None:
+    """Take back the other decisions of a poller that is held up in this run's code."""
 
 
 class Decision:
     """A decision that this process holds."""
 
-    def __init__(self, store: Store, token: str, claimed: ClaimedDecision) -> None:
+    def __init__(self, store: Store, claimed: ClaimedDecision) -> None:
         self._store = store
         self._claimed = claimed
-        self.token = token
+        self.token = claimed.token
         self.run_id = claimed.run_id
         self.key = claimed.key
         self.name = claimed.name
@@ -158,25 +164,22 @@ class DecisionPoller:
         self._incarnation = incarnation
         self._name = name
         self._lists = list(lists)
-        self._for_shutdown = for_shutdown
+        self.for_shutdown = for_shutdown
         self.is_open = True
         self.saw_empty = False
-        # Of the last answer.
-        self.fate: Fate | None = None
 
     def commit_and_claim(
-        self, answer: Answer | None, want: bool, bell: str | None = None, *, is_large: bool = False
-    ) -> Decision | None:
-        """A full Redis takes any answer but a large one, since only runs that go on can end and free their memory."""
-        number, self.fate = call_number(), None
-        may_be_refused = is_large and not self._for_shutdown
-        polling, self.fate, claimed = (_commit_and_claim if may_be_refused else _commit_and_claim.even_when_full)(
+        self, answers: list[Answer], want: int, bell: str | None = None, *, is_large: bool = False
+    ) -> tuple[list[Fate], list[Decision]]:
+        """A full Redis takes any answers but large ones, since only runs that go on can end and free their memory."""
+        may_be_refused = is_large and not self.for_shutdown
+        polling, fates, claimed = (_commit_and_claim if may_be_refused else _commit_and_claim.even_when_full)(
             self._store.retrying_for(_RETRY_LARGE_FOR) if may_be_refused else self._store,
             incarnation=self._incarnation,
             poller=self._name,
-            call_number=number,
-            for_shutdown=self._for_shutdown,
-            answer=answer,
+            call_number=call_number(),
+            for_shutdown=self.for_shutdown,
+            answers=answers,
             want=want,
             decider_lists=self._lists,
             bell=bell,
@@ -184,4 +187,4 @@ class DecisionPoller:
         self._lists.append(self._lists.pop(0))  # Decider lists have no order of priority, so they take turns.
         self.is_open = polling is not Polling.CLOSED
         self.saw_empty = polling is Polling.OPEN and not claimed
-        return Decision(self._store, f"{self._incarnation}.{self._name}.{number}", claimed) if claimed else None
+        return fates or [Fate.VOID] * len(answers), [Decision(self._store, it) for it in claimed]

@@ -55,6 +55,8 @@ class Parts:
         self._taken = 0
         self._sent: list[Command] = []
         self._staged = self._staged_bytes = 0
+        # How much the last answer takes of what several answers may add up to in one call.
+        self.share_of_call = 0.0
 
     @cached_property
     def _stage(self) -> str:
@@ -72,6 +74,8 @@ class Parts:
                 continuation = self._continuation(decided.closing["next"])
             else:
                 closing = self._closing(decided.closing)
+        size = sum([len(command.attributes) for command in self._sent]) + (len(closing.payload) if closing else 0)
+        self.share_of_call = 1 if continuation else max(len(self._sent) / _SMALL_COMMANDS, size / _SMALL_BYTES)
         return Answer(
             decision.run_id,
             decision.token,
@@ -96,6 +100,8 @@ class Parts:
 
     def is_large(self) -> bool:
         """Whether the last answer adds much to Redis, and can wait. A decision that ends or cancels must not."""
+        if self.share_of_call <= 1:
+            return False
         count = size = 0
         for command in self._sent:
             if command.task or command.child:

@@ -16,6 +16,7 @@ _COMMENT = re.compile(rf"({STRING})|--.*")
 _DEFINITION = re.compile(r"function (\w+)\(|(\w+) = ")
 _NAME = re.compile(rf"{STRING}|(?<![\w.])([A-Za-z_]\w*)\b(?! = )")
 
+_LOCALS = re.compile(r"(?:\blocal (?:function )?|\bfor |\bfunction \w*\()(\w+(?:, \w+)*)")
 # Built at once, since a look-up that fails first costs more than building.
 _NEARLY_ALWAYS_USED = ("whole", "ring", "rq_now")
 
@@ -54,14 +55,19 @@ def link(script: list[Line]) -> list[Line]:
     """
     definitions, reached = _definitions(), {"call": None}  # What a stored field's name becomes uses that one.
 
+    variables = {name for name, lines in definitions.items() if not _is_lazy(lines)}
+
     def reach(code: list[Line]) -> None:
-        for name in _NAME.findall("\n".join(line.text for line in code)):
+        text = "\n".join(line.text for line in code)
+        assigned = [name for name in re.findall(r"(\w+) = ", text) if name in variables]
+        for name in _NAME.findall(text) + assigned:
             if name in definitions and name not in reached:
                 reached[name] = None
                 reach(definitions[name])
                 reached[name] = reached.pop(name)  # After the values that it is made from.
 
     reach(script)
+    _refuse_shadows([*script, *(line for name in reached for line in definitions[name])])
     lazy = [name for name in reached if _is_lazy(definitions[name]) and name not in _NEARLY_ALWAYS_USED]
     numbers = {name: number for number, name in enumerate(lazy, 1)}
     lines = [_ours(f"local {', '.join(name for name in reached if name not in lazy)}")]
@@ -76,6 +82,14 @@ def link(script: list[Line]) -> list[Line]:
         return f"lib[{numbers[found[1]]}]" if found[1] in numbers else found[0]
 
     return [line._replace(text=_NAME.sub(qualified, line.text)) for line in (*lines, *script)]
+
+
+def _refuse_shadows(code: list[Line]) -> None:
+    """Linking would take such a local for the library's."""
+    for line in code:
+        for names in _LOCALS.findall(line.text):
+            for name in _definitions().keys() & set(re.findall(r"\w+", names)):
+                raise SyntaxError(f"{line.place}: {name} is already defined at {_definitions()[name][0].place}")
 
 
 def _building(names: list[str], numbers: dict[str, int]) -> list[Line]:

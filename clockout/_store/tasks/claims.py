@@ -25,6 +25,7 @@ T = TypeVar("T")
 log = logging.getLogger("clockout.worker")
 
 _MOST_TASKS = 200  # That one call claims, settles or takes back.
+_LEAST_TIME_REPORTED = 10_000  # In microseconds. Adding to RQ's total of working time costs as much as a short task.
 
 
 class PollerRole(enum.StrEnum):
@@ -121,6 +122,13 @@ class Progress(NamedTuple):
     details: bytes
 
 
+class Blame(NamedTuple):
+    """The run whose code a decider was in when it ended, and what to say of it."""
+
+    run_id: str
+    note: str
+
+
 class HeldClaim(NamedTuple):
     id: bytes
     token: bytes
@@ -136,6 +144,7 @@ def _settle_and_claim(
     call_number: str,
     role: PollerRole,
     settlements: list[Settlement],
+    micros_worked: str | None,
     want: int,
     running: int,
     task_lists: list[str],
@@ -162,9 +171,9 @@ def _release(
     claims: list[HeldClaim],
     crashed: bool,
     company: int,
-    note: str | None,
+    blame: Blame | None,
 ) -> int:
-    """Take back these claims and any decision of a child that has ended, and void any call of its that is on the way.
+    """Take back these claims and any decisions of a child that has ended, and void any call of its that is on the way.
 
     `company` is how many claims it held in all.
     """
@@ -295,6 +304,7 @@ class TaskPoller:
         self._incarnation = incarnation
         self._name = name
         self._role = role
+        self._micros_worked = 0
         # Whether the worker could claim, at the last call.
         self.is_open = True
         # Whether that call showed the lists to have no more.
@@ -319,7 +329,11 @@ class TaskPoller:
     def _call(
         self, settlements: list[Settlement], want: int, lists: list[str], bell: str | None, running: int
     ) -> list[Claim]:
-        number = call_number()
+        number, micros_worked = call_number(), None
+        for settlement in settlements:
+            self._micros_worked += settlement.took
+        if self._micros_worked >= _LEAST_TIME_REPORTED:
+            micros_worked, self._micros_worked = str(self._micros_worked), 0
         polling, claimed, rejected = _settle_and_claim(
             self._store,
             incarnation=self._incarnation,
@@ -327,6 +341,7 @@ class TaskPoller:
             call_number=number,
             role=self._role,
             settlements=settlements,
+            micros_worked=micros_worked,
             want=want,
             running=running,
             task_lists=lists,
@@ -362,9 +377,15 @@ def claims_of(store: Store, incarnation: str, poller: str = "*") -> dict[bytes, 
 
 
 def release(
-    store: Store, incarnation: str, poller: str, *, crashed: bool, note: str | None, timed_out: Mapping[str, StopReason]
+    store: Store,
+    incarnation: str,
+    poller: str,
+    *,
+    crashed: bool,
+    blame: Blame | None = None,
+    timed_out: Mapping[str, StopReason],
 ) -> int:
-    """Returns how many tasks went back to their lists. With a `note`, a decision that it held is stuck."""
+    """Returns how many tasks went back to their lists. A run that has the `blame` is stuck."""
 
     def take_back(claims: list[HeldClaim], company: int) -> int:
         return _release(
@@ -375,7 +396,7 @@ def release(
             claims=claims,
             crashed=crashed,
             company=company,
-            note=note,
+            blame=blame,
         )
 
     take_back([], 0)  # From here on it can gain no claim.

@@ -110,8 +110,8 @@ local function update_rq_worker(tally)
   local name = worker.name
   if tally.succeeded > 0 then RqWorker.add(name, 'succeeded', whole(tally.succeeded)) end
   if tally.failed > 0 then RqWorker.add(name, 'failed', tally.failed) end
-  if tally.micros > 0 then
-    call('HINCRBYFLOAT', RqWorker.key(name), RqWorker.seconds_worked, whole(tally.micros) .. 'e-6')
+  if args.micros_worked and tally.succeeded + tally.failed > 0 then
+    call('HINCRBYFLOAT', RqWorker.key(name), RqWorker.seconds_worked, args.micros_worked .. 'e-6')
   end
   if #claimed == 0 or #claimed ~= #args.settlements then
     RqWorker.set(name, {state = call('EXISTS', Key.claims .. incarnation) == 1 and 'busy' or 'idle'})
@@ -132,7 +132,7 @@ if is_repeat then
   end
 end
 
-local tally = {succeeded = 0, failed = 0, micros = 0, ended = {}}
+local tally = {succeeded = 0, failed = 0, ended = {}}
 for _, settlement in ipairs(args.settlements) do
   local why = settle(settlement, worker.name, tally)
   if why and (why == Why.HAS_DEPENDENTS or not is_repeat) then reject(settlement.id, why) end

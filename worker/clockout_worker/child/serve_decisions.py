@@ -32,11 +32,12 @@ class _Watchdog:
     def __init__(self, status: SharedStatus) -> None:
         self._status = status
         self._execution: Execution | None = None
+        self._run_id = ""
         self._progress = self._looks = 0
         signal.signal(signal.SIGALRM, self._look)
 
-    def __call__(self, execution: Execution | None) -> None:
-        self._execution = execution
+    def __call__(self, execution: Execution | None, run_id: str) -> None:
+        self._execution, self._run_id = execution, run_id
         signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY if execution else 0, _LOOK_EVERY)
         if execution:
             self._advanced(execution)
@@ -47,7 +48,7 @@ class _Watchdog:
         self._progress, self._looks = execution.progress, 0
         now = self._status.last_active = time.monotonic()
         self._status.limit(0, math.inf, now + _KILL_AFTER)
-        self._status.occupy(0, "", now)
+        self._status.occupy(0, self._run_id, now)
 
     def _look(self, _: int, frame: FrameType | None) -> None:
         """It counts looks rather than seconds, so time that the whole process spent frozen is not held against it."""

@@ -65,7 +65,7 @@ class _TaskServer:
         rung: str | None = ""
         while True:
             if ended := slots.collect():
-                self._settle(cast(list[ClaimedWork], ended))
+                self._settle(cast("list[ClaimedWork]", ended))
             want = 0 if self._is_leaving() else int(min(slots.free, self._allowance))
             may_be_work = rung is not None or (poller.is_open and not poller.saw_empty)
             if self._settlements or rung or (want and may_be_work):
@@ -101,7 +101,8 @@ class _TaskServer:
         if self._child.stopping():  # Claimed in the instant of the stop. The last goes first, to keep their order.
             self._settlements += [claim.handed_back() for claim in reversed(claimed)]
             return
-        self._reorder(claimed[-1].task_list)
+        if len(self._lists) > 1:
+            self._reorder(claimed[-1].task_list)
         batch: list[ClaimedWork] = []
         for claim in claimed:
             work = self._work_for(claim)

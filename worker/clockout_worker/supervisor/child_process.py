@@ -50,6 +50,8 @@ class ChildProcess:
     # The last pulse that the supervisor saw, and how long it has watched for another.
     last_pulse: float = 0
     silent_for: float = 0
+    # When a decider's other runs were last taken from it, because one was slow.
+    relieved_at: float = 0
     # The child that takes its place while it cannot be replaced, and whose place it takes in turn.
     stand_in: "ChildProcess | None" = field(default=None, repr=False, compare=False)
     # The processes that were killed with it, which must be gone before its tasks run again.

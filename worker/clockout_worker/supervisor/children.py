@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import NoReturn
 
 from clockout._core import shortages
@@ -14,8 +15,10 @@ from clockout._core.reasons import StopReason
 from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue, Waker
 from clockout._store.fleet.heartbeat import Revocation
+from clockout._store.runs import decisions
 from clockout._store.store import Store
 from clockout._store.tasks import claims
+from clockout._store.tasks.claims import Blame
 from clockout_worker.child import serve_decisions
 from clockout_worker.child.child import Child, exit_child, log_failure
 from clockout_worker.process import forking, process_tree
@@ -125,7 +128,7 @@ class ChildPool:
         for child in self.alive():
             if not child.killed:
                 self._look_at(child, now, watched_for)
-        self._add_decider_if_all_are_slow(now)
+        self._relieve_slow_deciders(now)
         if self._command == Command.SERVE:
             for child in self.all:
                 if (child.resident or child.wanted) and not (child.pid or child.releasing) and now >= child.replace_at:
@@ -169,10 +172,16 @@ class ChildPool:
         if not child.stand_in.pid:
             child.resident, child.stand_in.resident = False, True
 
-    def _add_decider_if_all_are_slow(self, now: float) -> None:
-        deciders = self.serving(Serves.DECISIONS)
-        slow = [any(now - it.started > _SLOW_DECISION for it in d.status.occupants()) for d in deciders if d.pid]
-        if slow and all(slow):
+    def _relieve_slow_deciders(self, now: float) -> None:
+        """The other runs that a slow one holds go back to their lists. If all are slow, another is started."""
+        deciders, incarnation = self.serving(Serves.DECISIONS), self._settings.identity.incarnation
+        slow = [(d, it) for d in deciders if d.pid for it in d.status.occupants() if now - it.started > _SLOW_DECISION]
+        for decider, run in slow:
+            if decider.relieved_at < run.started:
+                decider.relieved_at = now
+                free = partial(decisions.free_neighbours, incarnation=incarnation, poller=decider.name, run_id=run.id)
+                self._releases.add(partial(free, self._store))
+        if slow and len(slow) == sum(bool(decider.pid) for decider in deciders):
             self.want(next((decider.name for decider in deciders if not decider.pid), ""))
 
     def _fork(self, child: ChildProcess) -> None:
@@ -252,23 +261,24 @@ class ChildPool:
             timed_out = {it.id: it.timeout for it in occupants if it.times_out_at <= now}
             # A death in mid-drain is nobody's fault. A task's code may also be run by the encoding of its result.
             blamed = (child.serves is Serves.TASKS or bool(occupants)) and self._command == Command.SERVE
-            note = serve_decisions.BLOCKED if blamed else None
+            is_in_a_run = blamed and child.serves is Serves.DECISIONS
+            blame = Blame(occupants[0].id, serve_decisions.BLOCKED) if is_in_a_run else None
             cut_short = [it for it in occupants if child.serves is Serves.TASKS and it.id not in timed_out]
             if child.killed and self._command > Command.SERVE:
                 self.tasks_killed += len(cut_short)
             child.releasing = True
             self._releases.add(lambda: process_tree.wait_until_gone(doomed))
-            self._releases.add(lambda: self._release(child, crashed and blamed, note, timed_out, len(cut_short)))
+            self._releases.add(lambda: self._release(child, crashed and blamed, blame, timed_out, len(cut_short)))
         status.reset_slots()
 
     def _release(
-        self, child: ChildProcess, crashed: bool, note: str | None, timed_out: dict[str, StopReason], cut_short: int
+        self, child: ChildProcess, crashed: bool, blame: Blame | None, timed_out: dict[str, StopReason], cut_short: int
     ) -> None:
         """It is not replaced until this is done, or its successor's claims would be taken back too."""
         incarnation = self._settings.identity.incarnation
         try:
             returned = claims.release(
-                self._store, incarnation, child.name, crashed=crashed, note=note, timed_out=timed_out
+                self._store, incarnation, child.name, crashed=crashed, blame=blame, timed_out=timed_out
             )
             self.handed_back += returned
             self.dropped += max(cut_short - returned, 0)

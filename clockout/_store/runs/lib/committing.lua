@@ -47,8 +47,8 @@ end
 function commit_decision(answer, run, worker_name)
   local id, late_signals = answer.run_id, false
   if answer.closing or answer.continuation then
-    local late, is_all = read_events(id, answer.checked, call('LLEN', Key.history .. id))
-    if not is_all then
+    local late, length = read_events(id, answer.checked)
+    if not length and answer.checked + #late < call('LLEN', Key.history .. id) then
       hold_signals(id)
       return Fate.OUTRUN
     end

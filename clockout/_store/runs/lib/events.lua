@@ -1,19 +1,21 @@
 -- Reading a history in bounded pieces.
 
--- Events from the index `from` up to `stop`, or as many as one call may carry; and whether that was all of them.
--- A list does not tell the size of an event before it is read, so they are read a few at a time.
+-- Events from the index `from` on, up to any `stop`, or as many as one call may carry; then the history's length, if
+-- they reach its end; and their size. A list does not tell an event's size before it is read, so a few come at once.
 function read_events(id, from, stop)
   local events, bytes = {}, 0
+  stop = stop or math.huge
   while from < stop and #events < 1000 and bytes < 2 ^ 20 do
-    local few = call('LRANGE', Key.history .. id, whole(from), whole(from + 4 < stop and from + 3 or stop - 1))
-    if #few == 0 then return events, true end
-    for _, event in ipairs(few) do
-      events[#events + 1] = event
-      bytes = bytes + #event
+    local asked = stop - from < 5 and stop - from or 5
+    local few = call('LRANGE', Key.history .. id, whole(from), whole(from + asked - 1))
+    for i = 1, #few do
+      events[#events + 1] = few[i]
+      bytes = bytes + #few[i]
     end
     from = from + #few
+    if #few < asked then return events, from, bytes end
   end
-  return events, from >= stop
+  return events, false, bytes
 end
 
 function signals_among(events)

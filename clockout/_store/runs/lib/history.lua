@@ -71,19 +71,15 @@ function hasten_some(below)
   return true
 end
 
--- Take back the decisions of a worker, or of one of its pollers. With a `note`, they are to blame and must wait.
-function take_back_decisions(incarnation, poller, note)
+-- Take back the decisions of a worker, or of one of its pollers, but for that of the run `spared`.
+function take_back_decisions(incarnation, poller, spared)
   local flat = call('HGETALL', Key.deciding .. incarnation)
   for i = 1, #flat, 2 do
     local token, id = flat[i], flat[i + 1]
-    if not poller or poller_of(token) == poller then
+    if (not poller or poller_of(token) == poller) and id ~= spared then
       call('HDEL', Key.deciding .. incarnation, token)
       local run = Run.read(id, 'decision', 'decider_list')
-      if run.decision == token and note then
-        postpone_decision(id, note, true)
-      elseif run.decision == token then
-        queue_decision(id, run.decider_list, true)
-      end
+      if run.decision == token then queue_decision(id, run.decider_list, true) end
     end
   end
 end

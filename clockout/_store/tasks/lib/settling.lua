@@ -68,7 +68,6 @@ function settle(settlement, worker_name, tally)
   if task.execution == token then remove_execution(id, token, worker_name) end
   task.task_list = settlement.task_list
   if settlement.details then Task.set(id, {details = settlement.details}) end
-  tally.micros = tally.micros + settlement.took
 
   if completed and not task.native then
     tally.succeeded = tally.succeeded + 1

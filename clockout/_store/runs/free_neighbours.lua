@@ -1,0 +1,1 @@
+take_back_decisions(args.incarnation, args.poller, args.run_id)
