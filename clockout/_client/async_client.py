@@ -129,10 +129,12 @@ class AsyncClient:
         id: str | None = None,
         wait: bool = True,
         dry_run: bool = False,
+        build: str | None = None,
+        except_build: str | None = None,
     ) -> ShutdownReport:
         """Cancelling the wait leaves the request running."""
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
-        given |= {"task_list": task_list, "host": host, "labels": labels}
+        given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
         left, run = threading.Event(), self._client._service.shutdown.run
         thread = ThreadPoolExecutor(1, "clockout-shutdown")  # A drain may take hours, and the loop's threads are few.
         try:

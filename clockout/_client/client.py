@@ -97,13 +97,15 @@ class Client:
         id: str | None = None,
         wait: bool = True,
         dry_run: bool = False,
+        build: str | None = None,
+        except_build: str | None = None,
     ) -> ShutdownReport:
         """Retire workers, as `starter shutdown` does. Raises `Refused`, and changes nothing, if too few are eligible.
 
         Without `wait` it returns as soon as the workers are chosen. An `id` alone follows an earlier request.
         """
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
-        given |= {"task_list": task_list, "host": host, "labels": labels}
+        given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
         return self._service.shutdown.run(given, id, wait=wait, dry_run=dry_run)
 
     def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:

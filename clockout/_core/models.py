@@ -76,6 +76,8 @@ class WorkerInfo:
     incarnation: str
     rq_jobs: bool
     tasks: list[RunningTask]
+    # None for a worker whose release has no builds.
+    build: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from clockout._core.text import quoted, suggest
 from clockout._core.wording import Parameter, Wording, joined
 
 _SELECTORS = ("count", "to", "workers", "all")
-_FILTERS = ("task_list", "host", "labels")
+_FILTERS = ("task_list", "host", "labels", "build", "except_build")
+
+BUILD_FILTERS = "build-filters"
 
 ONE_SELECTOR = Wording("{}, {}, {} or {}", *map(Parameter, _SELECTORS))
 
@@ -25,6 +27,8 @@ class SelectionKeywords(TypedDict, total=False):
     task_list: str | None
     host: str | None
     labels: Mapping[str, str] | None
+    build: str | None
+    except_build: str | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Selection:
     labels: Mapping[str, str] | None = None
     keep: int | None = None
     timeout: float | None = None
+    build: str | None = None
+    except_build: str | None = None
 
     @classmethod
     def of(cls, *, workers: Iterable[str] | None = None, timeout: Duration | None = None, **others: Any) -> Self:
@@ -93,6 +99,14 @@ class Selection:
         if self.host is not None:
             check_name("the host", self.host)
         check_labels(self.labels or {})
+        for build in (self.build, self.except_build):
+            if build is not None:
+                check_name("a build", build)
+
+    @property
+    def needs(self) -> list[str]:
+        """What a run that has this selection needs of a release, which would otherwise pass a filter over."""
+        return [BUILD_FILTERS] if self.build or self.except_build else []
 
     @property
     def filters(self) -> Wording:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Typed
 from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_id, check_list, millis, optional_seconds, seconds
+from clockout._core.selection import BUILD_FILTERS
 from clockout._core.text import quoted, suggest
 from clockout._define.retry import Retry
 
@@ -176,6 +177,11 @@ class RunOptions(Options):
     declared = _declared_in(RunKeywords)
 
 
+def known_needs() -> set[str]:
+    """All that a task or run may need which this release has: its options, and a few features."""
+    return {*TaskOptions.declared, *RunOptions.declared, BUILD_FILTERS}
+
+
 def unmet(needs: Iterable[str]) -> list[str]:
     """What a task or run needs that this release lacks."""
-    return [need for need in needs if need not in TaskOptions.declared and need not in RunOptions.declared]
+    return [need for need in needs if need not in known_needs()]

@@ -85,7 +85,8 @@ class Shutdown:
             if id is None or orders.earlier_request(store, id) is None:  # Unless its twin has just taken the workers.
                 raise
         asker = {"selection": selection.plain(), "by": _user(), "origin": socket.gethostname()}
-        return Request(store, *orders.request(store, id, {"args": [], "kwargs": asker}), was_made_before=False)
+        id, key = orders.request(store, id, {"args": [], "kwargs": asker}, selection.needs)
+        return Request(store, id, key, was_made_before=False)
 
 
 class Request:

@@ -151,6 +151,7 @@ class Worker(StoredHash):
     concurrency = "concurrency"
     runs_rq_jobs = "rq_jobs"
     engine = "engine"  # The latest that it can replay. The first release stores none.
+    build_id = "build_id"  # What `--build` calls its code. The first release stores none.
     build = "build"  # The digest of what it is able to run. The first release stores none.
     is_guest = "guest"  # A client that holds a lease only in order to decide a shutdown.
     joined = "joined"
@@ -235,6 +236,7 @@ class Schedule(StoredHash):
     timing = "timing"
     rule = "rule"
     action = "action"
+    may_overlap = "overlap"  # The first release stores none.
     next_tick = "next"
     last_fired = "last"
     last_id = "last_id"

@@ -21,7 +21,7 @@ from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.redis import url
-from clockout_worker import leaving, loading, logs
+from clockout_worker import leaving, loading, logs, source
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.rq import flags as rq_flags
@@ -66,6 +66,12 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
 @click.option("-n", "--name", help="Its name in the fleet.  [default: the hostname and a random suffix]")
 @click.option("--host", help="The machine that it shares with other workers.  [default: the hostname]")
 @click.option("--label", multiple=True, metavar="K=V", help="For `starter shutdown --label`. Repeatable.")
+@click.option(
+    "--build",
+    metavar="ID",
+    envvar="CLOCKOUT_BUILD",
+    help="Names this code.  [default: CLOCKOUT_BUILD, or a digest of it]",
+)
 @click.option("--processes", **_count(1024), default=1, help="Child processes that run tasks.  [default: 1]")
 @click.option("--concurrency", **_count(4096), default=1, help="Tasks at once in each child.  [default: 1]")
 @click.option(
@@ -145,6 +151,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         raise InvalidInput(
             "a host hook needs --host in a container, where the hostname names the container and not the machine"
         )
+    source_roots = source.roots(registry, loading.module_of(flags["app"] or ""))
     as_given = (
         *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
         *("burst", "park", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
@@ -153,7 +160,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
         registry=registry,
         app_name=(flags["app"] or "").removesuffix(":app").removesuffix(".py"),
         url=url.resolve(flags["url"] or rq_flags.url_of(config)),
-        identity=_identity(flags, config, registry),
+        identity=_identity(flags, config, registry, source_roots),
+        source_roots=source_roots,
         runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
         host_hooks=flags["host_hook"],
@@ -162,7 +170,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
 
 
-def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry) -> Identity:
+def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_roots: list[Path]) -> Identity:
     decider_only = flags["decider_only"]
     if flags["no_decider"] and (decider_only or flags["decider_list"]):
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
@@ -189,6 +197,7 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry)
         processes=0 if decider_only else flags["processes"],
         concurrency=flags["concurrency"],
         rq_jobs=flags["rq_jobs"],
+        build=check_name("the build", source.digest(source_roots) if flags["build"] is None else flags["build"]),
     )
 
 

@@ -12,10 +12,15 @@ from clockout._core.text import suggest
 from clockout._define.stored_errors import frames_of, summary_of
 
 
+def module_of(spec: str) -> str:
+    """The module in an `--app`, which may be given as its file."""
+    name = spec.partition(":")[0]
+    is_file = name.endswith(".py") and os.path.isfile(name)
+    return os.path.relpath(name).removesuffix(".py").replace(os.sep, ".") if is_file else name
+
+
 def load_app(spec: str) -> App:
-    module_name, _, attribute = spec.partition(":")
-    if module_name.endswith(".py") and os.path.isfile(module_name):
-        module_name = os.path.relpath(module_name).removesuffix(".py").replace(os.sep, ".")
+    module_name, attribute = module_of(spec), spec.partition(":")[2]
     module = import_module(module_name, "the app")
     app = getattr(module, attribute or "app", None)
     if not isinstance(app, App):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from clockout._define.registry import Registry
@@ -23,6 +24,8 @@ class RqSettings:
 class Settings:
     registry: Registry
     app_name: str
+    # The modules and packages that are the app's own.
+    source_roots: Sequence[Path]
     url: str
     identity: Identity
     runs_periodic: bool

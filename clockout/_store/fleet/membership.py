@@ -32,6 +32,7 @@ class Identity:
     processes: int = 0
     concurrency: int = 1
     rq_jobs: bool = False
+    build: str = ""
     incarnation: str = field(default_factory=lambda: new_id()[:12])
 
     @property
@@ -56,6 +57,7 @@ def _join(
     version: str,
     rq_version: str,
     python_version: str,
+    build_id: str,
     build: Build | None,
 ) -> bool:
     """Add a worker to the fleet, or bring back one that was taken for dead. False if a live worker has the name."""
@@ -100,6 +102,7 @@ def join(store: Store, identity: Identity, build: Build | None = None) -> None:
         version=__version__,
         rq_version=_rq_version(),
         python_version=sys.version,
+        build_id=identity.build,
         build=build,
     )
     if not has_joined:

@@ -51,6 +51,7 @@ def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]
                 incarnation=id,
                 rq_jobs=Worker.runs_rq_jobs in record,
                 tasks=tasks,
+                build=record.get(Worker.build_id) or None,
             )
         )
     return sorted(found, key=lambda worker: worker.name)

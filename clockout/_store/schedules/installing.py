@@ -30,6 +30,7 @@ class NewPlan(NamedTuple):
     first_tick: int
     action: bytes
     types: str
+    may_overlap: bool
 
 
 class Unwanted(NamedTuple):
@@ -112,7 +113,7 @@ class Installer:
 
     def _new(self, plan: Plan, first: int) -> NewPlan:
         types = _lines([plan.action["name"], *self._sample])
-        return NewPlan(plan.name, plan.timing, plan.rule, first, dumps(plan.action), types)
+        return NewPlan(plan.name, plan.timing, plan.rule, first, dumps(plan.action), types, plan.overlap)
 
     def _scan(self, cursor: bytes) -> tuple[bytes, list[Unwanted]]:
         store = self._store

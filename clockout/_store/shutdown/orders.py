@@ -59,12 +59,12 @@ def _report(*, incarnation: str, report: bytes | None, hooks: bytes | None) -> N
     """Record how a worker's stop is going."""
 
 
-def request(store: Store, id: str | None, input: Input) -> tuple[str, str]:
+def request(store: Store, id: str | None, input: Input, needs: Sequence[str] = ()) -> tuple[str, str]:
     """Start the shutdown workflow, or join an earlier request with this id. Returns the run's id and key."""
     key = new_id()
     id = id or f"shutdown-{key[:10]}"
     call = Call("workflow", WORKFLOW, RunOptions({"decider_list": SHUTDOWN_LIST}), input)
-    start, key = _request(store, spec=records.run_spec(call, id, key))
+    start, key = _request(store, spec=records.run_spec(call, id, key, needs=needs))
     if start is not Start.HELD_BY_RUN or store.call("HGET", store.keys.run + id, Run.name) != WORKFLOW.encode():
         records.check_started(id, start)
     return id, key

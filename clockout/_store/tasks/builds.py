@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._core.limits import MAX_NAME
-from clockout._define.options import RunOptions, TaskOptions
+from clockout._define.options import known_needs
 from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
 
 
@@ -28,7 +28,7 @@ def build_of(schemas: Mapping[str, Any]) -> Build:
     """The build of a worker of this release, whose activities have these schemas."""
     abilities = [
         Ability(f"format {FORMAT_WITH_NEEDS}", "1"),
-        *(Ability(f"need {name}", "1") for name in sorted({*TaskOptions.declared, *RunOptions.declared})),
+        *(Ability(f"need {name}", "1") for name in sorted(known_needs())),
         *(Ability(requires_activity(name), _digest(schemas[name])) for name in sorted(schemas)),
     ]
     return Build(_digest([list(ability) for ability in abilities]), abilities)

@@ -20,6 +20,8 @@ def selectors(to: str) -> Callable[[F], F]:
         click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
         click.option("--host", help="Only workers on this host."),
         click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),
+        click.option("--build", metavar="ID", help="Only workers of this build."),
+        click.option("--except-build", metavar="ID", help="Only workers of any other build."),
     ]
 
     def decorate(function: F) -> F:

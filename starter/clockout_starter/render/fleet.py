@@ -24,12 +24,16 @@ def doing(worker: WorkerInfo, most: int = 3) -> str:
     return ", ".join(parts)
 
 
+def _lists(worker: WorkerInfo) -> str:
+    return ",".join(worker.task_lists) or "(decider)"
+
+
 def worker_table(workers: Sequence[WorkerInfo], columns: int | None) -> list[str]:
     rows = [
-        (it.name, it.host, it.state, slots(it), ",".join(it.task_lists) or "(decider)", span(it.uptime), doing(it))
+        (it.name, it.host, it.build or "-", it.state, slots(it), _lists(it), span(it.uptime), doing(it))
         for it in workers
     ]
-    return table(("NAME", "HOST", "STATE", "SLOTS", "LISTS", "UP", "RUNNING"), rows, columns)
+    return table(("NAME", "HOST", "BUILD", "STATE", "SLOTS", "LISTS", "UP", "RUNNING"), rows, columns)
 
 
 def list_table(lists: Sequence[TaskListInfo], columns: int | None) -> list[str]:

@@ -8,6 +8,10 @@ function passes_filters(selection, named, worker)
     and not string.find(',' .. worker.task_lists .. ',', ',' .. selection.task_list .. ',', 1, true) then
     return false
   end
+  if selection.build or selection.except_build then
+    local build = Worker.get(worker.id, 'build_id')
+    if build == selection.except_build or (selection.build and build ~= selection.build) then return false end
+  end
   if selection.labels then
     local labels = cjson.decode(Worker.get(worker.id, 'labels') or '{}')
     for key, value in pairs(selection.labels) do
