@@ -36,7 +36,14 @@ if TYPE_CHECKING:
     from clockout._client.client import Client
     from clockout._client.handles import RunHandle, TaskHandle
     from clockout._core.models import ChosenWorker, RunInfo, RunningTask, TaskInfo, TaskListInfo, WorkerInfo
-    from clockout._core.reports import ExitReport, HookReport, ShutdownReport, WorkerReport
+    from clockout._core.reports import (
+        ExitReport,
+        HookReport,
+        RestartedWorker,
+        RestartReport,
+        ShutdownReport,
+        WorkerReport,
+    )
     from clockout._define.app import App
     from clockout._define.definitions import Activity, Workflow
     from clockout._define.retry import Retry
@@ -66,6 +73,8 @@ __all__ = [
     "RedisFull",
     "RedisUnavailable",
     "Refused",
+    "RestartReport",
+    "RestartedWorker",
     "ResultTimeout",
     "Retry",
     "RunHandle",
@@ -94,7 +103,7 @@ _LAZY = {
     "_client.client": ("Client",),
     "_client.handles": ("RunHandle", "TaskHandle"),
     "_core.models": ("ChosenWorker", "RunInfo", "RunningTask", "TaskInfo", "TaskListInfo", "WorkerInfo"),
-    "_core.reports": ("ExitReport", "HookReport", "ShutdownReport", "WorkerReport"),
+    "_core.reports": ("ExitReport", "HookReport", "RestartedWorker", "RestartReport", "ShutdownReport", "WorkerReport"),
     "_define.app": ("App",),
     "_define.definitions": ("Activity", "Workflow"),
     "_define.retry": ("Retry",),

@@ -3,15 +3,16 @@
 import asyncio
 import concurrent.futures.thread  # noqa: F401  asyncio would import it late, perhaps with no descriptor left.
 import threading
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.client import Client
 from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.limits import Duration
 from clockout._core.models import ChosenWorker, RunInfo, Status, TaskInfo, TaskListInfo, WorkerInfo
-from clockout._core.reports import ShutdownReport
+from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.selection import SelectionKeywords
 from clockout._define.definitions import Activity, Workflow
 from clockout._service.inspect import RunFilter
@@ -135,14 +136,29 @@ class AsyncClient:
         """Cancelling the wait leaves the request running."""
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
         given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
-        left, run = threading.Event(), self._client._service.shutdown.run
-        thread = ThreadPoolExecutor(1, "clockout-shutdown")  # A drain may take hours, and the loop's threads are few.
-        try:
-            report = thread.submit(run, given, id, wait=wait, dry_run=dry_run, gives_up=left.is_set)
-            return await asyncio.wrap_future(report)
-        finally:
-            left.set()
-            thread.shutdown(wait=False)
+        return await _follow(partial(self._client._service.shutdown.run, given, id, wait=wait, dry_run=dry_run))
+
+    async def restart(
+        self,
+        count: int | None = None,
+        *,
+        to: int | None = None,
+        workers: Iterable[str] | None = None,
+        all: bool = False,
+        task_list: str | None = None,
+        host: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        build: str | None = None,
+        except_build: str | None = None,
+        batch: int = 1,
+        timeout: Duration | None = None,
+        id: str | None = None,
+        wait: bool = True,
+    ) -> RestartReport:
+        """Cancelling the wait leaves the roll going."""
+        given = {"count": count, "to": to, "workers": workers, "all": all, "timeout": timeout}
+        given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
+        return await _follow(partial(self._client._service.restart.run, given, batch, id, wait=wait))
 
     async def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
         return await asyncio.to_thread(lambda: self._client.quiet(count, **selection))
@@ -177,3 +193,13 @@ class AsyncClient:
 
     def __repr__(self) -> str:
         return f"<AsyncClient {self._client._service.shown_url}>"
+
+
+async def _follow(request: Callable[..., R]) -> R:
+    """On a thread of its own, since a drain may take hours, and the loop's threads are few."""
+    left, thread = threading.Event(), ThreadPoolExecutor(1, "clockout-request")
+    try:
+        return await asyncio.wrap_future(thread.submit(request, gives_up=left.is_set))
+    finally:
+        left.set()
+        thread.shutdown(wait=False)

@@ -1,4 +1,4 @@
-"""The client: enqueue tasks, start runs, look at the fleet, retire workers."""
+"""The client: enqueue tasks, start runs, look at the fleet, retire and restart workers."""
 
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
@@ -7,7 +7,7 @@ from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration
 from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, TaskListInfo, WorkerInfo
-from clockout._core.reports import ShutdownReport
+from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._define.definitions import Activity, Workflow, target_of
 from clockout._service.inspect import RunFilter
@@ -107,6 +107,31 @@ class Client:
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
         given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
         return self._service.shutdown.run(given, id, wait=wait, dry_run=dry_run)
+
+    def restart(
+        self,
+        count: int | None = None,
+        *,
+        to: int | None = None,
+        workers: Iterable[str] | None = None,
+        all: bool = False,
+        task_list: str | None = None,
+        host: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        build: str | None = None,
+        except_build: str | None = None,
+        batch: int = 1,
+        timeout: Duration | None = None,
+        id: str | None = None,
+        wait: bool = True,
+    ) -> RestartReport:
+        """Restart workers onto the code on their disks, `batch` at a time, as `starter restart` does.
+
+        A roll that halts raises nothing: its report is not `ok`. `wait` and `id` are as for `shutdown`.
+        """
+        given = {"count": count, "to": to, "workers": workers, "all": all, "timeout": timeout}
+        given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
+        return self._service.restart.run(given, batch, id, wait=wait)
 
     def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
         """Make workers take no more tasks, without exiting. It takes the selectors and filters of `shutdown`."""

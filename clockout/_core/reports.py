@@ -1,4 +1,4 @@
-"""What workers report when they stop."""
+"""What workers report when they stop or restart."""
 
 from typing import Literal
 
@@ -65,3 +65,31 @@ class ShutdownReport(_Report):
             worker.outcome in ("lost", "withdrawn") or any(h.status in ("failed", "timed_out") for h in worker.hooks)
             for worker in self.workers
         )
+
+
+class RestartedWorker(_Report):
+    """What became of one worker in a restart: the `error` for which it failed, or the `reason` that it was skipped.
+
+    `build` is the last that it ran. An outcome is `pending` only if the caller did not wait.
+    """
+
+    name: str
+    host: str
+    outcome: Literal["restarted", "failed", "skipped", "pending"]
+    build: str | None
+    error: str | None = None
+    reason: str | None = None
+    tasks_handed_back: int = 0
+
+
+class RestartReport(_Report):
+    """The answer to `Client.restart`."""
+
+    id: str
+    workers: list[RestartedWorker]
+    cancelled: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether no worker failed, and nobody cancelled the roll."""
+        return not self.cancelled and all(worker.outcome != "failed" for worker in self.workers)

@@ -1,4 +1,4 @@
-"""Which workers a shutdown, a `quiet` or a `resume` is for."""
+"""Which workers a shutdown, a restart, a `quiet` or a `resume` is for."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""One fleet, and the four things that can be done with it."""
+"""One fleet, and all that can be done with it."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ from clockout._service.inspect import Inspect
 from clockout._store.store import Store
 
 if TYPE_CHECKING:
+    from clockout._service.restart import Restart
     from clockout._service.shutdown import Shutdown
     from clockout._service.submit import Submit
 
@@ -22,7 +23,7 @@ class Service:
         self.inspect = Inspect(self._store)
         self.control = Control(self._store)
 
-    # These two bring pydantic, which a command that only reads has no need of.
+    # These bring pydantic, which a command that only reads has no need of.
 
     @cached_property
     def submit(self) -> "Submit":
@@ -35,6 +36,12 @@ class Service:
         from clockout._service.shutdown import Shutdown
 
         return Shutdown(self._store)
+
+    @cached_property
+    def restart(self) -> "Restart":
+        from clockout._service.restart import Restart
+
+        return Restart(self._store)
 
     def close(self) -> None:
         self._store.close()

@@ -18,6 +18,7 @@ _MODULES = {
     "cancel": ("retry", "signal", "cancel", "terminate"),
     "workers": ("workers", "lists"),
     "shutdown": ("shutdown",),
+    "restart": ("restart",),
     "quiet": ("quiet", "resume"),
     "schedules": ("schedules",),
     "doctor": ("doctor",),
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="clockout %(version)s")
 def command() -> None:
-    """Give a Clockout fleet work, watch it, and retire workers.
+    """Give a Clockout fleet work, watch it, and restart or retire workers.
 
     Every command takes --url and --json after its name. Exit status: 0 done, 1 refused or failed, 2 bad input,
     3 Redis unreachable.

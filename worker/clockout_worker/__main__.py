@@ -9,6 +9,10 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Before the slow imports: PID 1 never gets a signal that it does not handle. There is nothing to drain yet.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from clockout_worker.restart import launch
+
+    if signals := launch.current().signals:  # After a restart, though, there is a fleet to leave.
+        signals.listen()
     gc.disable()  # Imports make little garbage, and collecting would add a third to their time.
     from clockout._cli import shared
     from clockout_worker import leaving

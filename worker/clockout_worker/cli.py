@@ -1,5 +1,6 @@
 """The `worker` command's flags."""
 
+import dataclasses
 import gc
 import logging
 import os
@@ -19,11 +20,13 @@ from clockout._core.text import quoted
 from clockout._define.app import registry_of
 from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
-from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.redis import url
 from clockout_worker import leaving, loading, logs, source
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
+from clockout_worker.restart import launch, reloading, trial
+from clockout_worker.restart.arrival import Arrival, time_to_import
 from clockout_worker.rq import flags as rq_flags
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.supervisor import Supervisor
@@ -92,6 +95,7 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
 @click.option("-b", "--burst", is_flag=True, help="Exit when the lists are empty.")
 @click.option("--max-idle-time", **_duration(least=0.01), help="Retire after this long without work.")
 @click.option("--park", is_flag=True, help="After retirement, stay alive and not ready until TERM.")
+@click.option("--reload", is_flag=True, help="For development: restart when the app's files change.")
 @click.option("--max-tasks-per-child", **_count(10**12), help="Replace a child after this many tasks.")
 @click.option(
     "--max-memory-per-child", metavar="SIZE", callback=_size, help="Replace a child that has grown past this."
@@ -118,15 +122,22 @@ def command(**flags: Any) -> int:
     leaving.flush_at_exit()
     level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
     handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
-    settings = _settings(flags)
+    started, limit = launch.current(), time_to_import(flags["hook_timeout"])
+    if started.handover and started.is_trial:
+        return trial.undergo(started.handover, limit, lambda: Supervisor(_settings(flags)).rehearse())
+    if started.handover and started.signals:
+        handler.worker, arrival = started.handover.name, Arrival(started.handover, started.signals, flags["lease"])
+        supervisor = arrival.load(lambda: Supervisor(_settings(flags), arrival), limit, reloads=flags["reload"])
+    else:
+        supervisor = Supervisor(_settings(flags))
+    settings = supervisor.settings
     handler.worker = settings.identity.name
-    supervisor = Supervisor(settings)
     LOG_QUEUE.start(handler)
     if settings.http:
         from clockout_worker.supervisor import http
 
-        http.serve(supervisor, *settings.http)
-    if flags["pid"]:
+        started.listener = http.serve(supervisor, *settings.http, started.listener)
+    if flags["pid"] and not started.handover:
         try:
             Path(flags["pid"]).expanduser().write_text(str(os.getpid()))
         except OSError as error:
@@ -140,6 +151,8 @@ def command(**flags: Any) -> int:
 
 def _settings(flags: dict[str, Any]) -> Settings:
     max_payload()
+    if flags["reload"]:
+        reloading.check_installed()
     sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
     if not (flags["app"] or flags["rq_jobs"] or flags["decider_only"]):
         raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
@@ -154,7 +167,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     source_roots = source.roots(registry, loading.module_of(flags["app"] or ""))
     as_given = (
         *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
-        *("burst", "park", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
+        *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
     )
     return Settings(
         registry=registry,
@@ -176,15 +189,15 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry,
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
     if decider_only and flags["task_lists"]:
         raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
-    if SHUTDOWN_LIST in flags["decider_list"]:
-        raise click.UsageError(f"every worker serves the decider list {SHUTDOWN_LIST} already; leave it out.")
+    for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
+        raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
     task_lists = flags["task_lists"] or config.get("QUEUES")
     task_lists = task_lists or [it.options.task_list for it in registry.activities.values()] or ["default"]
     decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
     name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
     if ":" in check_name("the worker's name", name):
         raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")
-    return Identity(
+    identity = Identity(
         name=name,
         lease=flags["lease"],
         host=check_name("the host", flags["host"] or socket.gethostname()),
@@ -199,6 +212,9 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry,
         rq_jobs=flags["rq_jobs"],
         build=check_name("the build", source.digest(source_roots) if flags["build"] is None else flags["build"]),
     )
+    if before := launch.current().handover:
+        return dataclasses.replace(identity, name=before.name, host=before.host, incarnation=before.incarnation)
+    return identity
 
 
 def _in_container() -> bool:

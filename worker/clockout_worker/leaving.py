@@ -13,7 +13,7 @@ from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 
 _FLUSH_FOR = 2.0
-_LAST_CALL = 5.0
+LAST_CALL = 5.0
 
 
 def flush_at_exit() -> None:
@@ -30,7 +30,7 @@ def exit_soon(status: int) -> None:
     """Python waits for the app's threads and `atexit` functions, which may never end."""
 
     def enforce() -> None:
-        time.sleep(_LAST_CALL)
+        time.sleep(LAST_CALL)
         output.flush(_FLUSH_FOR)
         os._exit(status)
 

@@ -39,6 +39,7 @@ class Settings:
     burst: bool
     max_idle_time: float | None
     park: bool
+    reload: bool
     http: tuple[str, int] | None
     max_tasks_per_child: int | None
     max_memory_per_child: int | None

@@ -1,9 +1,11 @@
 local action, selection, key = args.action, cjson.decode(args.selection), args.key
 local round = args.in_place_of or Const.first_round
-local before = action == Action.RETIRE and Request.get(key, 'round' .. round) or earlier_reply(key)
+local is_request = action == Action.RETIRE or action == Action.RESTART
+local is_switch = action == Action.QUIET or action == Action.RESUME
+local before = is_request and Request.get(key, 'round' .. round) or earlier_reply(key)
 if before then return before end
 
-if action == Action.RETIRE then
+if is_request then
   local run = Run.read(args.run_id, 'status', 'run_key', 'started')
   if run.status ~= 'running' or run.run_key ~= key then return cjson.encode({outcome = Choice.CLOSED}) end
   if not args.in_place_of and now - run.started > Const.request_expiry then
@@ -17,6 +19,7 @@ local function is_candidate(worker)
   return not (args.in_place_of and order_state(key, worker.id))
 end
 
+selection.with_deciders = selection.all and (action == Action.RESTART or action == Action.PLAN_RESTART)
 local fleet, eligible = survey(selection)
 local candidates = {}
 for _, worker in ipairs(eligible) do
@@ -47,16 +50,18 @@ for i, worker in ipairs(pick(fleet, candidates, wanted)) do
     running = worker.running, last_of = worker.last_of, empties_host = worker.empties_host}
   if action == Action.RETIRE then
     give_order(key, args.run_id, worker.id, selection.timeout)
-  elseif action ~= Action.PLAN then
+  elseif action == Action.RESTART then
+    give_turn(key, worker.id)
+  elseif is_switch then
     if action == Action.QUIET then Worker.set(worker.id, {is_quiet = 1}) else Worker.clear(worker.id, 'is_quiet') end
     ring(Key.worker_bell .. worker.id)
   end
 end
 reply = cjson.encode(reply)
-if action == Action.RETIRE then
+if is_request then
   Request.set(key, {['round' .. round] = reply})
   call('EXPIRE', Request.key(key), 2 * WEEK)
-elseif action ~= Action.PLAN then
+elseif is_switch then
   remember_reply(key, reply)
 end
 return reply

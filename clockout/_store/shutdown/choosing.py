@@ -28,6 +28,12 @@ class Action(enum.StrEnum):
     RETIRE = "retire"
     QUIET = "quiet"
     RESUME = "resume"
+    PLAN_RESTART = "plan a restart"
+    RESTART = "restart"
+
+
+_PLANS = (Action.PLAN, Action.PLAN_RESTART)
+_VERBS = {Action.QUIET: "quiet", Action.RESUME: "resume", Action.PLAN_RESTART: "restart", Action.RESTART: "restart"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Chosen:
 
 @script("shutdown/choose.lua", WhenFull.RUN)
 def _choose(*, action: Action, selection: bytes, key: str, run_id: str, in_place_of: str | None) -> bytes:
-    """`key` and `run_id` are the shutdown run's; for any other action, `key` is a nonce.
+    """`key` and `run_id` are those of the run that retires or restarts; for any other action, `key` is a nonce.
 
     The reply is JSON, since a request stores it: its `outcome` (a `Choice`), how many were `wanted`, how many are
     `eligible`, the `names` of some of those, and the `chosen`.
@@ -72,7 +78,7 @@ def choose(store: Store, action: Action, selection: Selection, key: str = "", ru
     reply = json.loads(
         _choose(store, action=action, selection=plain, key=key or new_id(), run_id=run_id, in_place_of=None)
     )
-    if reply["outcome"] != Choice.OK or (selection.filters and action is Action.PLAN and not reply["eligible"]):
+    if reply["outcome"] != Choice.OK or (selection.filters and action in _PLANS and not reply["eligible"]):
         raise Refused(_refusal(store, action, selection, reply))
     return list(map(Chosen.load, reply["chosen"]))
 
@@ -96,8 +102,7 @@ def _refusal(store: Store, action: Action, selection: Selection, reply: Mapping[
         return _why_not_eligible(store, next(it for it in selection.workers or () if it not in names), selection)
     if selection.filters and not eligible:
         return Wording("no eligible worker matches {}; nothing was changed.", selection.filters)
-    switches = action in (Action.QUIET, Action.RESUME)
-    asked = f"asked to {action if switches else 'shut down'} {counted(reply['wanted'], 'worker')}"
+    asked = f"asked to {_VERBS.get(action, 'shut down')} {counted(reply['wanted'], 'worker')}"
     if reply["outcome"] == Choice.BELOW_KEEP:
         keep = Parameter("keep", selection.keep)
         return Wording("{} of {}, which would leave fewer than {}; nothing was changed.", asked, eligible, keep)
@@ -105,7 +110,7 @@ def _refusal(store: Store, action: Action, selection: Selection, reply: Mapping[
         return f"{asked}, but 0 are eligible; nothing was changed. See `starter workers`."
     listed = ", ".join(names) + (", ..." if eligible > len(names) else "")
     too_few = f"{asked}, but {eligible} {'is' if eligible == 1 else 'are'} eligible ({listed}); nothing was changed."
-    return Wording("{} Use {} to {} them all.", too_few, Parameter("all", True), action if switches else "stop")
+    return Wording("{} Use {} to {} them all.", too_few, Parameter("all", True), _VERBS.get(action, "stop"))
 
 
 def _why_not_eligible(store: Store, name: str, selection: Selection) -> str:

@@ -3,24 +3,20 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from clockout._core.encoding import dumps
-from clockout._core.ids import new_id
-from clockout._define.calls import Call, Input
-from clockout._define.options import RunOptions
-from clockout._store.fields import OrderState, Request, Run
+from clockout._define.calls import Input
+from clockout._store.fields import OrderState, Request
 from clockout._store.fleet.membership import Identity
-from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.redis.connections import as_dict
-from clockout._store.runs import records
-from clockout._store.runs.records import RunSpec
 from clockout._store.scripting.script import WhenFull, script
+from clockout._store.shutdown import requests
 from clockout._store.shutdown.choosing import Chosen
 from clockout._store.store import Store
-from clockout._store.vocabulary import FIRST_ROUND, Start
+from clockout._store.vocabulary import FIRST_ROUND
 
-WORKFLOW = "graceful_shutdown"
+WORKFLOW = requests.SHUTDOWN.workflow
 
 
 @dataclass(frozen=True)
@@ -38,17 +34,6 @@ class Order:
         return self.is_gone or self.state in (OrderState.LOST, OrderState.WITHDRAWN)
 
 
-class Requested(NamedTuple):
-    start: Start
-    # That of the run which now has the id.
-    key: str
-
-
-@script("shutdown/request.lua", WhenFull.RUN)
-def _request(*, spec: RunSpec) -> Requested:
-    """Start a shutdown run, unless an earlier request under this id is open or chose its workers."""
-
-
 @script("shutdown/give_up.lua", WhenFull.RUN)
 def _give_up(*, key: str, incarnation: str) -> OrderState:
     """Settle the fate of a chosen worker that has not accepted its order within a lease."""
@@ -61,21 +46,7 @@ def _report(*, incarnation: str, report: bytes | None, hooks: bytes | None) -> N
 
 def request(store: Store, id: str | None, input: Input, needs: Sequence[str] = ()) -> tuple[str, str]:
     """Start the shutdown workflow, or join an earlier request with this id. Returns the run's id and key."""
-    key = new_id()
-    id = id or f"shutdown-{key[:10]}"
-    call = Call("workflow", WORKFLOW, RunOptions({"decider_list": SHUTDOWN_LIST}), input)
-    start, key = _request(store, spec=records.run_spec(call, id, key, needs=needs))
-    if start is not Start.HELD_BY_RUN or store.call("HGET", store.keys.run + id, Run.name) != WORKFLOW.encode():
-        records.check_started(id, start)
-    return id, key
-
-
-def earlier_request(store: Store, id: str) -> str | None:
-    """The key of the request under this id, if it is open or chose its workers."""
-    key, name, status = store.call("HMGET", store.keys.run + id, Run.run_key, Run.name, Run.status)
-    if name == WORKFLOW.encode() and (status == b"running" or store.call("EXISTS", store.keys.request + key.decode())):
-        return str(key.decode())
-    return None
+    return requests.start(store, requests.SHUTDOWN, id, input, needs)
 
 
 def give_up(store: Store, key: str, worker: Chosen) -> OrderState:

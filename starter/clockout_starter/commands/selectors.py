@@ -10,13 +10,13 @@ from clockout._cli.shared import parse_labels
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def selectors(to: str) -> Callable[[F], F]:
+def selectors(to: str, all: str = "Every worker that runs tasks.") -> Callable[[F], F]:
     options = [
         click.option("--count", type=int, metavar="N", help="Exactly N workers."),
         click.option("--to", type=int, metavar="N", help=to),
         click.option("--worker", multiple=True, metavar="NAME...", help="These workers."),
         click.argument("more_workers", nargs=-1, metavar=""),
-        click.option("--all", is_flag=True, help="Every worker that runs tasks."),
+        click.option("--all", is_flag=True, help=all),
         click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
         click.option("--host", help="Only workers on this host."),
         click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),

@@ -14,7 +14,9 @@ from typing import NoReturn
 from clockout._core import shortages
 from clockout._core.errors import ClockoutError
 from clockout._core.reasons import StopReason
+from clockout._core.text import redact, shorten
 from clockout._core.threads import Waker, readable, spawn
+from clockout._define.stored_errors import summary_of
 from clockout._execute.forks import flush_streams
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
@@ -79,7 +81,11 @@ class Child:
             self.enter(Phase.DRAINED)
             code = 0
         except BaseException as error:
-            log_failure(self.name, error, in_hook=self.status.phase == Phase.STARTING and self.status.pulse > 0)
+            in_hook = self.status.phase == Phase.STARTING and self.status.pulse > 0
+            log_failure(self.name, error, in_hook=in_hook)
+            if in_hook:
+                detail = shorten(redact(summary_of(error)), 400)
+                self.status.note = [{"name": "on_process_start", "status": "failed", "detail": detail}]
         finally:
             exit_child(code)
 

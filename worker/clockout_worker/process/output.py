@@ -56,6 +56,10 @@ class Relay:
             time.sleep(_GATHER_FOR)
         return True
 
+    def restore(self) -> None:
+        for descriptor in self._descriptors:
+            os.dup2(self._real, descriptor)
+
     def _read(self) -> None:
         unfinished = b""
         while True:
@@ -144,6 +148,13 @@ def relay_streams() -> None:
 def flush(timeout: float) -> None:
     for relay in _relays:
         relay.flush(timeout)
+
+
+def restore_streams() -> None:
+    """Before an exec, which ends the relays' threads."""
+    flush(_PATIENCE)
+    for relay in _relays:
+        relay.restore()
 
 
 def lines_dropped() -> int:

@@ -40,6 +40,9 @@ class ChildProcess:
     releasing: bool = False
     replace_at: float = 0
     failed_starts: int = 0
+    # What `on_process_start` last raised; and whether any of its processes has ever got past that.
+    start_error: str = ""
+    has_started: bool = False
     forked_at: float = 0
     # Since when it has been due, while handshakes have kept it from being forked.
     put_off_since: float | None = None

@@ -106,8 +106,17 @@ class ChildPool:
             if child.failed_starts >= _MOST_FAILED_STARTS:
                 in_hook = child.status.pulse and self._settings.registry.on_process_start
                 what = "on_process_start" if in_hook else f"starting child {child.name}"
-                return f"{what} failed {_MOST_FAILED_STARTS} times in a row; see the log above"
+                how = f" ({child.start_error})" if child.start_error else ""
+                return f"{what} failed {_MOST_FAILED_STARTS} times in a row{how}; see the log above"
         return None
+
+    def have_started(self) -> bool:
+        return all(child.has_started for child in self.all if child.resident)
+
+    def why_not_started(self) -> str | None:
+        """Also if a child has been given time to start, again and again, in vain."""
+        troubles = (child.trouble for child in self.all if child.resident and not child.has_started)
+        return self.why_cannot_start() or next(filter(None, troubles), None)
 
     def trouble(self) -> str | None:
         """Why the worker cannot work, if none of its children of some kind can."""
@@ -139,6 +148,7 @@ class ChildPool:
         status, occupants = child.status, child.status.occupants()
         child.silent_for = child.silent_for + watched_for if status.pulse == child.last_pulse else 0
         child.last_pulse = status.pulse
+        child.has_started |= status.phase != Phase.STARTING
         if status.phase == Phase.STARTING:
             allowed = max(self._settings.hook_timeout, _LEAST_TIME_TO_START) * 2**child.slow_starts
             if now > child.forked_at + allowed:
@@ -249,6 +259,8 @@ class ChildPool:
                 "child %s died %s%s", child.name, how, "".join(f", running {it.id}" for it in occupants if it.id)
             )
         child.failed_starts = child.failed_starts + 1 if crashed and status.phase == Phase.STARTING else 0
+        child.start_error = status.note[0]["detail"] if child.failed_starts and status.note else ""
+        child.has_started |= status.phase != Phase.STARTING
         child.replace_at = now + (0.5 * child.failed_starts or (0.1 if crashed and not occupants else 0))
         child.wanted = child.name == serve_decisions.FIRST
         if child.serves is Serves.PERIODIC:

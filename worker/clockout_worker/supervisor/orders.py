@@ -1,34 +1,39 @@
-"""A supervisor's part in a shutdown: it decides shutdown workflows, and runs the activity that one sends to it."""
+"""A supervisor's part in the built-in workflows: it decides their runs, and runs the activities that they send it."""
 
 import math
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from clockout._core.callbacks import do_nothing
 from clockout._core.reports import ExitReport
 from clockout._core.threads import BackgroundQueue
-from clockout._define.definitions import definition_of
+from clockout._define.definitions import Definition, definition_of
 from clockout._execute.activity_call import ActivityCall, Completed, Failed
 from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import invoke
-from clockout._service.shutdown import shutdown_decider
+from clockout._service.requests import built_in_decider
 from clockout._store.fleet.membership import Identity
-from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.store import Store
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.vocabulary import ORDERS_POLLER
-from clockout_workflows import shutdown
+from clockout_worker.supervisor.restarter import Restarter
+from clockout_workflows import restart, shutdown
 
 
 class Orders:
     """Each of the two has a thread of its own, so that neither holds up the lease or the stop ladder."""
 
-    def __init__(self, store: Store, identity: Identity, retire: Callable[[float | None, int], None]) -> None:
-        store = store.retrying_for(math.inf)
+    def __init__(
+        self, store: Store, identity: Identity, retire: Callable[[float | None, int], None], restarter: Restarter
+    ) -> None:
+        self._store = store = store.retrying_for(math.inf)
+        self._restarter = restarter
         self._identity = identity
         self._retire = retire
-        self._poller = TaskPoller(store, identity.incarnation, ORDERS_POLLER, PollerRole.ORDERS)
-        self._decider = shutdown_decider(store, identity.incarnation)
+        self._poller = self._new_poller()
+        self._decider = built_in_decider(store, identity.incarnation)
         self._activities, self._decisions = BackgroundQueue("orders"), BackgroundQueue("shutdown-decider")
         self._activities.reserve()  # A stop must not depend on a thread that may not be there to be had.
         self._decisions.reserve()
@@ -37,7 +42,7 @@ class Orders:
         self._accepted = False
         self._closing = False
         self.order_bells = store.keys.task_bells([identity.own_list])
-        self.decision_bells = store.keys.decision_bells([SHUTDOWN_LIST])
+        self.decision_bells = store.keys.decision_bells(BUILT_IN_LISTS)
 
     def take_order(self, _: str = "") -> None:
         self._activities.add(self._serve)
@@ -58,15 +63,25 @@ class Orders:
         self._decisions.finish_with(do_nothing, 2)
 
     def _serve(self) -> None:
-        for claim in self._poller.settle_and_claim([], 1, [self._identity.own_list]):
-            self._accepted = True
-            self._poller.settle([self._run_activity(claim)])
+        while not self._closing and (claimed := self._poller.settle_and_claim([], 1, [self._identity.own_list])):
+            (claim,), self._accepted = claimed, True
+            if claim.call()[0] == restart.restart_worker.name:  # On another thread, so that a shutdown can overtake it.
+                self._restarter.thread.add(partial(self._restart, claim))
+            else:
+                shutdown.drain.set(self._drain)
+                self._poller.settle([self._run_activity(definition_of(shutdown.graceful_shutdown), claim)])
 
-    def _run_activity(self, claim: Claim) -> Settlement:
-        shutdown.drain.set(self._drain)
+    def _restart(self, claim: Claim) -> None:
+        restart.restart.set(self._restarter.restart)
+        self._new_poller().settle([self._run_activity(definition_of(restart.restart_worker), claim)])
+
+    def _new_poller(self) -> TaskPoller:
+        return TaskPoller(self._store, self._identity.incarnation, ORDERS_POLLER, PollerRole.ORDERS)
+
+    def _run_activity(self, activity: Definition, claim: Claim) -> Settlement:
         name, args, kwargs = claim.call()
         attempt = Attempt(claim.id, name, worker=self._identity.name, run_id=claim.run_id)
-        call = ActivityCall(definition_of(shutdown.graceful_shutdown), attempt, args, kwargs)
+        call = ActivityCall(activity, attempt, args, kwargs)
         match call.conclude(invoke(attempt, call.run)):
             case Completed(result):
                 return claim.completed(result, 0)

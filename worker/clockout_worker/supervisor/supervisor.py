@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Literal
 
 from clockout._cli.shared import Exit
-from clockout._core.errors import ClockoutError, Refused
+from clockout._core.errors import ClockoutError, RedisUnavailable, Refused
 from clockout._core.ladder import Ladder, Rung
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import counted, span
@@ -26,6 +26,8 @@ from clockout._store.rq.commands import Commands
 from clockout_worker.child import serve_decisions
 from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.process.shared_status import Command, Phase
+from clockout_worker.restart.arrival import Arrival
+from clockout_worker.restart.trial import check_same_fleet
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.children import ChildPool
@@ -34,6 +36,7 @@ from clockout_worker.supervisor.idleness import Idleness
 from clockout_worker.supervisor.lease import Lease
 from clockout_worker.supervisor.limits import reserve_descriptors
 from clockout_worker.supervisor.orders import Orders
+from clockout_worker.supervisor.restarter import Restarter
 from clockout_worker.supervisor.rq_commands import obey_rq
 from clockout_worker.supervisor.scheduler import Scheduler
 
@@ -49,8 +52,9 @@ _PERIODIC_FINISHED = ("periodic_completed", "periodic_failed", "periodic_timed_o
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, arrival: Arrival | None = None) -> None:
         self.settings = settings
+        self._arrival = arrival
         self._identity = settings.identity
         self._store = settings.store(retry_for=10)
         self._waker = Waker()
@@ -62,8 +66,10 @@ class Supervisor:
         self._scheduler = Scheduler(self._store, settings)
         self.children = ChildPool(settings, self._store, self._waker)
         self._idleness = Idleness(settings, self.children, self._lease)
+        self._restarter = Restarter(settings, self._store, self._post, partial(self._stop, "restart"))
         self._is_quiet = self._is_ordered = False
-        self._reason: Reason | None = None
+        self._reason: Reason | Literal["restart"] | None = None
+        self._hook_troubles: list[HookReport] = []
         self._fault = ""
         self._has_lease_thread = False
         self._signals: list[int] = []
@@ -80,19 +86,23 @@ class Supervisor:
             while self._reason is None:
                 self._turn()
             retry_for = self._drain()
-        except BaseException:
+            while self._reason == "restart":  # Until the process is replaced, or a stop wins.
+                self._try_to_restart()
+        except BaseException as error:
+            self._restarter.close(error)
             self._abandon()
             raise
 
         self._stage = "leaving"
+        self._restarter.close()
         report = self._report(self._reason)
         exit_sequence = ExitSequence(self.settings, self._store, report, reachable=retry_for is not None)
         exit_sequence.store_report(retry_for or 0)
         if reported := exit_sequence.reachable:
             self._orders.answer(report, self.settings.reconnect_timeout)
-        troubles = self._dismiss_children()
+        self._dismiss_children()
         if not self._fault:  # A fault is no orderly exit, and an exit hook may power the machine off.
-            exit_sequence.run_exit_hooks(troubles)
+            exit_sequence.run_exit_hooks(self._hook_troubles)
             exit_sequence.run_host_hooks()
         self._orders.close()
         self._lease.close()
@@ -108,25 +118,43 @@ class Supervisor:
         log.info("stopped")
         return Exit.OK
 
-    def _join(self) -> None:
-        store, identity = self._store, self._identity
+    def rehearse(self) -> None:
+        """In a restart's trial: raise what would keep this worker from joining, and change nothing."""
         reserve_descriptors(sum(child.resident for child in self.children.all))
-        signal.set_wakeup_fd(self._waker.writer, warn_on_full_buffer=False)
+        check_same_fleet(self.settings.url, self._store)
+        with contextlib.suppress(RedisUnavailable):
+            self._refuse_rq_jobs()
+
+    def _join(self) -> None:
+        reserve_descriptors(sum(child.resident for child in self.children.all))
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
-        if not self.settings.rq and (name := membership.headed_by_rq_job(store, identity.task_lists)):
+        signal.set_wakeup_fd(self._waker.writer, warn_on_full_buffer=False)
+        if self._arrival:
+            for heard in self._arrival.take_signals():
+                self._on_signal(heard)
+            self._arrival.rejoin(self._enrol, lambda: bool(self._signals))
+        else:
+            self._refuse_rq_jobs()
+            self._enrol()
+
+    def _refuse_rq_jobs(self) -> None:
+        if not self.settings.rq and (name := membership.headed_by_rq_job(self._store, self._identity.task_lists)):
             raise Refused(
                 f"the next job on task list {name} was enqueued with plain RQ. Start the worker with --rq-jobs to run "
                 "such jobs; that lets whoever can write to Redis run any code here"
             )
-        self._findings = server_check.inspect(store)
-        self._commands = Commands(store, identity.name)
+
+    def _enrol(self) -> None:
+        self._findings = server_check.inspect(self._store)
+        self._commands = Commands(self._store, self._identity.name)
         self._lease.join()
 
     def _start(self) -> None:
         store, identity = self._store, self._identity
-        self._orders = Orders(store, identity, partial(self._post, self._on_order))
+        self._restarter.start()
+        self._orders = Orders(store, identity, partial(self._post, self._on_order), self._restarter)
         self._lease.on_bell(self._orders.order_bells, self._orders.take_order)
         self._lease.on_bell(self._orders.decision_bells, self._orders.decide)
         # The decider's process starts with the first decision, so a worker that gets none does not carry it.
@@ -161,11 +189,13 @@ class Supervisor:
         with contextlib.suppress(ClockoutError, OSError):
             membership.leave(self._store.retrying_for(1), self._identity)
 
-    def _stop(self, reason: Reason, timeout: float | None = None) -> None:
-        """Stop polling and ticking. An order's timeout replaces the worker's own."""
+    def _stop(self, reason: Reason | Literal["restart"], timeout: float | None = None) -> None:
+        """Stop polling and ticking. An order's timeout replaces the worker's own, and a signal wins over a restart."""
         first, now = self._reason is None, time.monotonic()
-        if first or reason == "shutdown":
+        if first or reason == "shutdown" or (self._reason, reason) == ("restart", "signal"):
             self._reason = reason
+            if reason != "restart":
+                self._restarter.give_way(self._fault)
             self._ladder.stop(now, self.settings.shutdown_timeout if timeout is None else timeout)
         if first:
             self._counts_at_stop = self._counts()
@@ -200,6 +230,8 @@ class Supervisor:
             if working and rung > rung_before:
                 log.warning("%s %s", rung.name.lower(), counted(self.running(), "task"))
             rung_before = rung
+            if self._reason == "restart":  # It is in no hurry, and so outwaits an outage.
+                last_worked = now
             retry_for = last_worked + settings.reconnect_timeout - now
             if children.is_drained():
                 return max(retry_for, 0)
@@ -209,6 +241,15 @@ class Supervisor:
                         child.kill()
                 return None
             self._turn()
+
+    def _try_to_restart(self) -> None:
+        self._dismiss_children()
+        handed_back = self._counts()[1] - self._counts_at_stop[1]
+        if self._reason == "restart" and self._restarter.may_replace(handed_back) and not self._signals:
+            self._orders.close()
+            self._lease.close()
+            self._restarter.replace_process(self._signals)
+        self._turn()
 
     def _report(self, reason: Reason) -> ExitReport:
         counts = zip(self._counts(), self._counts_at_stop, strict=True)
@@ -233,8 +274,8 @@ class Supervisor:
         handed_back = children.counted("handed_back") + children.handed_back
         return children.counted(*_FINISHED, *_PERIODIC_FINISHED), handed_back, children.dropped
 
-    def _dismiss_children(self) -> list[HookReport]:
-        """Let them run their exit hooks. Returns those that went wrong."""
+    def _dismiss_children(self) -> None:
+        """Let them run their exit hooks, and note those that went wrong."""
         leaving = self.children.alive()
         self.children.command(Command.EXIT)
         until = time.monotonic() + len(self.settings.registry.on_process_exit) * self.settings.hook_timeout + 2
@@ -242,7 +283,7 @@ class Supervisor:
             for child in self.children.alive() if time.monotonic() > until else ():
                 child.kill()
             self._turn()
-        return [HookReport(**trouble) for child in leaving for trouble in child.status.note or ()]
+        self._hook_troubles += [HookReport(**trouble) for child in leaving for trouble in child.status.note or ()]
 
     def _park(self) -> None:
         self._stage = "parked"
@@ -264,7 +305,9 @@ class Supervisor:
             self._lease.beat_now()
         if self._reason is not None:
             return
-        if why := self.children.why_cannot_start():
+        if self._restarter.is_starting and ((why := self.children.why_not_started()) or self.children.have_started()):
+            self._restarter.note_start(why)
+        if (why := self.children.why_cannot_start()) and not self.settings.reload:
             self._fail(why)
         elif not self._lease.is_kept():
             self._fail("the thread that renews the lease has died; see the log above")
@@ -335,7 +378,8 @@ class Supervisor:
             for child in self.children.serving(Serves.PERIODIC)
             for it in child.status.occupants()
         }
-        return self._reason is not None, runs
+        # A restart is no drain to the fleet, in which the worker still counts, and can be chosen for a shutdown.
+        return self._reason not in (None, "restart"), runs
 
     def running(self) -> int:
         return sum(len(child.status.occupants()) for child in self.children.serving(Serves.TASKS, Serves.PERIODIC))

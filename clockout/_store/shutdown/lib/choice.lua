@@ -1,8 +1,9 @@
 -- Choosing workers. A `selection` is the JSON form of a `Selection`.
 
 function passes_filters(selection, named, worker)
-  -- A worker with no task list only decides, and is chosen only by name.
-  if not (named[worker.name] or (not selection.workers and worker.task_lists ~= '')) then return false end
+  -- A worker with no task list only decides, and is chosen only by name, or by a restart of all.
+  local is_in_scope = selection.with_deciders or worker.task_lists ~= ''
+  if not (named[worker.name] or (not selection.workers and is_in_scope)) then return false end
   if selection.host and selection.host ~= worker.host then return false end
   if selection.task_list
     and not string.find(',' .. worker.task_lists .. ',', ',' .. selection.task_list .. ',', 1, true) then

@@ -83,9 +83,13 @@ function has_order_waiting(incarnation)
   return call('EXISTS', Key.queue .. Const.own_list .. incarnation) == 1
 end
 
--- After an outage, a worker gets a whole lease to accept its order, as it does to renew that lease.
+-- After an outage, a worker gets a whole lease to accept its order, as it does to renew that lease. One that is
+-- restarting cannot accept until it has imported the new code, which has a limit of its own.
 function grace_for_order(task)
-  return is_own_list(task.task_list) and (Fleet.get('', 'outage') or 0) + task.start_within - now or 0
+  if not is_own_list(task.task_list) then return 0 end
+  local worker = Worker.read(string.sub(task.task_list, #Const.own_list + 1), 'order', 'is_restarting')
+  if worker.order and worker.is_restarting then return tonumber(task.start_within) end
+  return (Fleet.get('', 'outage') or 0) + task.start_within - now
 end
 
 -- Nobody else may run what a departing worker's own list holds, so the shutdown run is told.

@@ -1,0 +1,94 @@
+"""Asking for a rolling restart, and following it to its end."""
+
+import contextlib
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any
+
+from clockout._core.callbacks import never
+from clockout._core.errors import InvalidInput
+from clockout._core.models import WorkerInfo
+from clockout._core.reports import RestartedWorker, RestartReport
+from clockout._core.selection import Selection
+from clockout._core.text import quoted
+from clockout._core.wording import Parameter, Wording
+from clockout._service import requests
+from clockout._store.fields import TurnState
+from clockout._store.fleet import overview
+from clockout._store.restart import turns
+from clockout._store.restart.turns import Progress, Turn
+from clockout._store.shutdown.choosing import Action
+from clockout._store.shutdown.requests import RESTART
+from clockout._store.store import Store
+
+__all__ = ["Progress", "Restart", "Roll", "Turn", "TurnState", "report"]
+
+
+class Restart:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def run(
+        self, given: Mapping[str, Any], batch: int, id: str | None, *, wait: bool, gives_up: Callable[[], bool] = never
+    ) -> RestartReport:
+        """The whole of a restart, for a caller that shows no progress. `given` has the keywords of a `Selection`."""
+        roll = self.request(Selection.unless_joining(id, **given), batch, id)
+        with contextlib.closing(roll.follow()) as steps:
+            for _ in steps:
+                if not wait or gives_up():
+                    break
+        return roll.report()
+
+    def request(self, selection: Selection | None, batch: int, id: str | None) -> "Roll":
+        """Start the restart workflow, or join the earlier request that has this id."""
+        if type(batch) is not int or not 1 <= batch <= 10**9:
+            raise InvalidInput(
+                Wording("{} must be a whole number from 1 up, not {}", Parameter("batch"), quoted(batch))
+            )
+        return Roll(self._store, requests.make(self._store, RESTART, Action.PLAN_RESTART, selection, id, batch=batch))
+
+
+class Roll:
+    def __init__(self, store: Store, made: requests.Made) -> None:
+        self._store = store
+        self.id, self._key, self.was_made_before = made
+        self._turns: list[Turn] = []
+        self._has_closed = self._is_cancelled = False
+
+    def follow(self) -> Generator[Progress, None, None]:
+        """Yield its progress, many times a second, until no worker is left to restart. Close it to leave it going."""
+        store, key = self._store, self._key
+        with contextlib.closing(requests.watch(store, self.id, lambda: turns.progress(store, key))) as looks:
+            for run, progress in looks:
+                self._turns, self._has_closed = progress.turns, requests.has_closed(run)
+                self._is_cancelled = run.status in ("cancelled", "terminated")
+                yield progress
+                if self._has_closed:
+                    under_way = [turn.worker.incarnation for turn in progress.turns if turn.is_under_way]
+                    if not under_way:
+                        return
+                    for incarnation in under_way:  # The run is no longer there to notice a death.
+                        turns.review(store, roll=key, incarnation=incarnation, must_end=False)
+
+    def still_busy(self) -> dict[str, WorkerInfo]:
+        """The workers that are draining and have tasks to finish, by incarnation."""
+        draining = [turn.worker.incarnation for turn in self._turns if turn.state is TurnState.DRAINING]
+        found = overview.with_tasks_described(self._store, overview.workers(self._store, draining)) if draining else []
+        return {worker.incarnation: worker for worker in found if worker.tasks}
+
+    def report(self) -> RestartReport:
+        return report(self.id, self._turns, has_closed=self._has_closed, is_cancelled=self._is_cancelled)
+
+
+def report(id: str, given: Sequence[Turn], *, has_closed: bool = True, is_cancelled: bool = False) -> RestartReport:
+    def of(turn: Turn) -> RestartedWorker:
+        facts: dict[str, Any] = {"outcome": turn.state.value}
+        if turn.state is TurnState.WAITING and has_closed:
+            facts = {"outcome": "skipped", "reason": f"the roll was {'stopped' if is_cancelled else 'halted'}"}
+        elif turn.state is TurnState.WAITING or turn.is_under_way:
+            facts = {"outcome": "pending"}
+        elif turn.why:
+            facts["error" if turn.state is TurnState.FAILED else "reason"] = turn.why
+        name, host = turn.worker.name, turn.worker.host
+        return RestartedWorker(name=name, host=host, build=turn.build, tasks_handed_back=turn.handed_back, **facts)
+
+    return RestartReport(id=id, workers=sorted(map(of, given), key=lambda it: it.name), cancelled=is_cancelled)

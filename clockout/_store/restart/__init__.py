@@ -1,0 +1,1 @@
+"""Rolling restarts: a *roll* gives each of its workers a *turn*."""

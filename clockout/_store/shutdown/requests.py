@@ -1,0 +1,63 @@
+"""Starting a request, which is a run of a built-in workflow: a shutdown, or a rolling restart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clockout._core.errors import Refused
+from clockout._core.ids import new_id
+from clockout._define.calls import Call, Input
+from clockout._define.options import RunOptions
+from clockout._store.fields import Run
+from clockout._store.keys import RESTART_LIST, SHUTDOWN_LIST
+from clockout._store.runs import records
+from clockout._store.runs.records import RunSpec
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.vocabulary import Start
+
+
+class Kind(NamedTuple):
+    # What the ids that we make up begin with.
+    verb: str
+    workflow: str
+    decider_list: str
+
+
+SHUTDOWN = Kind("shutdown", "graceful_shutdown", SHUTDOWN_LIST)
+RESTART = Kind("restart", "rolling_restart", RESTART_LIST)
+
+
+class Requested(NamedTuple):
+    start: Start
+    # That of the run which now has the id.
+    key: str
+
+
+@script("shutdown/request.lua", WhenFull.RUN)
+def _request(*, spec: RunSpec) -> Requested:
+    """Start a request's run, unless an earlier request under this id is open or chose its workers."""
+
+
+def start(store: Store, kind: Kind, id: str | None, input: Input, needs: Sequence[str] = ()) -> tuple[str, str]:
+    """Start the workflow, or join an earlier request with this id. Returns the run's id and key."""
+    key = new_id()
+    id = id or f"{kind.verb}-{key[:10]}"
+    call = Call("workflow", kind.workflow, RunOptions({"decider_list": kind.decider_list}), input)
+    reply, key = _request(store, spec=records.run_spec(call, id, key, needs=needs))
+    holder = store.call("HGET", store.keys.run + id, Run.name) if reply is Start.HELD_BY_RUN else None
+    for other in {SHUTDOWN, RESTART} - {kind}:
+        if holder == other.workflow.encode():
+            raise Refused(f"the id {id} belongs to a {other.verb}; use another")
+    if holder != kind.workflow.encode():
+        records.check_started(id, reply)
+    return id, key
+
+
+def earlier(store: Store, kind: Kind, id: str) -> str | None:
+    """The key of the request under this id, if it is open or chose its workers."""
+    key, name, status = store.call("HMGET", store.keys.run + id, Run.run_key, Run.name, Run.status)
+    if name != kind.workflow.encode():
+        return None
+    return (
+        str(key.decode()) if status == b"running" or store.call("EXISTS", store.keys.request + key.decode()) else None
+    )

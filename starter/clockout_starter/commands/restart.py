@@ -1,0 +1,50 @@
+"""`starter restart`."""
+
+import contextlib
+from typing import Any
+
+import click
+
+from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.selection import Selection
+from clockout_starter.commands.selectors import keywords, selectors
+from clockout_starter.render.restart import Commentary, report_lines
+from clockout_starter.session import Session, command
+
+
+@command
+@selectors("As many as it takes to leave N as they are.", all="Every worker, the decider-only ones too.")
+@click.option("--batch", type=int, default=1, metavar="N", help="Restart N workers at a time.  [default: 1]")
+@click.option("--timeout", type=DURATION, help="Cancel and hand back tasks still running this long into a drain.")
+@click.option("--id", metavar="KEY", help="A repeat with the same key joins the first request.")
+@click.option("--no-wait", is_flag=True, help="Return as soon as the workers are chosen.")
+def restart(session: Session, batch: int, id: str | None, no_wait: bool, **flags: Any) -> Exit:
+    """Restart workers in turn, onto the code that is on their disks.
+
+    Each tries the new code, finishes what it is running, and replaces itself under the same pid and name. The first
+    that fails halts the roll.
+    """
+    roll = session.service.restart.request(Selection.unless_joining(id, **keywords(**flags)), batch, id)
+    if roll.was_made_before:
+        say(f"request {roll.id} was made before, so this joins it and restarts no more")
+    commentary = Commentary(roll)
+    try:
+        with contextlib.closing(roll.follow()) as steps:
+            for progress in steps:
+                commentary.update(progress)
+                if no_wait:
+                    break
+    except KeyboardInterrupt:
+        say("\n" + _how_to_follow(roll.id))
+        raise
+    report = roll.report()
+    session.emit(report.model_dump(mode="json"), lambda: report_lines(report))
+    if any(worker.outcome == "pending" for worker in report.workers):
+        say(_how_to_follow(roll.id))
+    elif report.cancelled:
+        say(f"request {roll.id} was cancelled")
+    return Exit.OK if report.ok else Exit.FAILED
+
+
+def _how_to_follow(id: str) -> str:
+    return f"request {id} goes on. Stop it with: starter cancel {id}\nFollow it with: starter restart --id {id}"

@@ -1,0 +1,161 @@
+"""A supervisor's part in a restart, whether a roll or a change to its files asks for one.
+
+Restarts are made one at a time, on a thread of their own. One that succeeds does not return, since the exec ends that
+thread. It is the new code's `Restarter` that says how it went.
+"""
+
+import contextlib
+import logging
+import math
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NoReturn
+
+from clockout._core.callbacks import do_nothing
+from clockout._core.errors import ClockoutError
+from clockout._core.limits import millis
+from clockout._core.threads import BackgroundQueue
+from clockout._store.fields import TurnState
+from clockout._store.restart import turns
+from clockout._store.store import Store
+from clockout_worker.restart import launch, reloading
+from clockout_worker.restart.arrival import described, time_to_import
+from clockout_worker.restart.launch import Handover, SignalLog
+from clockout_worker.restart.replacing import replace_process
+from clockout_worker.restart.trial import Trial
+from clockout_worker.settings import Settings
+
+log = logging.getLogger("clockout.worker")
+
+# The lease is longer by this for the exec, until the new code can renew it.
+_TIME_TO_EXEC = 15.0
+_REPORT_FOR = 5.0
+_STOPPING = (TurnState.SKIPPED, "it is stopping")
+
+
+class Restarter:
+    """`post` has the supervisor's main thread make a call, and `drain` is made there with a timeout."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        post: Callable[[Callable[[], None]], None],
+        drain: Callable[[float | None], None],
+    ) -> None:
+        self._settings = settings
+        self._incarnation = settings.identity.incarnation
+        self._store = store.retrying_for(math.inf)
+        self._post = post
+        self._drain = drain
+        self.thread = BackgroundQueue("restart")
+        # How the restart that is under way has ended, as the main thread tells it. The first word counts.
+        self._endings: queue.SimpleQueue[tuple[TurnState, str]] = queue.SimpleQueue()
+        self._is_stopping = threading.Event()
+        self._roll: str | None = None
+        self._is_reload_due = self._is_code_broken = False
+        # Whether this is the new code, and its children have yet to start.
+        self.is_starting = False
+
+    def start(self) -> None:
+        if handover := launch.current().handover:
+            self.thread.reserve()
+            self.is_starting = True
+            self.thread.add(lambda: self._finish(handover.roll, *self._endings.get()))
+        if self._settings.reload:
+            self.thread.reserve()
+            reloading.watch(self._settings.source_roots, self._on_change)
+
+    def restart(self, roll: str | None, timeout: float | None) -> None:
+        """Try the new code, and then have the supervisor drain. Call it on `thread`."""
+        if why_not := self._advance(roll, TurnState.CHECKING):
+            return self._finish(roll, TurnState.SKIPPED, why_not)
+        log.info("trying the code that is on disk")
+        try:
+            trial = Trial(self._handover(roll), time_to_import(self._settings.hook_timeout))
+            error = trial.run(self._post, self._is_stopping.is_set)
+        except OSError as trouble:
+            error = f"cannot try the new code: {trouble}"
+        if self._is_stopping.is_set():
+            return self._finish(roll, *_STOPPING)
+        if error:
+            log.error("not restarting, and going on with the old code: %s", error)
+            return self._finish(roll, TurnState.FAILED, error)
+        if why_not := self._advance(roll, TurnState.DRAINING):
+            log.info("not restarting: %s", why_not)
+            return self._finish(roll, TurnState.SKIPPED, why_not)
+        self._roll = roll
+        self._post(partial(self._drain, timeout))
+        return self._finish(roll, *self._endings.get())
+
+    def _on_change(self, is_the_apps: bool) -> None:
+        """Broken code may be mended in a file that the app did not have before."""
+        if (is_the_apps or self._is_code_broken) and not self._is_reload_due:
+            self._is_reload_due = True
+            self.thread.add(self._reload)
+
+    def _reload(self) -> None:
+        self._is_reload_due, self._is_code_broken = False, True  # Unless this never returns.
+        self.restart(None, None)
+
+    def _advance(self, roll: str | None, state: TurnState) -> str | None:
+        if self._is_stopping.is_set():
+            return _STOPPING[1]
+        return turns.advance(self._store, incarnation=self._incarnation, roll=roll, state=state, handed_back=0)
+
+    def _finish(self, roll: str | None, outcome: TurnState, why: str) -> None:
+        turns.finish(self._store, incarnation=self._incarnation, roll=roll, outcome=outcome, why=why)
+
+    def _handover(self, roll: str | None) -> Handover:
+        settings, identity = self._settings, self._settings.identity
+        return Handover(
+            name=identity.name,
+            host=identity.host,
+            incarnation=identity.incarnation,
+            url=settings.url,
+            prefix=self._store.keys.prefix,
+            folder=launch.current().folder,
+            source_roots=list(map(str, settings.source_roots)),
+            roll=roll,
+        )
+
+    # The rest is for the main thread.
+
+    def may_replace(self, handed_back: int) -> bool:
+        """Not if a shutdown has chosen the worker, and not during an outage, in which one might have."""
+        store, incarnation, state = self._store.retrying_for(0), self._incarnation, TurnState.STARTING
+        try:
+            return not turns.advance(
+                store, incarnation=incarnation, roll=self._roll, state=state, handed_back=handed_back
+            )
+        except ClockoutError:
+            return False
+
+    def replace_process(self, signals_so_far: Sequence[int]) -> NoReturn:
+        lease = millis(self._settings.identity.lease + _TIME_TO_EXEC)
+        with contextlib.suppress(ClockoutError):
+            turns.keep_lease(self._store.retrying_for(0), incarnation=self._incarnation, lease=lease)
+        log.info("restarting")
+        signals = SignalLog()
+        signals.pass_on(list(signals_so_far))
+        replace_process(self._handover(self._roll), signals)
+
+    def note_start(self, trouble: str | None) -> None:
+        """The new code's children have all started, or have this trouble."""
+        if self.is_starting:
+            self.is_starting = False
+            self._endings.put((TurnState.FAILED, trouble) if trouble else (TurnState.RESTARTED, ""))
+
+    def give_way(self, fault: str = "") -> None:
+        """The worker is stopping for good."""
+        self.is_starting = False
+        self._is_stopping.set()
+        self._endings.put((TurnState.FAILED, fault) if fault else _STOPPING)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Wait until the end of any restart has been stored."""
+        self.give_way(described(error) if error else "")
+        if self.thread.threads:
+            self.thread.finish_with(do_nothing, _REPORT_FOR)
