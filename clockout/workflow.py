@@ -151,7 +151,7 @@ def patched(id: str) -> bool:
 def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """End here, and start the workflow again with these arguments and an empty history, under the same id."""
     run = _current()
-    run.main.continue_as_new(run.definition.prepare(args, kwargs).input)
+    run.main.continue_as_new(run.definition.prepare(args, kwargs))
 
 
 def info() -> WorkflowInfo:

@@ -1,5 +1,6 @@
 """Payloads as JSON: compact, in UTF-8, with no NaN, and within the size limit."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -32,3 +33,8 @@ def bounded(what: str, plain: Any, limit: int | None = None) -> bytes:
             "Store it elsewhere and pass a reference to it."
         )
     return text
+
+
+def digest(plain: Any) -> str:
+    """The same for equal JSON data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(loads(dumps(plain)), sort_keys=True).encode()).hexdigest()[:16]

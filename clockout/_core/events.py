@@ -63,7 +63,9 @@ class Decided:
     unread: list[Event] = field(default_factory=list)
 
 
-def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str | None, continued: int = 0) -> Event:
+def started(
+    name: str, input: Mapping[str, Any], schema: str | None, id: str, key: str, parent: str | None, continued: int = 0
+) -> Event:
     """It says engine 1, so that any release may begin the run. A later one raises that in the first decision."""
     return {
         "type": "WorkflowExecutionStarted",
@@ -74,6 +76,7 @@ def started(name: str, input: Mapping[str, Any], id: str, key: str, parent: str 
         "parent_id": parent,
         "continued": continued,
         "input": input,
+        "schema": schema,
     }
 
 

@@ -35,6 +35,7 @@ def users_line(frames: Iterable[traceback.FrameSummary]) -> str:
         f"{frame.filename}:{frame.lineno}"
         for frame in frames
         if not frame.filename.startswith(_OURS)
+        and os.path.dirname(frame.filename) != os.path.dirname(os.__file__)
         and f"{os.sep}clockout_worker{os.sep}" not in frame.filename
         and os.path.basename(os.path.dirname(frame.filename)) not in _NOT_THE_USERS
     ]

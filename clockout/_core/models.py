@@ -1,6 +1,6 @@
 """What can be read about a fleet. The fields have the names that `starter --json` gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, get_args
 
@@ -84,7 +84,8 @@ class WorkerInfo:
 class TaskListInfo:
     """One task list. `oldest_wait` is in seconds, and `workers` counts those that are polling it.
 
-    `parked` counts the tasks that are off the list because no live worker can run them.
+    `parked` counts the tasks that are off the list because no live worker can run them, and `parked_because` has
+    the commonest reasons.
     """
 
     name: str
@@ -95,6 +96,7 @@ class TaskListInfo:
     failed: int
     workers: int
     parked: int = 0
+    parked_because: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

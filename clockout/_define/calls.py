@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from clockout._core.encoding import bounded
+from clockout._core.errors import InvalidInput
 from clockout._define.options import Options, RunOptions, TaskOptions
 
 Kind = Literal["activity", "workflow"]
@@ -19,23 +20,30 @@ class Input(TypedDict):
     kwargs: dict[str, Any]
 
 
+class UnknownField(InvalidInput):
+    """The input would do, but for a field that other code may know."""
+
+
 class Call:
     """Made by `Definition.prepare`. A history or a schedule keeps one as `plain()`, until it becomes a task or run."""
 
-    __slots__ = ("data", "input", "kind", "name", "options")
+    __slots__ = ("data", "input", "kind", "name", "options", "schema")
 
-    def __init__(self, kind: Kind, name: str, options: Options, input: Input) -> None:
+    def __init__(self, kind: Kind, name: str, options: Options, input: Input, schema: str | None = None) -> None:
         self.kind = kind
         self.name = name
         self.options = options
         self.input = input
+        # The digest of the schema that the input was checked against, if it was.
+        self.schema = schema
         # A task's is its job's `data`, as RQ's JSON serializer writes it.
         form = [name, None, input["args"], input["kwargs"]] if kind == "activity" else input
         self.data = bounded(f"the input of {name}", form)
 
     def plain(self) -> dict[str, Any]:
-        return {"name": self.name, "input": self.input, "options": self.options.given}
+        plain = {"name": self.name, "input": self.input, "options": self.options.given}
+        return plain | {"schema": self.schema} if self.schema else plain
 
     @classmethod
     def load(cls, kind: Kind, plain: Mapping[str, Any]) -> "Call":
-        return cls(kind, plain["name"], OPTIONS[kind].load(plain["options"]), plain["input"])
+        return cls(kind, plain["name"], OPTIONS[kind].load(plain["options"]), plain["input"], plain.get("schema"))

@@ -78,10 +78,17 @@ class Definition:
     def prepare(self, args: Any, kwargs: Mapping[str, Any]) -> Call:
         """Check a call's arguments, and put it in the form that is stored. Every task and run begins here."""
         input = self.signature.dump_input(args, kwargs)
-        if self.published:
-            self.published.check(**input)
-            input = by_name.as_meant(self.published, args, kwargs, input)
-        return Call(self.kind, self.name, self.options, input)
+        if self.published is None:
+            return Call(self.kind, self.name, self.options, input, self.signature.digest if self.function else None)
+        taker = self.published.that_takes(**input)
+        return Call(self.kind, self.name, self.options, by_name.as_meant(taker, args, kwargs, input), taker.digest)
+
+    @property
+    def batch_schema(self) -> str | None:
+        """The `schema` of every call that it prepares, if that is sure to be one."""
+        if self.published is None:
+            return self.signature.digest if self.function else None
+        return None if self.published.earlier else self.published.digest
 
     def code(self) -> Callable[..., Any]:
         if self.function is None:

@@ -1,5 +1,6 @@
 """An activity or workflow as its workers describe it, for callers that do not have its code."""
 
+import contextlib
 import datetime
 import decimal
 import uuid
@@ -7,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from clockout._core.encoding import digest
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted, shorten, suggest
 
@@ -21,12 +23,27 @@ _FORMATS = {
 
 
 class Published:
-    """An empty schema allows any input."""
+    """An empty schema allows any input. `earlier` has the other schemas that the fleet has for it, in mid-deploy."""
 
-    def __init__(self, name: str, options: Mapping[str, Any], schema: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, options: Mapping[str, Any], schema: Mapping[str, Any], earlier: Sequence["Published"] = ()
+    ) -> None:
         self.name = name
         self.options = options
         self.schema = schema
+        self.earlier = earlier
+        self.digest = schema_digest(schema) if schema else None
+
+    def that_takes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Published":
+        """The newest version that does. If none does, this one's refusal is raised."""
+        try:
+            self.check(args, kwargs)
+        except InvalidInput:
+            for version in self.earlier:
+                with contextlib.suppress(InvalidInput):
+                    return version.that_takes(args, kwargs)
+            raise
+        return self
 
     def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Refuse plain JSON arguments that the function would."""
@@ -54,6 +71,9 @@ class Published:
 
     def accepts(self, key: str, value: Any) -> bool:
         """Whether one argument may have this value."""
+        if key not in self.schema.get("properties", {}):
+            for version in (it for it in self.earlier if key in it.schema["properties"]):
+                return version.accepts(key, value)
         part = self.schema.get("properties", {}).get(key, self.schema.get("additionalProperties", True))
         return self.fits(part, value)
 
@@ -69,6 +89,23 @@ class Published:
         for name, kind in _FORMATS.items():
             formats.checks(name, raises=ValueError)(_parses_as(kind))
         return jsonschema.Draft202012Validator(self.schema, format_checker=formats)
+
+
+def schema_digest(schema: Mapping[str, Any]) -> str:
+    """Of what decides which inputs fit. A default may be worked out at each import, and so is no part of that."""
+    return digest(_without_remarks(schema))
+
+
+def _without_remarks(part: Any, *, holds_names: bool = False) -> Any:
+    if isinstance(part, list):
+        return [_without_remarks(it) for it in part]
+    if not isinstance(part, Mapping):
+        return part
+    return {
+        key: _without_remarks(it, holds_names=not holds_names and key in ("properties", "$defs"))
+        for key, it in part.items()
+        if holds_names or key not in ("default", "description", "examples", "title")
+    }
 
 
 def _parses_as(kind: type) -> Callable[[object], bool]:

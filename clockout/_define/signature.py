@@ -3,6 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
@@ -11,8 +12,9 @@ from pydantic import PydanticUserError, TypeAdapter
 from clockout._core.callbacks import never
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest
-from clockout._define.calls import Input
+from clockout._define.calls import Input, UnknownField
 from clockout._define.codec import ANY, SCALARS, Codec
+from clockout._define.published import schema_digest
 
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
@@ -50,14 +52,14 @@ class Signature:
     def load_input(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], is_superseded: Callable[[], bool] = never
     ) -> tuple[list[Any], dict[str, Any]]:
-        """A model's unknown field may have been removed, and is passed over, unless newer code may know it."""
+        """A model's unknown field may have been removed, and is passed over, unless `is_superseded()`."""
         loaded = self._convert(Codec.load, args, kwargs)
         if is_superseded is not never and not _SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
             try:
                 self._convert(Codec.refuse_unknown_fields, args, kwargs)
-            except InvalidInput:
+            except InvalidInput as error:
                 if is_superseded():
-                    raise
+                    raise UnknownField(*error.args) from None
         return loaded
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -70,6 +72,14 @@ class Signature:
 
     def load_result(self, plain: Any) -> Any:
         return self._result.load(self.what_it_returns, plain)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its schema; or blank for annotations that have none, which only a worker refuses."""
+        try:
+            return schema_digest(self.schema())
+        except Exception:
+            return ""
 
     def schema(self) -> dict[str, Any]:
         """A JSON Schema of the keyword arguments. `x-positions` names those that may be given in order."""

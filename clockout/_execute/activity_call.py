@@ -32,8 +32,8 @@ class Failed(NamedTuple):
     # The seconds until the next attempt, if there is to be one.
     retry_in: float | None = None
     timed_out: bool = False
-    # Whether the function was never called, because it does not take this input.
-    rejected_input: bool = False
+    # Why the function was never called, if it does not take this input.
+    refusal: InvalidInput | None = None
 
 
 class Interrupted(NamedTuple):
@@ -96,7 +96,7 @@ class ActivityCall:
         if outcome.ending is Ending.TIMED_OUT:
             return self.failed_by(self._attempt.reason)
         if self._rejection is not None:
-            return Failed(_invalid(self._rejection), rejected_input=True)
+            return Failed(_invalid(self._rejection), refusal=self._rejection)
         assert outcome.error is not None
         return self._failed(outcome.error)
 

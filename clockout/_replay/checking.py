@@ -1,20 +1,49 @@
 """Checking code against a whole history."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 
+from clockout._core.callbacks import do_nothing
 from clockout._core.errors import NonDeterminism
 from clockout._core.events import CLOSINGS, Event
 from clockout._core.text import quoted
 from clockout._define.definitions import Definition
-from clockout._replay.execution import Execution, Resolver
+from clockout._replay.execution import Execution, Halt, Resolver
+from clockout._replay.patches import Patches
 
 
-def check_replay(definition: Definition, resolve: Resolver, history: Sequence[Event], *, is_same_code: bool) -> None:
+def check_replay(
+    definition: Definition,
+    resolve: Resolver,
+    history: Sequence[Event],
+    *,
+    is_same_code: bool,
+    build_since: int = 0,
+    watchdog: Callable[[Execution], object] = do_nothing,
+) -> Patches:
     """Raises `NonDeterminism`, or the bug that would leave the run stuck. The same code may not change a value."""
-    execution = Execution(definition, resolve, inputs_may_change=not is_same_code)
+
+    def attempt(patches: Patches) -> Patches:
+        execution = Execution(definition, resolve, inputs_may_change=not is_same_code, patches=patches)
+        watchdog(execution)
+        _check(execution, history, is_same_code)
+        return patches
+
+    try:
+        return attempt(usual := Patches(build_since))
+    except NonDeterminism:
+        for flipped in usual.other_readings():
+            with contextlib.suppress(NonDeterminism):
+                return attempt(Patches(build_since, flipped))
+        raise
+
+
+def _check(execution: Execution, history: Sequence[Event], is_same_code: bool) -> None:
     try:
         execution.replay(history)
         last, closing = history[-1], execution.closing
+    except Halt as halt:  # A watchdog struck between two steps of the workflow's code.
+        raise execution.fault or halt from None
     finally:
         execution.drop()
     is_by_its_code = last["type"] in CLOSINGS and (closing or last.get("error", {}).get("type") != "HistoryLimit")
@@ -22,6 +51,7 @@ def check_replay(definition: Definition, resolve: Resolver, history: Sequence[Ev
         return
     if (last["type"] if is_by_its_code else None) != (closing and closing["type"]):
         instead = f"ended with {closing['type']}" if closing else "is still waiting"
+        instead = execution.how_it_ended if execution.main.refusal else instead
         raise NonDeterminism(f"event {len(history)} is {last['type']}, but the code {instead}")
     if is_same_code and closing and closing.get("result") != last.get("result"):
         results = f"{quoted(last.get('result'))}, but on replay it returned {quoted(closing.get('result'))}"

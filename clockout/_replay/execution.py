@@ -27,6 +27,7 @@ from clockout._replay import patching
 from clockout._replay.loop import Loop
 from clockout._replay.main_task import Continue, MainTask
 from clockout._replay.matching import AFTER_BUG, PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
+from clockout._replay.patches import Patches
 from clockout._replay.recorded import RecordedDecision, decisions_in
 from clockout._replay.signals import FirstEnginesMailbox, Mailbox, Signal
 
@@ -46,7 +47,13 @@ class Execution:
     """After `decide` raises, or if its commands are not committed, this object is spoilt and must be dropped."""
 
     def __init__(
-        self, definition: Definition, resolve: Resolver, services: Any = None, *, inputs_may_change: bool = True
+        self,
+        definition: Definition,
+        resolve: Resolver,
+        services: Any = None,
+        *,
+        inputs_may_change: bool = True,
+        patches: Patches | None = None,
     ) -> None:
         """Only the built-in workflow has `services`. It has no use for our changes to asyncio."""
         if services is None:
@@ -56,6 +63,7 @@ class Execution:
         self.services = services
         self.loop = Loop(self)
         self.mailbox = Mailbox()
+        self.patches = patches or Patches()
         self.main = MainTask(definition, self.loop, self._on_ending, self._on_end)
         self.start: Event = {}
         # How many events have been consumed.
@@ -74,7 +82,6 @@ class Execution:
         self.event_number = 0
         self._seq = 0
         self._open: dict[int, Callable[[Event], None]] = {}
-        self._patches: dict[str, bool] = {}
         self._commands: list[Event] = []
         self._recorded: Recorded | None = None
         self._changed_inputs = ChangedInputs(allowed=inputs_may_change)
@@ -84,6 +91,10 @@ class Execution:
     @property
     def is_replaying(self) -> bool:
         return (self._recorded is not None and not self._recorded.has_run_out) or self.loop.is_dropped
+
+    @property
+    def how_it_ended(self) -> str:
+        return f"refused the run's input ({self.main.refusal})" if self.main.refusal else "ended"
 
     @cached_property
     def random(self) -> random.Random:
@@ -98,7 +109,7 @@ class Execution:
         self.replay(news)
         if not self.unfinished:
             if self.closing:
-                raise Mismatch(f"the code ended, but the history goes on after event {self.position}")
+                raise Mismatch(f"the code {self.how_it_ended}, but the history goes on after event {self.position}")
             self.facts = {} if look_ahead_from is None else {"look_ahead_from": look_ahead_from}
             self._run(news[self.position - first :], now)
         return self._take_commands()
@@ -143,10 +154,15 @@ class Execution:
         engine = self.loop.engine if self.start else batch[0]["engine"]
         self._recorded = recorded = Recorded(decision, self._changed_inputs if engine > 1 else None)
         self.facts = decision.event
+        self.patches.begin(decision.event)
         self._run(batch, decision.event["now"])
         if "limit" in decision.event:
             self._run_to_limit(decision.event["limit"])
-        recorded.check_all_taken("ended instead" if self.closing else "did not issue it")
+        if recorded.remarks:
+            self.patches.check_asked(sorted(id for name, id in recorded.remarks if name == PATCH))
+        recorded.check_all_taken(f"{self.how_it_ended} instead" if self.closing else "did not issue it")
+        if not self.closing:
+            self.patches.begin(None)
         self._recorded, self.unfinished = None, None if decision.is_whole else decision.event
 
     def _run(self, batch: Sequence[Event], now: int) -> None:
@@ -281,9 +297,10 @@ class Execution:
         self.looked_for.add(name)
 
     def patched(self, id: str) -> bool:
-        if id not in self._patches:
-            self._patches[id] = self._remark(PATCH, id)
-        return self._patches[id]
+        if (answer := self.patches.answers.get(id)) is not None:
+            return answer
+        decision = self.facts if self.is_replaying else None
+        return self.patches.answer(id, is_marked=self._remark(PATCH, id), decision=decision)
 
     def was_passed_over(self, signal: Signal) -> bool:
         return self._recorded is not None and (PASSED_OVER, signal.number) in self._recorded.remarks

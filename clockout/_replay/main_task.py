@@ -10,7 +10,7 @@ from clockout._core.encoding import bounded
 from clockout._core.errors import Failure, InvalidInput
 from clockout._core.events import Event
 from clockout._define import stored_errors
-from clockout._define.calls import Input
+from clockout._define.calls import Call, Input
 from clockout._define.codec import writes_as_first_release
 from clockout._define.definitions import Definition
 from clockout._replay.bugs import FAILURES, leaves
@@ -39,10 +39,12 @@ class MainTask:
         self._loop = loop
         self._on_end = on_end
         self._task: asyncio.Task[None] | None = None
-        self._next_input: Input | None = None
+        self._next_call: Call | None = None
         # The command that closes the run if the code ends by being cancelled.
         self._when_cancelled: Event | None = None
         self.is_over_limit = False
+        # Why the function does not take the run's input, if it does not.
+        self.refusal: InvalidInput | None = None
         # Whether the function has ended, and only what it left behind is still running.
         self.has_returned = False
 
@@ -58,9 +60,9 @@ class MainTask:
         if self._when_cancelled is None:  # Otherwise it is cleaning up already.
             self._interrupt(events.failed_at_limit(why))
 
-    def continue_as_new(self, input: Input) -> NoReturn:
+    def continue_as_new(self, call: Call) -> NoReturn:
         """Unwind the workflow, from whichever of its tasks this is, so that its clean-up runs first."""
-        self._next_input = input
+        self._next_call = call
         self._on_ending()
         if self._task and asyncio.current_task() is not self._task and not self.has_returned:
             self._task.cancel()
@@ -84,7 +86,7 @@ class MainTask:
             if not self._loop.is_dropped:
                 self._on_end(error)
         else:
-            self._on_end(_continuation(start, self._next_input) if self._next_input else closing)
+            self._on_end(_continuation(start, self._next_call) if self._next_call else closing)
 
     async def _call(self, input: Input) -> Event:
         """Returns the command that closes the run. A bug is raised instead."""
@@ -93,25 +95,28 @@ class MainTask:
             try:
                 args, kwargs = signature.load_input(**input)
             except InvalidInput as error:
+                self.refusal = error
                 raise Failure(str(error), type="InvalidInput") from None
             value = await self._definition.code()(*args, **kwargs)
         except BaseException as error:
             if self._loop.is_dropped:
                 raise
-            if self._next_input and leaves(error, (Continue, asyncio.CancelledError)):
+            if self._next_call and leaves(error, (Continue, asyncio.CancelledError)):
                 return {}
-            self._next_input = None
+            self._next_call = None
             if isinstance(error, asyncio.CancelledError) and self._when_cancelled:
                 return self._when_cancelled
             if causes := leaves(error, FAILURES):
                 return {"type": "WorkflowExecutionFailed", "error": stored_errors.describe(causes[0])}
             raise
-        result: Any = None if self._next_input else signature.dump_result(value)
+        result: Any = None if self._next_call else signature.dump_result(value)
         bounded(signature.what_it_returns, result)
         return {"type": "WorkflowExecutionCompleted", "result": result}
 
 
-def _continuation(start: Event, input: Input) -> Event:
+def _continuation(start: Event, call: Call) -> Event:
     key = events.derived_key(start["key"], "next")
-    first = events.started(start["name"], input, start["run_id"], key, start["parent_id"], start["continued"] + 1)
+    first = events.started(
+        start["name"], call.input, call.schema, start["run_id"], key, start["parent_id"], start["continued"] + 1
+    )
     return {"type": "WorkflowExecutionContinuedAsNew", "next": first | events.marks_for(start.get("needs", []))}

@@ -1,5 +1,7 @@
 """Calls by name: finding what workers have published, with a short memory."""
 
+import functools
+import json
 import time
 
 from clockout._core.errors import InvalidInput
@@ -7,8 +9,8 @@ from clockout._core.text import suggest
 from clockout._core.wording import Parameter, Wording
 from clockout._define.calls import WITH_ARTICLE, Kind
 from clockout._define.definitions import Definition
-from clockout._define.published import Published
-from clockout._store.fleet import types
+from clockout._define.published import Published, schema_digest
+from clockout._store.fleet import types, versions
 from clockout._store.store import Store
 
 _FRESH_FOR = 2.0
@@ -25,19 +27,26 @@ class Catalog:
         read_at, found = self._seen.get((kind, name), (0.0, None))
         if found is not None and time.monotonic() - read_at < _FRESH_FOR:
             return found
-        if (about := types.describe(self._store, kind, name)) is not None:
-            if found is None or (found.options, found.schema) != (about["options"], about["schema"]):
-                found = Published(name, about["options"], about["schema"])
+        if abouts := list(dict.fromkeys(it.about for it in versions.newest_first(self._store, kind, name))):
+            found = _published(name, *abouts)
             self._seen[kind, name] = (time.monotonic(), found)
             return found
         where = "task_list" if kind == "activity" else "decider_list"
         if where in target.given:
             return Published(name, {}, {})
         other: Kind = "workflow" if kind == "activity" else "activity"
-        if types.describe(self._store, other, name):
+        if versions.describe(self._store, other, name):
             verb = "start" if other == "workflow" else "enqueue"
             raise InvalidInput(f"{name} is registered as {WITH_ARTICLE[other]}: use `{verb}`")
         unknown = f"no worker has registered {WITH_ARTICLE[kind]} named {name!r}."
         unknown += suggest(name, types.names(self._store, kind))
         advice = "{} Start a worker that has it, or name its {} ({}) to send it anyway."
         raise InvalidInput(Wording(advice, unknown, where.replace("_", " "), Parameter(where)))
+
+
+@functools.lru_cache(maxsize=512)
+def _published(name: str, about: bytes, *earlier: bytes) -> Published:
+    """Kept, since each builds a validator."""
+    newest, others = json.loads(about), [_published(name, it) for it in earlier]
+    digest = schema_digest(newest["schema"])
+    return Published(name, newest["options"], newest["schema"], [it for it in others if it.digest != digest])

@@ -37,7 +37,7 @@ class Decider:
         is_built_in: bool = False,
     ) -> None:
         self._poller = poller
-        self._runner = WorkflowRunner(registry, store, watchdog, is_built_in=is_built_in)
+        self._runner = WorkflowRunner(registry, store, poller.incarnation, watchdog, is_built_in=is_built_in)
         self._unsent: list[_Answered] = []
         # A built-in workflow acts inside its decision, so it takes none that it might hand back.
         self._want, self._most = 1, 1 if is_built_in else _MOST_DECISIONS
@@ -87,7 +87,7 @@ class Decider:
                 raise
         for at in large:
             decision, _, made = self._unsent[at]
-            self._unsent[at] = _Answered(decision, decision.answer(Verb.PARK, WAITING_FOR_ROOM))
+            self._unsent[at] = _Answered(decision, decision.answer(Verb.WAIT_FOR_ROOM, WAITING_FOR_ROOM))
             self._drop(made)
         return self._send(want, bell)
 

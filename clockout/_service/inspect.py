@@ -106,6 +106,10 @@ class Inspect:
         requests = {id: start["input"]["kwargs"] for id, start in starts if start}
         return [ListedRun(run, cursor, requests.get(run.id)) for cursor, run in found]
 
+    def runs_waiting_for_code(self, limit: int) -> list[RunInfo]:
+        """Some of those that are not stuck, the longest waiting first."""
+        return [run for run in run_listing.waiting_for_code(self._store, 20 * limit) if not run.stuck][:limit]
+
     def read(self, id: str) -> TaskInfo | RunInfo:
         return reading.read(self._store, check_id(id))
 

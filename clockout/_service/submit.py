@@ -43,7 +43,9 @@ class Submit:
 
     def enqueue(self, call: Call) -> Submitted:
         id = call.options.id or new_id()
-        created = queue.enqueue(self._store, queue.task_spec(call.name, call.options), [TaskData(id, call.data)])
+        created = queue.enqueue(
+            self._store, queue.task_spec(call.name, call.options, call.schema), [TaskData(id, call.data)]
+        )
         return Submitted(id, created == 1)
 
     def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -63,7 +65,7 @@ class Submit:
         if stem and len(groups) > 1:
             queue.check_ids(self._store, target.name, (task.id for task in tasks))
         for group in groups:
-            queue.enqueue(self._store, queue.task_spec(target.name, target.options), group)
+            queue.enqueue(self._store, queue.task_spec(target.name, target.options, target.batch_schema), group)
         return [task.id for task in tasks]
 
     def enqueue_batch(
@@ -84,7 +86,7 @@ class Submit:
             raise InvalidInput(Wording(used, Parameter("id", id), counted(done, "task")))
         queue.check_ids(self._store, target.name, (f"{id}-{number}" for number in range(done + 1, total + 1)))
         on_progress(done)
-        spec = queue.task_spec(target.name, target.options)
+        spec = queue.task_spec(target.name, target.options, target.batch_schema)
         for group in queue.in_groups(TaskData(f"{id}-{n}", data) for n, data in enumerate(payloads, done + 1)):
             digest.update(b"".join(task.data for task in group))
             new += queue.enqueue(self._store, spec, group, BatchMark(id, f"{done + len(group)} {digest.hexdigest()}"))

@@ -1,29 +1,30 @@
 """Running workflow code over a decision's new events, and keeping runs alive between their decisions."""
 
 import contextlib
-import functools
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from clockout._core import failures
-from clockout._core.errors import InvalidInput, NonDeterminism, RedisUnavailable
-from clockout._core.events import ENGINE, Decided, Event
+from clockout._core.errors import NonDeterminism, RedisUnavailable
+from clockout._core.events import ENGINE, Decided
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
-from clockout._define.options import unmet
 from clockout._define.registry import Registry
 from clockout._replay import deciding
 from clockout._replay.execution import Execution, Halt
 from clockout._replay.matching import Mismatch
+from clockout._replay.patches import Patches
+from clockout._service import other_builds
 from clockout._service.run_cache import LiveRun, RunCache
-from clockout._store.fleet import types
+from clockout._store.fleet import versions
 from clockout._store.runs.decisions import Answer, Decision, Verb
 from clockout._store.runs.parts import Parts
 from clockout._store.store import Store
+from clockout._store.tasks import builds
 
 T = TypeVar("T")
 
@@ -48,36 +49,54 @@ class WorkflowRunner:
     Only the built-in app's workflows may reach the store from inside a decision.
     """
 
-    def __init__(self, registry: Registry, store: Store, watchdog: Watchdog, *, is_built_in: bool) -> None:
+    def __init__(
+        self, registry: Registry, store: Store, incarnation: str, watchdog: Watchdog, *, is_built_in: bool
+    ) -> None:
         self._registry = registry
         self._store = store
         self._services = store if is_built_in else None
         self._watchdog = watchdog
+        self._other_builds = versions.OtherBuilds(store, incarnation)
         self._published: dict[tuple[Kind, str], dict[str, Any]] = {}
         self.cache = RunCache(self.drop)
 
     def decide(self, decision: Decision) -> Made | Answer:
         definition = self._registry.workflows.get(decision.name)
         if definition is None:
-            verb = Verb.DEFER if types.describe(self._store, "workflow", decision.name) else Verb.PARK
-            return decision.answer(verb, f"waiting for a worker that knows the workflow {decision.name}")
+            unknown = f"waiting for a worker that knows the workflow {decision.name}"
+            return decision.deferred(unknown, builds.requires_function("workflow", decision.name))
         self._published.clear()
+        run = self.cache.take(decision.key) or self._fresh(definition, decision, ())
         try:
-            return self._run_code(decision, definition, self.cache.take(decision.key), None)
-        except deciding.LookAgain as again:
-            return self._run_code(decision, definition, None, again.event_number)
+            return self._make(decision, run)
+        except NonDeterminism as difference:
+            for flipped in run.execution.patches.other_readings():
+                with contextlib.suppress(NonDeterminism):
+                    return self._make(decision, self._fresh(definition, decision, flipped))
+            return other_builds.after_difference(decision, difference) or stuck(decision, difference)
 
-    def _run_code(
-        self, decision: Decision, definition: Definition, cached: LiveRun | None, look_ahead_from: int | None
-    ) -> Made | Answer:
-        run = cached or LiveRun(Execution(definition, self._resolve, self._services))
+    def _fresh(self, definition: Definition, decision: Decision, flipped: Iterable[str]) -> LiveRun:
+        patches = Patches(decision.build_since, flipped)
+        return LiveRun(Execution(definition, self._resolve, self._services, patches=patches))
+
+    def _make(self, decision: Decision, run: LiveRun) -> Made | Answer:
+        try:
+            return self._run_code(decision, run, None)
+        except deciding.LookAgain as again:
+            fresh = self._fresh(run.execution.definition, decision, run.execution.patches.flipped)
+            return self._run_code(decision, fresh, again.event_number)
+
+    def _run_code(self, decision: Decision, run: LiveRun, look_ahead_from: int | None) -> Made | Answer:
         execution, made = run.execution, None
+        assumed = len(execution.patches.assumed)
         try:
             news, size = decision.events_from(execution.position)
             if len(news) != decision.length - execution.position:
                 return decision.answer(Verb.HAND_BACK)  # Its history is gone, so the run has closed.
-            if not execution.position and (why := self._why_it_waits(decision, definition, news[0])):
-                return decision.answer(Verb.DEFER, why)
+            if not execution.position and (
+                waits := other_builds.before_code(decision, execution.definition, news[0], self._other_builds)
+            ):
+                return waits
             raises_engine = not (decision.has_begun or (decision.is_shared and news[0]["engine"] == 1))
             if raises_engine:
                 news[0]["engine"] = ENGINE
@@ -87,6 +106,10 @@ class WorkflowRunner:
                 execution,
                 lambda: deciding.decide(execution, news, decision.now, run.size, look_ahead_from),
             )
+            if len(execution.patches.assumed) > assumed and (
+                waits := other_builds.after_assuming(decision, execution.patches)
+            ):
+                return waits
             if decided.bug is not None and not decided.commands:
                 raise decided.bug  # Storing nothing leaves the way open for code that mends it.
             note = decided.note if decided.bug is None else stuck(decision, decided.bug).note
@@ -94,7 +117,7 @@ class WorkflowRunner:
             parts = Parts(self._store, decided, note=note, raises_engine=raises_engine, leaves_news=is_resumed)
             made = Made(run, decided, parts)
             return made
-        except (RedisUnavailable, deciding.LookAgain):
+        except (RedisUnavailable, NonDeterminism, deciding.LookAgain):
             raise
         except BaseException as error:
             return stuck(decision, error)
@@ -102,25 +125,13 @@ class WorkflowRunner:
             if made is None:
                 self.drop(execution)
 
-    def _why_it_waits(self, decision: Decision, definition: Definition, start: Event) -> str | None:
-        if start["engine"] > ENGINE or unmet(start.get("needs", ())):
-            return "waiting for a worker with a later release of Clockout"
-        if not decision.has_begun:
-            is_superseded = functools.partial(types.is_superseded, self._store, definition)
-            try:
-                definition.signature.load_input(**start["input"], is_superseded=is_superseded)
-            except InvalidInput:
-                if is_superseded():
-                    return f"waiting for a worker whose {decision.name} takes its arguments"
-        return None
-
     def _resolve(self, kind: Kind, target: Definition | str) -> Definition:
         if isinstance(target, str):
             target = self._registry.find(kind, target)
         if target.function:
             return target
         if (key := (kind, target.name)) not in self._published:  # Options are not compared on replay, so may change.
-            self._published[key] = (types.describe(self._store, *key) or {}).get("options", {})
+            self._published[key] = (versions.describe(self._store, *key) or {}).get("options", {})
         return target.with_options(self._published[key] | target.given)
 
     def drop(self, execution: Execution) -> None:

@@ -44,6 +44,7 @@ class Task(StoredHash):
     failures = "co_failures"
     deferrals = "co_deferrals"
     note = "co_note"
+    requirement = "co_requires"
     parked_in = "co_parked"
     start_by = "co_start_by"
     is_held = "co_held"
@@ -124,6 +125,7 @@ class Run(StoredHash):
     seen = "seen"  # How many events the last decision saw.
     has_news = "news"  # Whether an event that calls for a decision came while one was held or postponed.
     tries = "tries"  # How often in a row its decision has been postponed.
+    requirement = "requires"  # Of a worker, for a decision that has been deferred.
     is_stuck = "stuck"
     note = "note"
     audit_cursor = "audit"
@@ -153,6 +155,7 @@ class Worker(StoredHash):
     engine = "engine"  # The latest that it can replay. The first release stores none.
     build_id = "build_id"  # What `--build` calls its code. The first release stores none.
     build = "build"  # The digest of what it is able to run. The first release stores none.
+    build_since = "build_since"  # When that was first seen.
     is_guest = "guest"  # A client that holds a lease only in order to decide a shutdown.
     joined = "joined"
     lease = "lease"

@@ -41,6 +41,8 @@ class Keys:
 
         # The fleet.
         self.build = ours + "types:build:"
+        self.build_workers = ours + "types:build-workers:"
+        self.builds = ours + "types:builds"
         self.claims = ours + "claims:"
         self.deaths = ours + "fleet:deaths"
         self.deciding = ours + "deciding:"
@@ -48,10 +50,12 @@ class Keys:
         self.format = ours + "format"
         self.host = ours + "host:"
         self.leases = ours + "leases"
+        self.live_builds = ours + "types:live-builds"
         self.lost = ours + "lost:"
         self.names = ours + "names"
         self.notices = ours + "worker:notices:"
         self.request = ours + "request:"
+        self.schemas = ours + "types:schemas"
         self.types = ours + "types:"
         self.worker = ours + "worker:"
 

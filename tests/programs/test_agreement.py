@@ -73,8 +73,8 @@ def on_engine(number):
     """As when a decider of the first release shares the list."""
     begin = Decision.__init__
 
-    def shared(decision, store, token, claimed):
-        begin(decision, store, token, claimed._replace(is_shared=number == 1))
+    def shared(decision, store, claimed):
+        begin(decision, store, claimed._replace(is_shared=number == 1))
 
     with mock.patch("clockout._replay.simulation.run.ENGINE", number), mock.patch.object(Decision, "__init__", shared):
         yield

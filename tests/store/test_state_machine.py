@@ -22,7 +22,7 @@ from tests.support.repeating import Repeating
 from tests.support.stored import KEYS
 
 NAMES = ("a", "b", "c")
-BUILD = builds.build_of({"x": {}})
+BUILD = builds.build_of({"activity x": "1"})
 workers = st.sampled_from(NAMES)
 OUTCOMES = ("completed", "failed", "retried", "delayed", "handed_back", "deferred", "parked")
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from clockout import App
 from clockout._define.app import registry_of
+from clockout._store.fleet.membership import Identity
 from clockout._store.schedules import plans
 from clockout_worker.supervisor.scheduler import Scheduler
 from tests.support.stored import KEYS
@@ -15,7 +16,9 @@ def scheduler(fleet, count, cron="0 3 1 1 *", only=None):
         report = app.activity(lambda: None, name=f"report_{number:04}")
         if only is None:
             app.schedule(report, cron=cron)
-    made = Scheduler(fleet.store, SimpleNamespace(registry=registry_of(app), app_name="nightly"))
+    made = Scheduler(
+        fleet.store, SimpleNamespace(registry=registry_of(app), app_name="nightly", identity=Identity("w", 1))
+    )
     made._look()
     return made
 

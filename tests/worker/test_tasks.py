@@ -337,7 +337,7 @@ def test_a_field_that_only_the_new_deploy_has_is_not_dropped_but_one_that_it_rem
     fleet.starter("quiet", "--all")
     queued = client.enqueue("price", [order])
     newer.term().exits()
-    fleet.worker(app=old)
+    fleet.worker("--build", "the field is removed", app=old)
     assert queued.result(30) == {"item": "lamp"}
 
 

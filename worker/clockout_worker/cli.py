@@ -72,6 +72,7 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
     envvar="CLOCKOUT_BUILD",
     help="Names this code.  [default: CLOCKOUT_BUILD, or a digest of it]",
 )
+@click.option("--check", is_flag=True, help="Run nothing: say what open runs and waiting tasks this code would strand.")
 @click.option("--processes", **_count(1024), default=1, help="Child processes that run tasks.  [default: 1]")
 @click.option("--concurrency", **_count(4096), default=1, help="Tasks at once in each child.  [default: 1]")
 @click.option(
@@ -120,6 +121,10 @@ def command(**flags: Any) -> int:
     handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
     settings = _settings(flags)
     handler.worker = settings.identity.name
+    if flags["check"]:
+        from clockout_worker import check
+
+        return check.run(settings)
     supervisor = Supervisor(settings)
     LOG_QUEUE.start(handler)
     if settings.http:

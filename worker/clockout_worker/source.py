@@ -30,7 +30,7 @@ def roots(registry: Registry, entry: str) -> list[Path]:
 def digest(places: list[Path]) -> str:
     """The same wherever the files lie, and whichever line ends they were checked out with."""
     found = hashlib.sha256()
-    for name, file in sorted((file.relative_to(it.parent).as_posix(), file) for it in places for file in _files(it)):
+    for name, file in sorted((file.relative_to(it.parent).as_posix(), file) for it in places for file in files(it)):
         try:
             text = file.read_bytes().replace(b"\r\n", b"\n")
         except OSError:  # A link that leads nowhere, or an app in a zip file.
@@ -46,7 +46,7 @@ def _places(name: str) -> list[Path]:
     return [*map(Path, spec.submodule_search_locations or ([spec.origin] if spec.has_location else []))]
 
 
-def _files(place: Path) -> Iterator[Path]:
+def files(place: Path) -> Iterator[Path]:
     if not place.is_dir():
         yield place
     for folder, inside, names in os.walk(place):

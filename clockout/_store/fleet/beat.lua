@@ -36,7 +36,8 @@ if review then
   has_upkeep_left = prune_registries(review.task_lists) or has_upkeep_left
   claims_cursor = review_claims(incarnation, worker.name, review.claims_cursor, revocations)
   keep_types()
-  if worker.build then keep_build(worker.build) end
+  prune_builds()
+  if worker.build then keep_build(worker.build, not (worker.order or worker.is_draining) and worker.lease) end
 end
 
 local standing = Standing.MEMBER

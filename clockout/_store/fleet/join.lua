@@ -11,11 +11,8 @@ Worker.set(incarnation, {name = name, host = host, pid = args.pid, lease = args.
   concurrency = args.concurrency, version = args.version, engine = Const.engine, build_id = args.build_id})
 if args.runs_rq_jobs then Worker.set(incarnation, {runs_rq_jobs = 1}) end
 if args.build then
-  for _, ability in ipairs(args.build.abilities) do
-    call('HSET', Key.build .. args.build.digest, ability.name, ability.version)
-  end
-  keep_build(args.build.digest)
-  Worker.set(incarnation, {build = args.build.digest})
+  Worker.set(incarnation, {build = args.build.digest, build_since = add_build(args.build, incarnation)})
+  keep_build(args.build.digest, args.lease)
 end
 call('PERSIST', Worker.key(incarnation))
 Worker.clear(incarnation, 'revoked')

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Literal
 
 from clockout._core.models import RunningTask, TaskInfo, TaskListInfo, WorkerInfo
+from clockout._core.text import counted
 from clockout._store.fields import RqWorker, Worker
 from clockout._store.fleet.heartbeat import Death
 from clockout._store.keys import OWN_LIST
@@ -17,6 +18,7 @@ from clockout._store.tasks import claims, listing, parked
 from clockout._store.vocabulary import DEATHS_KEPT
 
 _CLAIMS_IN_A_READ = 1000
+_REASONS_SHOWN = 3
 
 
 def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]:
@@ -113,14 +115,27 @@ def task_lists(store: Store, fleet: Sequence[WorkerInfo]) -> list[TaskListInfo]:
     waits = {task.id.encode(): _age(task, now) for task in heads}
     polling = Counter(name for worker in fleet if worker.state in ("idle", "busy") for name in worker.task_lists)
     off_the_list: Counter[str] = Counter()
-    for group in parked.groups(store, names):
+    reasons: dict[str, list[str]] = {name: [] for name in names}
+    for group in sorted(parked.groups(store, names), key=lambda group: -group.size):
         off_the_list[group.task_list] += group.size
+        if len(reasons[group.task_list]) < _REASONS_SHOWN:
+            reasons[group.task_list].append(f"{counted(group.size, 'task')} {parked.reason(store, group)}")
     found = []
     for name, (head, listed, suspects, dead, running, scheduled, failed) in zip(names, rows, strict=True):
         # The count of dead ids is too high if something else has taken them off, and must not hide a live task.
         queued = max(listed + suspects - dead, 1 if head in waits else 0)
         found.append(
-            TaskListInfo(name, queued, waits.get(head), running, scheduled, failed, polling[name], off_the_list[name])
+            TaskListInfo(
+                name,
+                queued,
+                waits.get(head),
+                running,
+                scheduled,
+                failed,
+                polling[name],
+                off_the_list[name],
+                reasons[name],
+            )
         )
     return found
 

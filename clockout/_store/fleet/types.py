@@ -2,27 +2,29 @@
 
 import json
 import logging
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._core.errors import Refused
 from clockout._define.calls import Kind
 from clockout._define.options import TaskOptions
-from clockout._store.fleet import apps
+from clockout._define.published import schema_digest
+from clockout._store.fleet import apps, versions
 from clockout._store.fleet.apps import AppRecord, Apps, Known
 from clockout._store.fleet.membership import Identity
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
+from clockout._store.tasks import builds
+from clockout._store.tasks.builds import Ability, Build
 
 if TYPE_CHECKING:  # They bring pydantic, which a command that only reads has no need of.
-    from clockout._define.definitions import Definition
     from clockout._define.registry import Registry
 
 log = logging.getLogger("clockout.worker")
 
 
 class PublishedType(NamedTuple):
-    kind: str
+    kind: Kind
     name: str
     # Its `options` and `schema`, as JSON.
     about: bytes
@@ -41,8 +43,11 @@ class PublishedApp(NamedTuple):
 
 
 @script("fleet/publish_types.lua", WhenFull.RUN)
-def _publish(*, types: list[PublishedType], app: PublishedApp | None) -> bool:
-    """Each type replaces any earlier one of its name. False, with nothing written, if the apps have changed."""
+def _publish(*, types: list[PublishedType], app: PublishedApp | None, build: str) -> bool:
+    """Each type replaces the one of its name, unless a later build that has it is live.
+
+    False, with nothing written, if the apps have changed.
+    """
 
 
 class Publisher:
@@ -55,17 +60,31 @@ class Publisher:
         ]
         self._app = AppRecord.of(registry, identity, app_name)
         self._incarnation = identity.incarnation
+        self.build = _with_types(build_for(registry, identity.build), self.types)
 
     def publish(self, store: Store) -> None:
         """Called before the worker joins, and again if it has to rejoin. Refused if a function is another app's."""
+        self._note_replaced(store)
         while True:
             found = apps.read(store)
             rivals = [it for it in found.current() if self._app.clashes(it.record)]
             self._refuse_named(store, rivals)
-            if _publish(store, types=self.types, app=self._published(found, rivals) if self.types else None):
+            app = self._published(found, rivals) if self.types else None
+            if _publish(store, types=self.types, app=app, build=self.build.digest):
                 break
         for clash in sorted({apps.describe_clash(self._app, it.record) for it in rivals}):
             log.warning("%s. %s %s", clash, apps.KEEP_APART, apps.IF_ONE_APP)
+
+    def _note_replaced(self, store: Store) -> None:
+        """A schema that an earlier release published came before this build, though nobody has noted it."""
+        stored = store.batch([("HGET", store.keys.types + it.kind, it.name) for it in self.types])
+        replaced = [
+            versions.schema_entry(it.kind, it.name, schema_digest(json.loads(about)["schema"]))
+            for it, about in zip(self.types, stored, strict=True)
+            if about and about != it.about
+        ]
+        if replaced:
+            versions.note_schemas(store, schemas=replaced)
 
     def _refuse_named(self, store: Store, rivals: list[Known]) -> None:
         """An app that is down keeps its names, since its tasks may be waiting for it."""
@@ -86,15 +105,19 @@ class Publisher:
         return PublishedApp(digest, self._incarnation, record, found.version, outdated, found.gone)
 
 
-def describe(store: Store, kind: Kind, name: str) -> dict[str, Any] | None:
-    about: dict[str, Any] | None = json.loads(store.call("HGET", store.keys.types + kind, name) or "null")
-    return about
+def build_for(registry: "Registry", id: str) -> Build:
+    definitions = (*registry.activities.values(), *registry.workflows.values())
+    schemas = {builds.requires_function(it.kind, it.name): it.signature.digest for it in definitions}
+    lines = {
+        name: getattr(getattr(it.function, "__code__", None), "co_firstlineno", 0)
+        for name, it in registry.workflows.items()
+    }
+    return builds.build_of(schemas, [id, lines, {name: list(it.timing) for name, it in registry.schedules.items()}])
 
 
-def is_superseded(store: Store, definition: "Definition") -> bool:
-    """Whether a newer worker has other parameters for this type, which may take input that ours do not."""
-    about = describe(store, definition.kind, definition.name)
-    return about is not None and about["schema"] != json.loads(dumps(definition.signature.schema()))
+def _with_types(build: Build, types: list[PublishedType]) -> Build:
+    abouts = [Ability(f"about {it.kind} {it.name}", it.about.decode()) for it in types]
+    return build._replace(abilities=[*build.abilities, *abouts])
 
 
 def names(store: Store, kind: Kind) -> list[str]:

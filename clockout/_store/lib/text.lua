@@ -14,3 +14,7 @@ function error_json(kind, message, details)
   return '{"type":"' .. kind .. '","message":' .. cjson.encode(message) .. ',"traceback":""'
     .. (details and ',"details":' .. details or '') .. '}'
 end
+
+function has_name(joined, name)
+  return string.find(',' .. (joined or '') .. ',', ',' .. name .. ',', 1, true)
+end

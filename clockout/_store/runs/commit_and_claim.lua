@@ -1,6 +1,7 @@
 local incarnation, poller = args.incarnation, args.poller
 local call_name, deciding = incarnation .. '.' .. poller .. '.' .. args.call_number, Key.deciding .. incarnation
-local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet')
+local worker = Worker.read(incarnation, 'name', 'last_call' .. poller, 'lease_end', 'order', 'is_draining', 'is_quiet',
+  'build_id', 'build_since')
 local claimed, bytes_left = {}, 65536
 
 -- The run, if its decision is in this state.
@@ -19,6 +20,7 @@ local function deliver(id, token, run, with_news)
   bytes_left = bytes_left - bytes
   claimed[#claimed + 1] = ClaimedDecision({run_id = id, token = token, key = run.run_key, name = run.name, now = now,
     seen = run.seen, news = news, length = length or call('LLEN', Key.history .. id),
+    build_since = worker.build_since, requirement = run.tries and Run.get(id, 'requirement'),
     is_shared = args.for_shutdown or (run.format == Const.format and has_first_release_decider(run.decider_list))})
 end
 
@@ -35,11 +37,13 @@ local function take_answer(answer)
     'closing_until')
   call('HDEL', deciding, answer.token)
   if run.decision ~= answer.token then return Fate.VOID end
-  if answer.verb == Verb.COMMIT then return commit_decision(answer, run, worker.name) end
+  if answer.verb == Verb.COMMIT then return commit_decision(answer, run, worker) end
   if answer.verb == Verb.HAND_BACK then
     queue_decision(id, run.decider_list, true)
+  elseif answer.verb == Verb.DEFER and not args.for_shutdown then
+    defer_decision(id, run.decider_list, answer.note, answer.requirement)
   else
-    postpone_decision(id, answer.note, answer.verb == Verb.STUCK, answer.verb == Verb.PARK)
+    postpone_decision(id, answer.note, answer.verb == Verb.STUCK, answer.verb == Verb.WAIT_FOR_ROOM)
   end
   return Fate.VOID
 end

@@ -51,8 +51,8 @@ class Continuation(NamedTuple):
 class Verb(enum.StrEnum):
     COMMIT = "commit"
     STUCK = "stuck"
-    DEFER = "defer"
-    PARK = "park"  # As DEFER, when no worker is known to have the code.
+    DEFER = "defer"  # To a decider that meets the answer's requirement.
+    WAIT_FOR_ROOM = "wait for room"
     HAND_BACK = "hand back"
 
 
@@ -61,6 +61,7 @@ class Answer(NamedTuple):
     token: str
     verb: Verb
     note: str
+    requirement: str = ""
     # The rest is for a commit. How many events the code saw, and how many the decider has searched for signals.
     seen: str = ""
     checked: int = 0
@@ -98,6 +99,9 @@ class ClaimedDecision(NamedTuple):
     news: list[bytes]
     # Whether a decider of the first release may have to go on with the run.
     is_shared: bool
+    # When this worker's build was first seen, and what the run required when it was last deferred.
+    build_since: int
+    requirement: str | None
 
 
 class Decided(NamedTuple):
@@ -127,6 +131,16 @@ def free_neighbours(*, incarnation: str, poller: str, run_id: str) -> None:
     """Take back the other decisions of a poller that is held up in this run's code."""
 
 
+@script("runs/has_decider.lua", WhenFull.RUN)
+def _has_decider(*, run_id: str, requirement: str) -> bool:
+    """Whether a worker that is polling this run's list meets the requirement."""
+
+
+@script("runs/hasten.lua", WhenFull.RUN)
+def hasten() -> None:
+    """Have the decisions that are stuck, or that a live worker may now take, tried again at once."""
+
+
 class Decision:
     """A decision that this process holds."""
 
@@ -141,6 +155,8 @@ class Decision:
         self.length = claimed.length
         self.has_begun = claimed.seen > 0
         self.is_shared = claimed.is_shared
+        self.build_since = claimed.build_since
+        self.requirement = claimed.requirement
 
     def events_from(self, position: int) -> tuple[list[Event], int]:
         """The events and their size. The claim brought the newest, so only others cost a round trip."""
@@ -155,13 +171,19 @@ class Decision:
     def answer(self, verb: Verb, note: str = "") -> Answer:
         return Answer(self.run_id, self.token, verb, note)
 
+    def deferred(self, note: str, requirement: str) -> Answer:
+        return Answer(self.run_id, self.token, Verb.DEFER, note, requirement)
+
+    def has_decider(self, requirement: str) -> bool:
+        return _has_decider(self._store, run_id=self.run_id, requirement=requirement)
+
 
 class DecisionPoller:
     """One decider's way to its lists. The one `for_shutdown` goes on in a drain."""
 
     def __init__(self, store: Store, incarnation: str, name: str, lists: Sequence[str], *, for_shutdown: bool) -> None:
         self._store = store
-        self._incarnation = incarnation
+        self.incarnation = incarnation
         self._name = name
         self._lists = list(lists)
         self.for_shutdown = for_shutdown
@@ -175,7 +197,7 @@ class DecisionPoller:
         may_be_refused = is_large and not self.for_shutdown
         polling, fates, claimed = (_commit_and_claim if may_be_refused else _commit_and_claim.even_when_full)(
             self._store.retrying_for(_RETRY_LARGE_FOR) if may_be_refused else self._store,
-            incarnation=self._incarnation,
+            incarnation=self.incarnation,
             poller=self._name,
             call_number=call_number(),
             for_shutdown=self.for_shutdown,

@@ -45,7 +45,9 @@ def attributes(event: Mapping[str, Any]) -> bytes:
 
 def run_spec(call: Call, id: str, key: str, parent: str | None = None, needs: Sequence[str] = ()) -> RunSpec:
     assert isinstance(call.options, RunOptions)
-    first = events.started(call.name, call.input, id, key, parent) | events.marks_for([*call.options.needs, *needs])
+    first = events.started(call.name, call.input, call.schema, id, key, parent) | events.marks_for(
+        [*call.options.needs, *needs]
+    )
     return RunSpec(id, key, call.name, call.options, attributes(first))
 
 

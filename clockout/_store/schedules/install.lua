@@ -1,8 +1,27 @@
 local deploy = args.deploy
 local KEEP = 30 * 86400
 
+local own = Worker.read(args.incarnation, 'build', 'build_since')
+local verdicts = {[deploy] = true}
+
+-- A deploy that still has a worker gives way to a later build. It gives way to an earlier one only once its own have
+-- left, and those get a lease to come back in, unless that earlier one has just been started.
+local function gives_way(other)
+  if call('EXISTS', Key.deploy .. other) == 0 then return true end
+  local holders = own.build_since and call('ZRANGE', Key.deploy .. other .. ':builds', 0, -1, 'WITHSCORES') or {}
+  local has_equal = #holders == 0
+  for i = 1, #holders, 2 do
+    local build, lead = holders[i], holders[i + 1] - own.build_since
+    local is_expected = not args.just_started and tonumber(call('HGET', Key.build .. build, 'serving until') or 0) > now
+    if lead > 0 and (is_expected or is_live_build(build)) then return false end
+    has_equal = has_equal or lead == 0
+  end
+  return args.just_started or not has_equal
+end
+
 local function may_replace(other)
-  return args.just_started or not other or other == deploy or call('EXISTS', Key.deploy .. other) == 0
+  if other and verdicts[other] == nil then verdicts[other] = gives_way(other) end
+  return not other or verdicts[other]
 end
 
 local changes = 0
@@ -43,5 +62,11 @@ if args.is_recorded then
   call('SET', Key.deploy .. deploy, 1, 'EX', 60)
   if args.types then call('SET', types, args.types) end
   call('EXPIRE', types, KEEP)
+  if own.build_since then
+    local holders = Key.deploy .. deploy .. ':builds'
+    call('ZADD', holders, own.build_since, own.build)
+    call('ZREMRANGEBYRANK', holders, 0, -21)
+    call('EXPIRE', holders, KEEP)
+  end
 end
 return Installed({removed = removed, ticks = ticks, changes = changes})

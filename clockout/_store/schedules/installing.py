@@ -51,6 +51,7 @@ class Installed(NamedTuple):
 @script("schedules/install.lua", WhenFull.RUN)
 def _install(
     *,
+    incarnation: str,
     app: str,
     deploy: str,
     just_started: bool,
@@ -61,13 +62,14 @@ def _install(
 ) -> Installed:
     """Put some of a deploy's schedules in force, remove some that it lacks, and record that it has a worker.
 
-    A worker that has just started always wins. Later, it only takes over from a deploy that has no worker left.
+    The latest live build wins. Where builds do not tell, a worker that has just started does.
     """
 
 
 class Installer:
-    def __init__(self, store: Store, deploy: Deploy, names: Iterable[str]) -> None:
+    def __init__(self, store: Store, incarnation: str, deploy: Deploy, names: Iterable[str]) -> None:
         self._store = store
+        self._incarnation = incarnation
         self._deploy = deploy
         self._names = set(names)
         self._types = set(deploy.types)
@@ -90,6 +92,7 @@ class Installer:
         self._is_recorded |= any(it.deploy for it in unwanted)
         return _install(
             self._store,
+            incarnation=self._incarnation,
             app=self._deploy.module,
             deploy=self._deploy.digest,
             just_started=just_started,

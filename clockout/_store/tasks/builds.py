@@ -1,17 +1,19 @@
-"""What a worker's code is able to run, and what a task that it cannot run requires of another.
+"""What a worker's code is able to run, and what a task or run that it cannot take requires of another.
 
-A build maps each ability to its version. lib/parking.lua compares the two.
+A build maps each ability to its version. A requirement is text, which fleet/lib/builds.lua compares with a build.
 """
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from clockout._core.encoding import dumps
+from clockout._core.encoding import digest
 from clockout._core.limits import MAX_NAME
+from clockout._define.calls import Kind
 from clockout._define.options import known_needs
 from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
+
+_OTHER_BUILD = "build\t"
+_MOST_REMEMBERED = 20
 
 
 class Ability(NamedTuple):
@@ -20,31 +22,47 @@ class Ability(NamedTuple):
 
 
 class Build(NamedTuple):
+    """Its digest covers more than its id, since one source can define other things under other settings."""
+
     digest: str
     abilities: list[Ability]
 
 
-def build_of(schemas: Mapping[str, Any]) -> Build:
-    """The build of a worker of this release, whose activities have these schemas."""
+class Tried(NamedTuple):
+    """A build that has refused an input, and the digest of the schema that it had for it."""
+
+    build: str
+    schema: str
+
+
+def build_of(schemas: Mapping[str, str], facts: object = None) -> Build:
+    """That of a worker of this release. `schemas` has a digest for each `requires_function`."""
     abilities = [
         Ability(f"format {FORMAT_WITH_NEEDS}", "1"),
         *(Ability(f"need {name}", "1") for name in sorted(known_needs())),
-        *(Ability(requires_activity(name), _digest(schemas[name])) for name in sorted(schemas)),
+        *map(Ability._make, sorted(schemas.items())),
     ]
-    return Build(_digest([list(ability) for ability in abilities]), abilities)
+    own = digest([facts, [list(ability) for ability in abilities]])
+    return Build(own, [*abilities, Ability("build", own)])
 
 
-def requires_activity(name: str) -> str:
-    return f"activity {name}"[: 2 * MAX_NAME]
+def requires_function(kind: Kind, name: str) -> str:
+    return f"{kind} {name}"[: 2 * MAX_NAME]
 
 
-def requires_other_parameters(name: str, schema: Any) -> str:
-    return f"{requires_activity(name)}\t{_digest(schema)}"
+def requires_other_build(kind: Kind, name: str, tried: Iterable[Tried]) -> str:
+    latest = list(dict.fromkeys(tried))[-_MOST_REMEMBERED:]
+    return f"{requires_function(kind, name)}\n{_OTHER_BUILD}" + " ".join(":".join(it) for it in latest)
+
+
+def tried_in(requirement: str | None) -> list[Tried]:
+    return [Tried(*word.split(":")) for word in (requirement or "").partition("\n" + _OTHER_BUILD)[2].split()]
+
+
+def requires_build_since(name: str, since: int) -> str:
+    """One that has this workflow, and was first seen at that time or later."""
+    return f"{requires_function('workflow', name)}\nsince\t{since}"
 
 
 def requires_release(format: int | None, needs: Iterable[str]) -> str:
     return "\n".join([f"format {format}", *(f"need {name}" for name in needs if name)])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(json.loads(dumps(value)), sort_keys=True).encode()).hexdigest()[:16]

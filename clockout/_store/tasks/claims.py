@@ -80,6 +80,8 @@ class Past(NamedTuple):
     details: bytes | None = None
     # How an earlier attempt ended whose process did not live to say so.
     pending_failure: StopReason | None = None
+    # What it required of a worker when it was last deferred.
+    requirement: str | None = None
 
 
 _NO_PAST = Past()
@@ -196,7 +198,7 @@ class Claim:
         self.task_list = task.task_list
         self.run_id = task.run_id
         self.is_rq_job = task.format is None
-        failures, self.deferrals, self._details, self.pending_failure = task.past or _NO_PAST
+        failures, self.deferrals, self._details, self.pending_failure, self.requirement = task.past or _NO_PAST
         self.attempt = failures + 1
         self.new_details = b""
         self.needs_later_release = task.format not in (None, FORMAT) and _needs_later_release(task)
@@ -204,6 +206,11 @@ class Claim:
     @property
     def options(self) -> TaskOptions:
         return TaskOptions.parse(self._task.options or b"{}")
+
+    @property
+    def schema(self) -> str | None:
+        """The digest of the schema that its input was checked against, if it was."""
+        return self.options.given.get("schema")
 
     @property
     def required_release(self) -> str:

@@ -122,6 +122,21 @@ def open_tasks(store: Store, lists: Sequence[str], limit: int | None) -> list[Ta
     return list(islice((task for task in _tasks_at(store, places, limit) if task.is_open), limit))
 
 
+def waiting_ids(store: Store, task_list: str) -> list[bytes]:
+    """The delayed and the parked are read first, since they move to the list. There may be rubbish among them."""
+    keys = store.keys
+    places = [
+        _Place(keys.scheduled + task_list, True),
+        *(_Place(it.key, True) for it in parked.groups(store, [task_list])),
+    ]
+    places += [_Place(keys.suspects + task_list, False), _Place(keys.queue + task_list, False)]
+    found: dict[bytes, None] = {}
+    for place in places:
+        size = store.call("ZCARD" if place.is_sorted_set else "LLEN", place.key)
+        found.update(dict.fromkeys(_entries(store, place, range(size))))
+    return list(found)
+
+
 def failed_tasks(store: Store, lists: Sequence[str], limit: int | None) -> list[TaskInfo]:
     """The newest first."""
     places = [_Place(store.keys.failed + name, True) for name in lists]

@@ -77,14 +77,16 @@ def _stop(*, id: str, nonce: str, incarnation: str) -> None:
 
 
 @functools.lru_cache(maxsize=512)
-def task_spec(name: str, options: Options) -> TaskSpec:
+def task_spec(name: str, options: Options, schema: str | None = None) -> TaskSpec:
+    """The digest of the `schema` is stored among the options, where it costs least."""
     assert isinstance(options, TaskOptions)
     format = FORMAT_WITH_NEEDS if options.needs else FORMAT
-    return TaskSpec(name, str(format), ",".join(options.needs), options, dumps(options.for_workers()))
+    for_worker = options.for_workers() | ({"schema": schema} if schema else {})
+    return TaskSpec(name, str(format), ",".join(options.needs), options, dumps(for_worker))
 
 
 def new_task(id: str, call: Call) -> NewTask:
-    return NewTask(id, call.data, task_spec(call.name, call.options))
+    return NewTask(id, call.data, task_spec(call.name, call.options, call.schema))
 
 
 def in_groups(tasks: Iterable[TaskData]) -> Iterator[list[TaskData]]:

@@ -22,7 +22,8 @@ local function read(id)
     'outcome', 'worker_name')
   bytes_left = bytes_left - #(task.data or '')
   if not task.worker_name then return task, false end
-  local past = Task.read(id, 'failures', 'deferrals', 'details', 'pending_failure', 'cancel', 'group_size')
+  local past = Task.read(id, 'failures', 'deferrals', 'details', 'pending_failure', 'cancel', 'group_size',
+    'requirement')
   bytes_left = bytes_left - #(past.details or '')
   return task, past
 end
@@ -37,7 +38,7 @@ local function deliver(id, list, task, past)
     needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
     options = task.options, run_id = task.run_id, enqueued_at = task.enqueued_at,
     past = past and Past({failures = past.failures, deferrals = past.deferrals, details = past.details,
-      pending_failure = past.pending_failure or past.cancel})})
+      pending_failure = past.pending_failure or past.cancel, requirement = past.requirement})})
 end
 
 local function claim(id, list)

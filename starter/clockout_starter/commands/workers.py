@@ -31,6 +31,13 @@ def workers(session: Session, watch: bool) -> None:
 def lists(session: Session) -> None:
     """Show each task list's depth and oldest wait."""
     found = session.service.inspect.lists()
-    session.emit(list(map(dataclasses.asdict, found)), lambda: list_table(found, terminal_columns()) if found else [])
+    reasons = [f"parked on {it.name}: {why}" for it in found for why in it.parked_because]
+    reasons += [
+        f"parked on {it.decider_list}: run {it.id} {it.note}" for it in session.service.inspect.runs_waiting_for_code(3)
+    ]
+    session.emit(
+        list(map(dataclasses.asdict, found)),
+        lambda: [*(list_table(found, terminal_columns()) if found else []), *reasons],
+    )
     if not found:
         say("no task lists yet")

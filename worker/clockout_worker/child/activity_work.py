@@ -12,7 +12,7 @@ from clockout._core.text import span
 from clockout._define.definitions import Definition
 from clockout._execute.activity_call import ActivityCall, Completed, Failed, Interrupted
 from clockout._execute.invoke import Ending
-from clockout._store.fleet import types
+from clockout._store.fleet.versions import waiting_for_arguments
 from clockout._store.tasks import builds
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.vocabulary import UNKNOWN_ACTIVITY
@@ -29,11 +29,15 @@ def activity_work(context: TaskContext, claim: Claim) -> ClaimedWork | Settlemen
         name, args, kwargs = claim.call()
         definition = context.settings.registry.activities.get(name)
         if definition is None:
-            return context.defer(claim, name, f"{UNKNOWN_ACTIVITY}{name}", builds.requires_activity(name))
+            return context.defer(claim, name, f"{UNKNOWN_ACTIVITY}{name}", builds.requires_function("activity", name))
         work = ActivityWork(context, claim, definition, args, kwargs)
     except Exception as error:
         return context.refuse(claim, "a task", "InvalidInput", f"its stored data cannot be read: {error}")
     return work if claim.pending_failure is None else work.settle_pending_failure()
+
+
+def _is_for_other_build(context: TaskContext, definition: Definition, claim: Claim) -> bool:
+    return context.other_builds.may_know_its_fields(definition, claim.schema)
 
 
 class ActivityWork(ClaimedWork):
@@ -46,8 +50,8 @@ class ActivityWork(ClaimedWork):
         )
         self._definition = definition
         # Not a method: a reference to this object would leave every task to the garbage collector.
-        self._is_superseded = partial(types.is_superseded, context.child.store, definition)
-        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_superseded=self._is_superseded)
+        is_superseded = partial(_is_for_other_build, context, definition, claim)
+        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_superseded=is_superseded)
         # Taken by whichever settles it: the slot, or the thread that finds it overrunning.
         self._unsettled = threading.Lock()
         super().__init__(context, claim, attempt, self._call.run, is_async=definition.is_async)
@@ -78,9 +82,10 @@ class ActivityWork(ClaimedWork):
             return claim.completed(conclusion.result, took)
         if isinstance(conclusion, Interrupted):
             return context.give_up(claim, name, conclusion.reason, took)
-        if conclusion.rejected_input and self._is_superseded():
-            requirement = builds.requires_other_parameters(name, self._definition.signature.schema())
-            return context.defer(claim, name, f"waiting for a worker whose {name} takes its arguments", requirement)
+        if (refusal := conclusion.refusal) and (
+            required := context.other_builds.requirement(self._definition, claim.schema, claim.requirement, refusal)
+        ):
+            return context.defer(claim, name, waiting_for_arguments(name, refusal), required)
         return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
 
     def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:

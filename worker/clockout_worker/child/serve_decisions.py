@@ -26,7 +26,7 @@ _KILL_AFTER = 3 * MAX_STALL
 _SPARE_LINGERS = 10.0
 
 
-class _Watchdog:
+class Watchdog:
     """Called as workflow code is entered and left. It shows the supervisor when that code last made progress."""
 
     def __init__(self, status: SharedStatus) -> None:
@@ -74,7 +74,7 @@ def serve_decisions(child: Child) -> None:
     """The first decider stays. A spare one, which stands in while others are blocked, leaves when it is idle."""
     identity, status = child.settings.identity, child.status
     poller = DecisionPoller(child.store, identity.incarnation, child.name, identity.decider_lists, for_shutdown=False)
-    decider = Decider(child.settings.registry, child.store, poller, _Watchdog(status))
+    decider = Decider(child.settings.registry, child.store, poller, Watchdog(status))
     listener = bell.Listener(child.store.redis, child.store.keys.decision_bells(identity.decider_lists))
     rung: str | None = ""
     with contextlib.suppress(RedisUnavailable, RedisFull), contextlib.closing(listener):

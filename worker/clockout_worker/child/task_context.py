@@ -7,6 +7,7 @@ from clockout._core.reasons import StopReason
 from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue
 from clockout._execute.attempt import Attempt
+from clockout._store.fleet.versions import OtherBuilds
 from clockout._store.tasks.claims import Claim, Settlement
 from clockout_worker.child.child import Child
 from clockout_worker.child.details import DetailsWriter
@@ -22,6 +23,7 @@ class TaskContext:
         self.settings = child.settings
         self.background = BackgroundQueue("background")
         self.details = DetailsWriter(child, self.background)
+        self.other_builds = OtherBuilds(child.store, child.settings.identity.incarnation)
         self._worker = child.settings.identity.name
         self._is_measured = child.settings.http is not None
 

@@ -1,7 +1,6 @@
 """The supervisor's thread that renews the lease, does the fleet's upkeep, and listens for the bells meant for it."""
 
 import contextlib
-import json
 import logging
 import math
 import time
@@ -16,8 +15,8 @@ from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.fleet.membership import Identity
 from clockout._store.fleet.rounds import Rounds
 from clockout._store.redis import bell
+from clockout._store.runs import decisions
 from clockout._store.store import Store
-from clockout._store.tasks import builds
 
 log = logging.getLogger("clockout.worker")
 
@@ -40,8 +39,7 @@ class Lease:
         self._publisher = publisher
         self._interval = min(identity.lease / 4, 1)
         self._rounds = Rounds(self._store, identity, self._interval)
-        activities = [it for it in publisher.types if it.kind == "activity"]
-        self._build = builds.build_of({it.name: json.loads(it.about)["schema"] for it in activities})
+        self._is_quiet = False
         self._is_asked = False
         self._waker = Waker()
         self._closed = False
@@ -59,7 +57,7 @@ class Lease:
 
     def join(self) -> None:
         self._publisher.publish(self._store)
-        membership.join(self._store, self._identity, self._build)
+        membership.join(self._store, self._identity, self._publisher.build)
 
     def on_bell(self, bells: list[str], handler: Callable[[str], None], *, once: bool = False) -> None:
         """The handler must not block. With `once`, these bells are no longer listened for after one has rung."""
@@ -118,6 +116,9 @@ class Lease:
             self._note_deaths(beat)
             if beat.standing is Standing.GONE and not self._closed:
                 beat = self._rejoin(beat)
+            if self._is_quiet and not beat.is_quiet:
+                decisions.hasten(self._store)
+            self._is_quiet = beat.is_quiet
         except ClockoutError as error:
             if self.offline_since is None:
                 log.warning("%s; still trying", error)

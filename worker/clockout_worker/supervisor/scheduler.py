@@ -56,7 +56,9 @@ class Scheduler:
         described = json.dumps([settings.app_name, [vars(it.plan) for it in self._entries]], sort_keys=True)
         types = [*settings.registry.activities, *settings.registry.workflows]
         self._deploy = Deploy(settings.app_name, types, hashlib.sha256(described.encode()).hexdigest()[:16])
-        self._installer = Installer(self._store, self._deploy, settings.registry.schedules)
+        self._installer = Installer(
+            self._store, settings.identity.incarnation, self._deploy, settings.registry.schedules
+        )
         self._in_turn = itertools.cycle(self._entries)
         self._stopped = threading.Event()
         self._just_started = self._needs_all = True

@@ -10,10 +10,6 @@ function extend_lease(incarnation, lease)
   Worker.set(incarnation, {lease_end = now + lease})
 end
 
-function keep_build(digest)
-  call('EXPIRE', Key.build .. digest, WEEK)
-end
-
 -- How much more this call may do to remove workers, in claims.
 removal_left = 200
 
@@ -61,7 +57,7 @@ end
 -- One that was lost keeps its hash for a while. If it returns, it must still obey its order or stay quiet.
 function remove_worker(incarnation, is_lost)
   local worker = Worker.read(incarnation, 'name', 'host', 'task_lists', 'order', 'is_draining', 'has_reported',
-    'engine')
+    'engine', 'build')
   close_own_list(incarnation)
   if not take_back_some(incarnation, worker, is_lost) then return false end
   removal_left = removal_left - 5
@@ -70,6 +66,7 @@ function remove_worker(incarnation, is_lost)
   call('DEL', Key.worker_bell .. incarnation)
   if not worker.name then return true end
 
+  if worker.build then leave_build(worker.build, incarnation) end
   call('SREM', Key.host .. worker.host, incarnation)
   if is_lost and not worker.has_reported then
     call('ZADD', Key.lost .. worker.host, now, worker.name)

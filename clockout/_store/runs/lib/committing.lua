@@ -12,13 +12,15 @@ function resume_tasks(id)
 end
 
 -- `decision` is what the run's field of that name becomes.
-function record_decision(answer, worker_name, decision)
+function record_decision(answer, worker, decision)
   local id = answer.run_id
   if answer.raises_engine then raise_engine(id) end
   Run.set(id, {seen = answer.seen, note = answer.note, decision = decision})
   -- Replay finds a decision's commands straight after it, so they are all written before any has an effect.
   append_event(id, 'DecisionTaskCompleted', answer.facts .. ',"commands":' .. whole(#answer.commands)
-    .. (answer.has_more and ',"more":true' or '') .. ',"worker":' .. cjson.encode(worker_name or ''))
+    .. (answer.has_more and ',"more":true' or '') .. ',"worker":' .. cjson.encode(worker.name or '')
+    .. (worker.build_since and ',"build":' .. cjson.encode(worker.build_id) .. ',"build_since":' .. worker.build_since
+    or ''))
   for _, command in ipairs(answer.commands) do append_event(id, command.type, command.attributes) end
 end
 
@@ -28,7 +30,7 @@ function note_if_stuck(answer)
     Run.set(id, {is_stuck = 1})
     call('ZADD', Key.stuck, 'NX', now, id)
   else
-    Run.clear(id, 'tries', 'is_stuck')
+    Run.clear(id, 'tries', 'is_stuck', 'requirement')
     call('ZREM', Key.stuck, id)
   end
 end
@@ -44,7 +46,7 @@ function close_as_decided(id, closing, late_signals)
 end
 
 -- Returns a `Fate`.
-function commit_decision(answer, run, worker_name)
+function commit_decision(answer, run, worker)
   local id, late_signals = answer.run_id, false
   if answer.closing or answer.continuation then
     local late, length = read_events(id, answer.checked)
@@ -62,7 +64,7 @@ function commit_decision(answer, run, worker_name)
   end
 
   if answer.is_stuck or run.tries or run.is_stuck then note_if_stuck(answer) end
-  record_decision(answer, worker_name, answer.has_more and answer.token or NextDecision.NONE)
+  record_decision(answer, worker, answer.has_more and answer.token or NextDecision.NONE)
   if answer.has_more then
     if answer.will_end then Run.set(id, {is_halted = answer.seen}) end
   else

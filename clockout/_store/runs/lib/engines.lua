@@ -1,14 +1,19 @@
 -- Which engine a run gets. The first release decides only runs of engine 1, which have the format 1.
 
--- Whether one of its workers serves this decider list. The answer is kept for a moment, since it takes a survey.
 function has_first_release_decider(list)
-  local memory = Key.once .. 'deciders of ' .. list
+  return has_decider_without(Worker.engine, list)
+end
+
+-- Whether this decider list has a worker of a release that does not store this field. The answer is kept for a moment,
+-- since it takes a survey.
+function has_decider_without(field, list)
+  local memory = Key.once .. 'deciders without ' .. field .. ' of ' .. list
   local known = call('GET', memory)
   if known == '' then return false end
   if known and tonumber(call('ZSCORE', Key.leases, known) or 0) > now then return true end
   for _, incarnation in ipairs(call('ZRANGEBYSCORE', Key.leases, '(' .. now, '+inf')) do
-    local worker = Worker.read(incarnation, 'engine', 'decider_lists')
-    if not worker.engine and string.find(',' .. (worker.decider_lists or '') .. ',', ',' .. list .. ',', 1, true) then
+    local found = call('HMGET', Worker.key(incarnation), field, Worker.decider_lists)
+    if not found[1] and has_name(found[2], list) then
       call('SET', memory, incarnation, 'EX', 60)
       return true
     end

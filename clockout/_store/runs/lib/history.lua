@@ -33,15 +33,24 @@ function notify(id, key, kind, attributes, wake)
 end
 
 -- Try a decision again later, saying why. A stuck run's wait doubles each time. That of one which found no code grows
--- slowly, since a decider that has the code may just have lost the draw. Runs that are parked wait the longer the more
--- there are, so that together they cost the same. A worker that joins has them all tried at once.
-function postpone_decision(id, note, is_stuck, is_parked)
+-- slowly, since a decider that has the code may just have lost the draw. Runs that wait for room wait the longer the
+-- more there are, so that together they cost the same.
+function postpone_decision(id, note, is_stuck, waits_for_room)
   local tries = Run.add(id, 'tries', 1)
   Run.set(id, {decision = NextDecision.POSTPONED, note = note, is_stuck = is_stuck and 1 or ''})
+  if is_stuck or waits_for_room then Run.clear(id, 'requirement') end
   call('ZADD', Key.stuck, 'NX', now, id)
   local wait = math.min(is_stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000)
-  if is_parked then wait = math.max(wait, 20 * call('ZCARD', Key.stuck)) end
+  if waits_for_room then wait = math.max(wait, 20 * call('ZCARD', Key.stuck)) end
   set_timer('decide ' .. id, wait)
+end
+
+-- Leave a run to a decider that meets the requirement. While there is none it is parked, until one joins or resumes.
+-- Its timer is then only for a fleet that has rolled back to the first release.
+function defer_decision(id, list, note, requirement)
+  postpone_decision(id, note)
+  Run.set(id, {requirement = requirement})
+  if not has_decider(list, requirement) then set_timer('decide ' .. id, 300000 + 100 * call('ZCARD', Key.stuck)) end
 end
 
 function resume_decision(id)
@@ -49,7 +58,7 @@ function resume_decision(id)
   if run.decision == NextDecision.POSTPONED then queue_decision(id, run.decider_list) end
 end
 
--- A new worker may bring the code that postponed decisions are waiting for.
+-- A worker that joins or resumes may bring the code that postponed decisions are waiting for.
 function hasten_postponed_decisions()
   if call('EXISTS', Key.stuck) == 1 then
     add_chore('hasten ' .. call('ZCARD', Key.stuck))
@@ -62,7 +71,9 @@ function hasten_some(below)
   local from = math.max(below - 200, 0)
   for _, id in ipairs(call('ZRANGE', Key.stuck, from, below - 1)) do
     work_left = work_left - 0.5
-    if Run.get(id, 'decision') == NextDecision.POSTPONED then
+    local run = Run.read(id, 'decision', 'decider_list', 'requirement')
+    if run.decision == NextDecision.POSTPONED
+      and (not run.requirement or has_decider(run.decider_list, run.requirement)) then
       Run.set(id, {tries = 0})
       set_timer('decide ' .. id, 0)
     end

@@ -1,8 +1,5 @@
 -- Parking: a task that no live worker can run waits off its list, in a group with those that lack the same thing.
 --
--- A `requirement` has a line for each ability that a worker's build must have. After a tab comes a version of that
--- ability which will not do.
---
 -- The first release knows nothing of this, so a parked task is also 'scheduled', with a timer that would put it back on
 -- its list. Our heartbeats keep putting that timer off. It is in no registry, which tells it from a delayed task.
 PARKING_STEP = 100
@@ -10,20 +7,6 @@ TAKER_REMEMBERED = 5000
 
 function parking_group(list, requirement)
   return string.sub(redis.sha1hex(list .. '\n' .. requirement), 1, 16)
-end
-
--- The first release stores no build. It may have any activity that has been published, and has nothing else.
-function may_take(build, requirement)
-  for ability, unfit in string.gmatch(requirement, '([^\t\n]+)\t?([^\n]*)') do
-    if build then
-      local version = call('HGET', Key.build .. build, ability)
-      if not version or version == unfit then return false end
-    else
-      local name = string.match(ability, '^activity (.*)')
-      if not name or call('HEXISTS', Key.types .. 'activity', name) == 0 then return false end
-    end
-  end
-  return true
 end
 
 -- Looks at a few of the list's workers. One that this misses finds the tasks at its own heartbeat.

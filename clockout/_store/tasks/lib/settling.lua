@@ -11,6 +11,7 @@ end
 -- A claim that could not run it does not count as its start.
 function defer_task(task, setback)
   note_deferral(task, setback.note)
+  Task.set(task.id, {requirement = setback.requirement})
   local group = group_to_park_in(task.task_list, setback.requirement)
   if not group then return delay_task(task.id, task.task_list, setback.wait) end
   local start_by = task.start_within

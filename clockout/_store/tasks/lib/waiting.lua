@@ -91,6 +91,6 @@ end
 -- Make a job that failed as good as new.
 function revive(id)
   Task.clear(id, 'outcome', 'error', 'failures', 'deaths', 'losses', 'pending_failure', 'cancel', 'deferrals', 'note',
-    'group_size', 'start_by')
+    'group_size', 'start_by', 'requirement')
   call('PERSIST', Task.key(id))
 end

@@ -1,0 +1,54 @@
+"""When a decider leaves a run to another build. Each function returns that answer, or None."""
+
+from functools import partial
+
+from clockout._core.errors import InvalidInput, NonDeterminism
+from clockout._core.events import ENGINE, Event
+from clockout._core.text import shorten
+from clockout._define.calls import UnknownField
+from clockout._define.definitions import Definition
+from clockout._define.options import unmet
+from clockout._replay.patches import LacksPatch, Patches, since_of
+from clockout._store.fleet.versions import OtherBuilds, waiting_for_arguments
+from clockout._store.runs.decisions import Answer, Decision
+from clockout._store.tasks import builds
+from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
+
+
+def before_code(decision: Decision, definition: Definition, start: Event, others: OtherBuilds) -> Answer | None:
+    """By the run's first event. If it has begun, an input that this code refuses is a difference like any other."""
+    if start["engine"] > ENGINE or unmet(start.get("needs", ())):
+        engine = [f"engine {start['engine']}"] if start["engine"] > ENGINE else []
+        requirement = builds.requires_release(FORMAT_WITH_NEEDS, [*start.get("needs", ()), *engine])
+        return decision.deferred("waiting for a worker with a later release of Clockout", requirement)
+    schema = start.get("schema")
+    try:
+        definition.signature.load_input(
+            **start["input"], is_superseded=partial(others.may_know_its_fields, definition, schema)
+        )
+    except InvalidInput as refusal:
+        if decision.has_begun and not isinstance(refusal, UnknownField):
+            return None
+        if required := others.requirement(definition, schema, decision.requirement, refusal):
+            return decision.deferred(waiting_for_arguments(decision.name, refusal), required)
+    return None
+
+
+def after_difference(decision: Decision, difference: NonDeterminism) -> Answer | None:
+    """A history that a later build has added to is that build's to go on with."""
+    if isinstance(difference, LacksPatch):
+        return _for_build_of(difference.decision, decision, str(difference))
+    latest = max(decision.events_from(0)[0], key=since_of, default={})
+    return _for_build_of(latest, decision, str(difference)) if 0 < decision.build_since < since_of(latest) else None
+
+
+def after_assuming(decision: Decision, patches: Patches) -> Answer | None:
+    """While the build that passed a patch by is live, there is no need to guess why it did."""
+    id, later = max(patches.assumed.items(), key=lambda it: since_of(it[1]))
+    answer = _for_build_of(later, decision, f"the run passed the patch {id} under that build, which does not have it")
+    return answer if decision.has_decider(answer.requirement) else None
+
+
+def _for_build_of(recorded: Event, decision: Decision, why: str) -> Answer:
+    note = f"waiting for build {recorded['build']} or a later one: {shorten(why, 1000)}"
+    return decision.deferred(note, builds.requires_build_since(decision.name, since_of(recorded)))

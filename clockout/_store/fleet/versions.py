@@ -1,0 +1,112 @@
+"""The versions of one activity or workflow that the fleet has, and which of them an input is for."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from clockout._core.errors import InvalidInput
+from clockout._core.text import shorten
+from clockout._define.calls import Kind, UnknownField
+from clockout._define.published import schema_digest
+from clockout._store.fields import Worker
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+from clockout._store.tasks import builds
+from clockout._store.tasks.builds import Tried
+
+if TYPE_CHECKING:  # It brings pydantic, which a command that only reads has no need of.
+    from clockout._define.definitions import Definition
+
+
+class Version(NamedTuple):
+    # Its `options` and `schema`, as JSON.
+    about: bytes
+    # The live build that has it, and when that was first seen. The one that is published for all releases has neither.
+    build: str | None
+    since: int
+
+    @property
+    def schema(self) -> str:
+        return schema_digest(json.loads(self.about)["schema"])
+
+
+@script("fleet/versions.lua", WhenFull.ONLY_READS)
+def _versions(*, kind: str, name: str) -> list[Version]:
+    """That of each live build, and the published one."""
+
+
+@script("fleet/note_schemas.lua", WhenFull.RUN)
+def note_schemas(*, schemas: list[str]) -> None:
+    """Remember when each `schema_entry` was first seen."""
+
+
+def newest_first(store: Store, kind: Kind, name: str) -> list[Version]:
+    return sorted(_versions(store, kind=kind, name=name), key=lambda version: -version.since)
+
+
+def describe(store: Store, kind: Kind, name: str) -> dict[str, Any] | None:
+    """The `options` and `schema` of the newest."""
+    found = newest_first(store, kind, name)
+    return json.loads(found[0].about) if found else None
+
+
+def schema_entry(kind: Kind, name: str, schema: str) -> str:
+    return f"{builds.requires_function(kind, name)} {schema}"
+
+
+def has_later_schema(store: Store, build: str, definition: "Definition", schemas: Sequence[str]) -> bool:
+    """Whether any of these came after that build. One that nobody has seen is of a producer that went first."""
+    entries = [schema_entry(definition.kind, definition.name, it) for it in schemas]
+    since, seen = store.batch([("ZSCORE", store.keys.builds, build), ("ZMSCORE", store.keys.schemas, "", *entries)])
+    return any(at is None or float(at) > float(since or "inf") for at in seen[1:])
+
+
+def waiting_for_arguments(name: str, refusal: InvalidInput) -> str:
+    return f"waiting for a worker whose {name} takes its arguments ({shorten(str(refusal), 300)})"
+
+
+class OtherBuilds:
+    """Asked about an input that one worker's code does not take as it is.
+
+    `schema` is the digest of the one that the input was checked against, if it was checked.
+    """
+
+    def __init__(self, store: Store, incarnation: str) -> None:
+        self._store = store
+        self._incarnation = incarnation
+        self._found = ""
+
+    def may_know_its_fields(self, definition: "Definition", schema: str | None) -> bool:
+        """Otherwise the fields that this code does not know have been removed, and are passed over."""
+        own, versions = definition.signature.digest, newest_first(self._store, definition.kind, definition.name)
+        if schema != own and any(it.build and it.schema == schema for it in versions):
+            return True
+        others = {schema or own, *(it.schema for it in versions)} - {own}
+        return has_later_schema(self._store, self._build(), definition, sorted(others))
+
+    def requirement(
+        self, definition: "Definition", schema: str | None, so_far: str | None, refusal: InvalidInput
+    ) -> str | None:
+        """What it requires of another worker; or None if it is simply invalid. `so_far` is what it required before."""
+        kind, name, own = definition.kind, definition.name, definition.signature.digest
+        is_refused = not isinstance(refusal, UnknownField)
+        tried = [*builds.tried_in(so_far), Tried(self._build(), own)]
+        others = [it.schema for it in newest_first(self._store, kind, name)]
+        if is_refused and not {*([schema] if schema else others)} - {it.schema for it in tried}:
+            return None
+        if schema:
+            note_schemas(self._store, schemas=[schema_entry(kind, name, schema)])
+        if not (
+            is_refused
+            or has_later_schema(self._store, self._build(), definition, list({schema or own, *others} - {own}))
+        ):
+            return builds.requires_function(kind, name)  # This build takes it too, once the older one has left.
+        return builds.requires_other_build(kind, name, tried)
+
+    def _build(self) -> str:
+        """Blank while Redis has lost this worker's record."""
+        if not self._found:
+            self._found = (
+                self._store.call("HGET", self._store.keys.worker + self._incarnation, Worker.build) or b""
+            ).decode()
+        return self._found

@@ -1,0 +1,1 @@
+return has_decider(Run.get(args.run_id, 'decider_list') or '', args.requirement)

@@ -1,0 +1,1 @@
+hasten_postponed_decisions()
