@@ -75,6 +75,7 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
     envvar="CLOCKOUT_BUILD",
     help="Names this code.  [default: CLOCKOUT_BUILD, or a digest of it]",
 )
+@click.option("--check", is_flag=True, help="Run nothing: say what open runs and waiting tasks this code would strand.")
 @click.option("--processes", **_count(1024), default=1, help="Child processes that run tasks.  [default: 1]")
 @click.option("--concurrency", **_count(4096), default=1, help="Tasks at once in each child.  [default: 1]")
 @click.option(
@@ -123,15 +124,25 @@ def command(**flags: Any) -> int:
     level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
     handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
     started, limit = launch.current(), time_to_import(flags["hook_timeout"])
+    handler.worker = started.handover.name if started.handover else ""
+
+    def load() -> Settings:
+        settings = _settings(flags)
+        handler.worker = settings.identity.name
+        return settings
+
+    if flags["check"]:
+        from clockout_worker import check
+
+        return check.run(load())
     if started.handover and started.is_trial:
-        return trial.undergo(started.handover, limit, lambda: Supervisor(_settings(flags)).rehearse())
+        return trial.undergo(started.handover, limit, lambda: Supervisor(load()).rehearse())
     if started.handover and started.signals:
-        handler.worker, arrival = started.handover.name, Arrival(started.handover, started.signals, flags["lease"])
-        supervisor = arrival.load(lambda: Supervisor(_settings(flags), arrival), limit, reloads=flags["reload"])
+        arrival = Arrival(started.handover, started.signals, flags["lease"])
+        supervisor = arrival.load(lambda: Supervisor(load(), arrival), limit, reloads=flags["reload"])
     else:
-        supervisor = Supervisor(_settings(flags))
+        supervisor = Supervisor(load())
     settings = supervisor.settings
-    handler.worker = settings.identity.name
     LOG_QUEUE.start(handler)
     if settings.http:
         from clockout_worker.supervisor import http
