@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import threading
 
@@ -90,6 +91,12 @@ def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         for folder in ("clockout", "starter", "worker", "workflows", "tests"):
             compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+def pytest_collection_finish():
+    """Every full garbage collection would otherwise go through all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):

@@ -141,6 +141,7 @@ def test_rqs_config_path_and_dequeue_strategy(fleet, server):
 
 
 def test_django_connections_are_neither_shared_nor_left_stale(fleet, queue):
+    fleet.fresh = True
     fleet.write(
         "site_settings",
         "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'db', 'CONN_MAX_AGE': 600}}",

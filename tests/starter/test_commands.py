@@ -164,6 +164,7 @@ def test_an_unsafe_redis_is_a_warning_for_a_worker_and_a_finding_for_the_doctor(
 def test_server_keeps_its_data(make_fleet):
     port = free_port()
     fleet = make_fleet(f"redis://127.0.0.1:{port}/0")
+    fleet.fresh = True
     running = fleet.background("server", "--port", port).says("Redis is up")
     handle = fleet.client.enqueue(app.add, 1)
     assert "cannot listen on port" in fleet.starter("server", "--port", port, status=1).stderr

@@ -14,6 +14,7 @@ from pathlib import Path
 from clockout import Client
 from clockout._store.fleet import overview
 from clockout._store.store import Store
+from tests.support import forks
 from tests.support.servers import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -45,11 +46,11 @@ def get(port, path):
 
 
 class Process:
-    def __init__(self, name, command, folder, env):
+    def __init__(self, name, command, folder, env, popen=subprocess.Popen):
         self.name = name
         self._log = folder / f"{name}-{os.urandom(3).hex()}.log"
         with self._log.open("w") as output:
-            self.popen = subprocess.Popen(
+            self.popen = popen(
                 command,
                 cwd=folder,
                 env=env,
@@ -92,6 +93,8 @@ class Process:
 
 
 class Fleet:
+    """Its commands are forks of a template. Set `fresh` where start-up matters, and each is a new interpreter."""
+
     def __init__(self, folder, url):
         self.folder = folder
         self.url = url
@@ -106,16 +109,25 @@ class Fleet:
             "PYTHONPATH": str(ROOT),
             "COLUMNS": "80",
         }
+        self.fresh = False
+        self._usual_env = dict(self.env)
+
+    def _popen(self, command, **options):
+        return subprocess.Popen(command, **options) if self.fresh else forks.popen(command, self._usual_env, **options)
 
     def spawn(self, name, *command, env=()):
-        self.processes.append(Process(name, [*map(str, command)], self.folder, {**self.env, **dict(env)}))
+        """Start any command, never as a fork."""
+        return self._start(name, command, env, subprocess.Popen)
+
+    def _start(self, name, command, env, popen):
+        self.processes.append(Process(name, [*map(str, command)], self.folder, {**self.env, **dict(env)}, popen))
         return self.processes[-1]
 
     def launch(self, *flags, name=None, app="tests.support.app", env=(), under=()):
         """Start a worker without waiting for it."""
         name = name or f"w{len(self.processes) + 1}"
         named = ["--name", name, *(["--app", app] if app else [])]
-        return self.spawn(name, *under, sys.executable, "-m", "clockout_worker", *named, *flags, env=env)
+        return self._start(name, [*under, sys.executable, "-m", "clockout_worker", *named, *flags], env, self._popen)
 
     def worker(self, *flags, **options):
         return self.launch(*flags, **options).says("ready on")
@@ -125,10 +137,13 @@ class Fleet:
 
     def starter(self, *arguments, status=0, input=b"", env=()):
         command = [sys.executable, "-m", "clockout_starter", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=self.folder, env={**self.env, **dict(env)}, input=input, capture_output=True, timeout=90
-        )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self._popen(command, cwd=self.folder, env={**self.env, **dict(env)}, **pipes) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout=90)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(command, process.returncode, stdout.decode(), stderr.decode())
         assert done.returncode == status, done.stdout + done.stderr
         assert "clockout_starter/" not in done.stderr, "a traceback of ours"
         return done
@@ -137,7 +152,7 @@ class Fleet:
         return json.loads(self.starter(*arguments, "--json", **options).stdout)
 
     def background(self, *arguments):
-        return self.spawn("starter", sys.executable, "-m", "clockout_starter", *arguments)
+        return self._start("starter", [sys.executable, "-m", "clockout_starter", *arguments], (), self._popen)
 
     def write(self, name, source):
         """Write a module where the workers can import it, and return its name."""

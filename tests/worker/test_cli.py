@@ -38,6 +38,7 @@ def test_bad_input_gives_one_message_and_changes_nothing(fleet, server, flags, s
 
 def test_no_redis_is_status_3_without_the_password(make_fleet):
     fleet = make_fleet(f"redis://user:hunter2@127.0.0.1:{free_port()}/0")
+    fleet.fresh = True
     for output in (fleet.launch().exits(3).log, fleet.starter("doctor", status=3).stderr):
         assert "cannot use Redis at redis://user:***@127.0.0.1" in output
         assert "hunter2" not in output

@@ -74,6 +74,7 @@ def test_a_reader_that_keeps_up_misses_nothing(connect, client):
 
 @pytest.mark.parametrize("misdeed", ["wait_at('never')", "1 / 0"])
 def test_a_handler_of_the_apps_that_blocks_or_raises_holds_up_nothing(fleet, client, misdeed):
+    fleet.fresh = True
     source = f"""
         import logging
         from tests.support.app import app
@@ -93,6 +94,7 @@ def test_a_handler_of_the_apps_that_blocks_or_raises_holds_up_nothing(fleet, cli
 
 
 def test_a_thread_of_the_apps_cannot_keep_a_stopped_worker_alive(fleet):
+    fleet.fresh = True
     source = """
         import threading
         import clockout_worker.leaving

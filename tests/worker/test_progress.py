@@ -116,6 +116,7 @@ def test_a_low_soft_limit_on_descriptors_is_raised(fleet, client):
 
 @pytest.mark.parametrize("thread", ["release", "lease", "rq-commands", "watch"])
 def test_too_few_threads_end_the_worker_in_plain_words_and_free_its_name(fleet, thread):
+    fleet.fresh = True
     source = f"""
         import threading
         from tests.support.app import app
@@ -198,6 +199,7 @@ def test_no_child_is_forked_during_a_tls_handshake(start_redis, make_fleet, tmp_
         "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
     )
     fleet = make_fleet(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={certificate}")
+    fleet.fresh = True
     source = """
         import os, ssl, threading, time
         from tests.support.app import app

@@ -33,6 +33,7 @@ HOOKED = """
 
 
 def test_busy_worker_finishes_before_its_hooks_run(fleet, client):
+    fleet.fresh = True
     worker = fleet.worker(
         "--exit-hook",
         'echo "$CLOCKOUT_WORKER $CLOCKOUT_HOST $CLOCKOUT_REASON" > facts',
@@ -197,6 +198,7 @@ def test_hooks_that_fail_or_hang_are_bounded_and_stop_no_other(fleet):
 
 
 def test_a_start_hook_that_keeps_failing_ends_the_worker_without_exit_hooks(fleet, client):
+    fleet.fresh = True
     source = "from tests.support.app import app\napp.on_process_start(lambda: 1 / 0)"
     handle = client.enqueue(app.add, 1)
     worker = fleet.launch("--exit-hook", "touch hooked", app=fleet.write("broken", source)).exits(1)
