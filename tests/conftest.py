@@ -46,6 +46,7 @@ def make_fleet(tmp_path):
         folder = tmp_path / f"fleet{len(made)}"
         folder.mkdir()
         made.append(Fleet(folder, url))
+        made[-1].fresh = False  # A test that is about start-up, imports or exit sets it again.
         return made[-1]
 
     yield make

@@ -93,7 +93,7 @@ class Process:
 
 
 class Fleet:
-    """Its commands are forks of a template. Set `fresh` where start-up matters, and each is a new interpreter."""
+    """While `fresh` is set, each command is a new interpreter. Otherwise most are forks, which cost far less."""
 
     def __init__(self, folder, url):
         self.folder = folder
@@ -109,7 +109,7 @@ class Fleet:
             "PYTHONPATH": str(ROOT),
             "COLUMNS": "80",
         }
-        self.fresh = False
+        self.fresh = True
         self._usual_env = dict(self.env)
 
     def _popen(self, command, **options):
