@@ -37,7 +37,7 @@ def test_the_examples_run(fleet, page):
         elif language == "python":
             run(sys.executable, "-c", text)
         for line in text.splitlines() if language == "sh" and not ELSEWHERE.search(text) else ():
-            if line.startswith("worker "):
+            if line.startswith("worker ") and "--check" not in line:
                 fleet.spawn("worker", *shlex.split(line, comments=True)[:-1]).says("ready on")
             else:
                 run("sh", "-ec", line)

@@ -156,7 +156,7 @@ class Options:
         return cls.parse(dumps(given))
 
     @classmethod
-    @functools.lru_cache(maxsize=512)
+    @functools.lru_cache(maxsize=4096)
     def parse(cls, stored: bytes) -> Self:
         """The same few sets of options come again and again, so each is made once."""
         return cls(json.loads(stored))

@@ -76,7 +76,7 @@ def _stop(*, id: str, nonce: str, incarnation: str) -> None:
     """RQ's stop command, which applies only while this worker runs the job."""
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=4096)
 def task_spec(name: str, options: Options, schema: str | None = None) -> TaskSpec:
     """The digest of the `schema` is stored among the options, where it costs least."""
     assert isinstance(options, TaskOptions)
