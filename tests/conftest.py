@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import threading
 
@@ -45,6 +46,7 @@ def make_fleet(tmp_path):
         folder = tmp_path / f"fleet{len(made)}"
         folder.mkdir()
         made.append(Fleet(folder, url))
+        made[-1].fresh = False  # A test that is about start-up, imports or exit sets it again.
         return made[-1]
 
     yield make
@@ -90,6 +92,12 @@ def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         for folder in ("clockout", "starter", "worker", "workflows", "tests"):
             compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+def pytest_collection_finish():
+    """Every full garbage collection would otherwise go through all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):
