@@ -65,15 +65,18 @@ class Arrival:
         self._identity = Identity(handover.name, lease, incarnation=handover.incarnation)
         self._store = Store(handover.url, prefix=handover.prefix, timeout=min(max(lease / 4, 0.5), 5), retry_for=0)
         self._has_loaded = threading.Event()
+        self._helpers: list[threading.Thread] = []
         self._load_by = math.inf
         self._is_ordered = False
 
     def load(self, load: Callable[[], T], limit: float, *, reloads: bool) -> T:
         """Import the app, while other threads keep the lease, answer probes, and see that it does not take for ever."""
         self._load_by = time.monotonic() + limit
-        self._watcher = spawn("arrival", lambda: self._watch(limit))
-        probes = spawn("arrival-probes", self._answer_probes)
-        spawn("arrival-lease", self._keep_lease)
+        self._helpers = [
+            spawn("arrival", lambda: self._watch(limit)),
+            spawn("arrival-lease", self._keep_lease),
+            spawn("arrival-probes", self._answer_probes),
+        ]
         try:
             return load()
         except Exception as error:
@@ -82,9 +85,7 @@ class Arrival:
             self._give_up(described(error))
             raise
         finally:
-            self._has_loaded.set()
-            self._watcher.join()
-            probes.join()
+            self._end_helpers()
 
     def take_signals(self) -> list[int]:
         """Those that have come since the old code stopped listening. Call it once the supervisor is."""
@@ -94,23 +95,26 @@ class Arrival:
     def rejoin(self, join: Callable[[], None], gives_up: Callable[[], bool]) -> None:
         """A worker that is serving outwaits an outage, so this does too."""
         try:
-            while not self._has_joined(join, gives_up):
-                time.sleep(0.25)
+            self._outwait_outage(join, gives_up)
+            store = self._store.retrying_for(math.inf, unless=gives_up)
+            for poller in (ORDERS_POLLER, BUILT_IN_POLLER):  # What the old code's supervisor held is taken again.
+                claims.release(store, self._identity.incarnation, poller, crashed=False, timed_out={})
         except Exception as error:
             self._give_up(described(error))
             raise
         self._store.close()
 
-    def _has_joined(self, join: Callable[[], None], gives_up: Callable[[], bool]) -> bool:
-        try:
-            join()
-            for poller in (ORDERS_POLLER, BUILT_IN_POLLER):  # What the old code's supervisor held is taken again.
-                claims.release(self._store, self._identity.incarnation, poller, crashed=False, timed_out={})
-        except RedisUnavailable:
-            if gives_up():
-                raise
-            return False
-        return True
+    def _outwait_outage(self, join: Callable[[], None], gives_up: Callable[[], bool]) -> None:
+        level = logging.WARNING
+        while True:
+            try:
+                return join()
+            except RedisUnavailable as error:
+                if gives_up():
+                    raise
+                log.log(level, "%s; still trying", error)
+                level = logging.DEBUG
+                time.sleep(0.25)
 
     def _await_fix(self, error: str) -> NoReturn:
         """Under `--reload`, the code was broken again after its trial."""
@@ -123,10 +127,14 @@ class Arrival:
             if self._signals.heard() or self._is_ordered:
                 self._leave()
                 raise SystemExit(Exit.OK)
-        self._has_loaded.set()
-        self._watcher.join()
+        self._end_helpers()
         self._signals.pass_on(self._signals.heard())
         replace_process(self._handover._replace(roll=None), self._signals)
+
+    def _end_helpers(self) -> None:
+        self._has_loaded.set()
+        for helper in self._helpers:
+            helper.join()
 
     def _watch(self, limit: float) -> None:
         """A stop is best left to the supervisor, which runs the exit hooks, so the import gets a little longer."""

@@ -1,5 +1,6 @@
 """The trial: a fresh process, started as the worker was, which does all that a start does short of joining."""
 
+import contextlib
 import faulthandler
 import math
 import os
@@ -47,7 +48,8 @@ class Trial:
             has_ended = self._has_ended()
             if self._process:
                 kill_group(self._process.pid)
-                self._process.poll()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
             if answer := _end_of(verdict, 65536):
                 return None if answer == _PASSED else answer
             if not has_ended:

@@ -1,0 +1,113 @@
+"""Rolls over real workers."""
+
+import asyncio
+import os
+import py_compile
+import signal
+
+from clockout import AsyncClient
+from tests.restart.site import GAP, outcomes
+from tests.support.fleet import children_of
+from tests.support.servers import wait_until
+
+
+def test_workers_take_turns_and_keep_their_pids_and_names_with_no_command_waiting(fleet, client, site):
+    workers = fleet.workers(2, "--exit-hook", "touch hooked", "--host-hook", "touch hooked", "--host", "h", app="shop")
+    before = {it.name: it for it in client.workers()}
+    handles = client.enqueue_many("hold", [{"key": key} for key in "ab"])
+    wait_until(lambda: len(fleet.events("begin")) == 2)
+    site.deploy("v2", "app.on_process_start(lambda: wait_at('start'))")
+    starter = fleet.background("restart", "--all").says("finishing 1 task: hold")
+    starter.signal(signal.SIGINT)
+    follow = starter.exits(130).log.rpartition("Follow it with: starter ")[2].split()
+    assert "restarting" in fleet.starter("workers").stdout
+
+    fleet.open(*"ab")
+    fleet.sees("start v2")
+    assert [it.restarting for it in client.workers()].count(True) == 1
+    assert sum("trying the code" in worker.log for worker in workers) == 1
+    fleet.open("start")
+    assert len(client.run(follow[-1]).result(60)["workers"]) == 2
+
+    report, after = fleet.json(*follow), client.workers()
+    assert [(it["name"], it["outcome"], it["build"]) for it in report["workers"]] == [
+        (it.name, "restarted", it.build) for it in after
+    ]
+    assert all(it.pid == before[it.name].pid and it.build != before[it.name].build for it in after)
+    assert not any(it.restarting for it in after)
+    assert ([handle.result(1) for handle in handles], site.version()) == (["v1", "v1"], "v2")
+    assert [event for event in fleet.events()[2:] if "begin" not in event] == ["end v1", "start v2"] * 2
+    assert not (fleet.folder / "hooked").exists()
+    history = client.run(report["id"]).history()
+    assert [it["name"] for it in history if it["type"] == "ActivityTaskScheduled"] == ["restart_worker"] * 2
+    assert [len(children_of(worker.pid)) for worker in workers] == [1, 1]
+
+
+def test_bad_code_halts_the_roll_and_the_old_workers_go_on(fleet, client, site):
+    fleet.workers(2, app="shop")
+    site.deploy("v2", "raise KeyError('DATABASE_URL')")
+    report = fleet.json("restart", "--all", status=1)
+    failed, skipped = sorted(report["workers"], key=lambda it: it["outcome"])
+    assert (failed["outcome"], skipped["outcome"], skipped["reason"]) == ("failed", "skipped", "the roll was halted")
+    assert "KeyError: 'DATABASE_URL'" in failed["error"]
+    assert client.run(report["id"]).status() == "failed"
+
+    site.deploy("v2", "import ctypes; ctypes.string_at(0)")
+    assert "Segmentation fault" in client.restart(workers=["w1"]).workers[0].error
+    assert (site.version(), fleet.events("end")) == ("v1", [])
+    assert not any(it.restarting for it in client.workers())
+
+
+def test_code_that_imports_and_cannot_start_halts_the_roll_with_its_error(fleet, client, site):
+    worker = site.worker()
+    site.deploy("v2", "app.on_process_start(lambda: {}['pool'])")
+    (reported,) = client.restart(all=True).workers
+    assert (reported.outcome, "KeyError: 'pool'" in reported.error) == ("failed", True)
+    worker.exits(1)
+
+
+def test_code_that_is_broken_after_its_trial_is_reported_and_frees_the_name(fleet, client, site):
+    worker = site.worker()
+    site.deploy("v2", "assert IS_TRIAL, 'too late'")
+    (reported,) = client.restart(all=True).workers
+    assert (reported.outcome, "too late" in reported.error) == ("failed", True)
+    worker.exits(2)
+    assert client.workers() == []
+
+
+def test_an_import_that_hangs_fails_in_the_trial_or_after_it(fleet, client, site):
+    flags = ("--hook-timeout", 1, "--lease", 2)
+    early, late = fleet.worker(*flags, app="shop", env={"EARLY": "1"}), site.worker(*flags)
+    site.deploy("v2", "if IS_TRIAL == ('EARLY' in os.environ): wait_at('never')")
+    report = client.restart(all=True, batch=2)
+    assert ["not imported within 5" in worker.error for worker in report.workers] == [True, True]
+    late.exits(1)
+    wait_until(lambda: len(children_of(early.pid)) == 1)
+    assert site.version() == "v1"
+
+
+def test_the_timeout_hands_tasks_back_to_the_new_code_though_its_bytecode_looks_fresh(fleet, client, site):
+    source = fleet.folder / "shop.py"
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    written = source.stat().st_mtime_ns
+    site.worker("--cancel-timeout", 0.1)
+    handle = client.enqueue("hold", key="a")
+    fleet.sees("begin a")
+    site.deploy("v2")
+    os.utime(source, ns=(written, written))
+    (reported,) = asyncio.run(AsyncClient(fleet.url).restart(1, timeout=0.1)).workers
+    assert (reported.outcome, reported.tasks_handed_back) == ("restarted", 1)
+    fleet.open("a")
+    assert handle.result(30) == "v2"
+
+
+def test_a_restart_outwaits_an_outage(fleet, client, site, proxy):
+    worker = site.worker("--url", proxy.url, "--reconnect-timeout", 0)
+    site.deploy("v2", GAP)
+    id = client.restart(all=True, wait=False).id
+    fleet.sees("gap")
+    proxy.cut(refuse=True)
+    fleet.open("gap")
+    worker.says("still trying")
+    proxy.refusing = False
+    assert outcomes(client.restart(id=id)) == {"w1": "restarted"}
