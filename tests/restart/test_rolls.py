@@ -6,7 +6,7 @@ import py_compile
 import signal
 
 from clockout import AsyncClient
-from tests.restart.site import GAP, outcomes
+from tests.restart.site import GAP
 from tests.support.fleet import children_of
 from tests.support.servers import wait_until
 
@@ -75,13 +75,18 @@ def test_code_that_is_broken_after_its_trial_is_reported_and_frees_the_name(flee
     assert client.workers() == []
 
 
-def test_an_import_that_hangs_fails_in_the_trial_or_after_it(fleet, client, site):
+def test_an_import_that_hangs_is_given_up_in_the_trial_after_it_or_at_a_term(fleet, client, site):
     flags = ("--hook-timeout", 1, "--lease", 2)
     early, late = fleet.worker(*flags, app="shop", env={"EARLY": "1"}), site.worker(*flags)
-    site.deploy("v2", "if IS_TRIAL == ('EARLY' in os.environ): wait_at('never')")
-    report = client.restart(all=True, batch=2)
-    assert ["not imported within 5" in worker.error for worker in report.workers] == [True, True]
+    stopped = site.worker("--hook-timeout", "1h")
+    site.deploy("v2", "if IS_TRIAL == ('EARLY' in os.environ): note(f'hang {os.getpid()}'); wait_at('never')")
+    id = client.restart(all=True, batch=3, wait=False).id
+    fleet.sees(f"hang {stopped.pid}")
+    stopped.term().exits()
+    *failed, skipped = client.restart(id=id).workers
+    assert (["not imported within 5" in it.error for it in failed], skipped.outcome) == ([True, True], "skipped")
     late.exits(1)
+    assert list(fleet.states()) == ["w1"]
     wait_until(lambda: len(children_of(early.pid)) == 1)
     assert site.version() == "v1"
 
@@ -101,8 +106,8 @@ def test_the_timeout_hands_tasks_back_to_the_new_code_though_its_bytecode_looks_
     assert handle.result(30) == "v2"
 
 
-def test_a_restart_outwaits_an_outage(fleet, client, site, proxy):
-    worker = site.worker("--url", proxy.url, "--reconnect-timeout", 0)
+def test_a_restart_outwaits_an_outage_and_keeps_its_flags(fleet, client, site, proxy):
+    worker = site.worker("--url", proxy.url, "--reconnect-timeout", 0, "--build", "given")
     site.deploy("v2", GAP)
     id = client.restart(all=True, wait=False).id
     fleet.sees("gap")
@@ -110,4 +115,4 @@ def test_a_restart_outwaits_an_outage(fleet, client, site, proxy):
     fleet.open("gap")
     worker.says("still trying")
     proxy.refusing = False
-    assert outcomes(client.restart(id=id)) == {"w1": "restarted"}
+    assert [(it.outcome, it.build) for it in client.restart(id=id).workers] == [("restarted", "given")]

@@ -120,7 +120,7 @@ class Arrival:
         """Under `--reload`, the code was broken again after its trial."""
         self._load_by = math.inf
         changed = threading.Event()
-        reloading.watch(list(map(Path, self._handover.source_roots)), lambda _: changed.set())
+        reloading.watch(list(map(Path, self._handover.source_roots)), changed.set)
         log.error("%s; waiting for a change", error)
         self._finish(error)
         while not changed.wait(_LOOK_EVERY):

@@ -25,14 +25,14 @@ def check_installed() -> None:
         raise InvalidInput("--reload needs the package watchfiles, which comes with the extra clockout[reload]")
 
 
-def watch(roots: Sequence[Path], on_change: Callable[[bool], None]) -> None:
-    """Call back, on another thread, when Python files in or beside these have changed, saying if any was in them.
+def watch(roots: Sequence[Path], on_change: Callable[[], None]) -> None:
+    """Call back, on another thread, when Python files in or beside these have changed.
 
     It is the folders that are watched, since many editors save by putting another file in the old one's place.
     """
     import watchfiles
 
-    roots = [root.resolve() for root in roots] or [Path.cwd()]
+    roots = [root.resolve() for root in roots]
     installed = {Path(folder).resolve() for folder in site.getsitepackages()}
     folders = {root if root.is_dir() and root.parent in installed else root.parent for root in roots}
     is_watching, is_over = threading.Event(), threading.Event()
@@ -41,7 +41,7 @@ def watch(roots: Sequence[Path], on_change: Callable[[bool], None]) -> None:
     def keep_watch() -> None:
         try:
             for changes in watchfiles.watch(
-                *folders,
+                *(folders or [Path.cwd()]),
                 watch_filter=watchfiles.PythonFilter(),
                 step=_QUIET_FOR,
                 stop_event=is_over,
@@ -51,7 +51,7 @@ def watch(roots: Sequence[Path], on_change: Callable[[bool], None]) -> None:
             ):
                 is_watching.set()
                 if changes:
-                    on_change(any(Path(path).is_relative_to(root) for _, path in changes for root in roots))
+                    on_change()
         except (OSError, RuntimeError) as error:
             log.error("--reload cannot watch the app's files: %s", error)
         finally:
@@ -63,7 +63,7 @@ def watch(roots: Sequence[Path], on_change: Callable[[bool], None]) -> None:
     atexit.register(is_over.set)
     is_watching.wait(5)
     if any(_has_changed_since_launch(file) for root in roots for file in source.files(root)):
-        on_change(True)
+        on_change()
 
 
 def _has_changed_since_launch(file: Path) -> bool:

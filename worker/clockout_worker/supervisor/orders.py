@@ -66,7 +66,7 @@ class Orders:
         while not self._closing and (claimed := self._poller.settle_and_claim([], 1, [self._identity.own_list])):
             (claim,), self._accepted = claimed, True
             if claim.call()[0] == restart.restart_worker.name:  # On another thread, so that a shutdown can overtake it.
-                self._restarter.thread.add(partial(self._restart, claim))
+                self._restarter.in_turn(partial(self._restart, claim))
             else:
                 shutdown.drain.set(self._drain)
                 self._poller.settle([self._run_activity(definition_of(shutdown.graceful_shutdown), claim)])

@@ -50,26 +50,30 @@ class Restarter:
         self._store = store.retrying_for(math.inf)
         self._post = post
         self._drain = drain
-        self.thread = BackgroundQueue("restart")
+        self._thread = BackgroundQueue("restart")
         # How the restart that is under way has ended, as the main thread tells it. The first word counts.
         self._endings: queue.SimpleQueue[tuple[TurnState, str]] = queue.SimpleQueue()
         self._is_stopping = threading.Event()
         self._roll: str | None = None
-        self._is_reload_due = self._is_code_broken = False
+        self._is_reload_due = False
         # Whether this is the new code, and its children have yet to start.
         self.is_starting = False
 
     def start(self) -> None:
         if handover := launch.current().handover:
-            self.thread.reserve()
+            self._thread.reserve()
             self.is_starting = True
-            self.thread.add(lambda: self._finish(handover.roll, *self._endings.get()))
+            self.in_turn(lambda: self._finish(handover.roll, *self._endings.get()))
         if self._settings.reload:
-            self.thread.reserve()
+            self._thread.reserve()
             reloading.watch(self._settings.source_roots, self._on_change)
 
+    def in_turn(self, call: Callable[[], None]) -> None:
+        """Make a call on the thread for restarts, once any that is under way has ended."""
+        self._thread.add(call)
+
     def restart(self, roll: str | None, timeout: float | None) -> None:
-        """Try the new code, and then have the supervisor drain. Call it on `thread`."""
+        """Try the new code, and then have the supervisor drain. Call it `in_turn`."""
         if why_not := self._advance(roll, TurnState.CHECKING):
             return self._finish(roll, TurnState.SKIPPED, why_not)
         log.info("trying the code that is on disk")
@@ -90,14 +94,13 @@ class Restarter:
         self._post(partial(self._drain, timeout))
         return self._finish(roll, *self._endings.get())
 
-    def _on_change(self, is_the_apps: bool) -> None:
-        """Broken code may be mended in a file that the app did not have before."""
-        if (is_the_apps or self._is_code_broken) and not self._is_reload_due:
+    def _on_change(self) -> None:
+        if not self._is_reload_due:
             self._is_reload_due = True
-            self.thread.add(self._reload)
+            self.in_turn(self._reload)
 
     def _reload(self) -> None:
-        self._is_reload_due, self._is_code_broken = False, True  # Unless this never returns.
+        self._is_reload_due = False
         self.restart(None, None)
 
     def _advance(self, roll: str | None, state: TurnState) -> str | None:
@@ -157,5 +160,5 @@ class Restarter:
     def close(self, error: BaseException | None = None) -> None:
         """Wait until the end of any restart has been stored."""
         self.give_way(described(error) if error else "")
-        if self.thread.threads:
-            self.thread.finish_with(do_nothing, _REPORT_FOR)
+        if self._thread.threads:
+            self._thread.finish_with(do_nothing, _REPORT_FOR)
