@@ -32,7 +32,7 @@ def ending(command):
 @settings(max_examples=100)
 @given(shapes, st.randoms(use_true_random=True))
 def test_deciders_that_are_killed_or_swapped_decide_as_an_undisturbed_one(engine, shape, chance):
-    start = events.started("shaped", {"args": [shape], "kwargs": {}}, "id", "key", None)
+    start = events.started("shaped", {"args": [shape], "kwargs": {}}, None, "id", "key", None)
     history = [{**start, "engine": engine, "time": 0}]
     undisturbed, deciders, unfinished = fresh(), [fresh(), fresh(), fresh()], []
 
