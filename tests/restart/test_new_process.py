@@ -58,9 +58,7 @@ def test_reload_survives_broken_code_and_picks_up_the_fix(fleet, client, site):
     assert re.search("going on with the old code.*SyntaxError", worker.says("going on with the old code").log)
     assert site.version() == "v1"
 
-    site.deploy("v3", "import helper")
-    worker.says("No module named 'helper'")
-    fleet.write("helper", "import shop; assert shop.IS_TRIAL")
+    site.deploy("v3", "assert IS_TRIAL")
     worker.says("waiting for a change")
 
     site.deploy("v4", GAP)
@@ -70,6 +68,14 @@ def test_reload_survives_broken_code_and_picks_up_the_fix(fleet, client, site):
     fleet.sees("start v5")
     assert (site.version(), client.runs()) == ("v5", [])
     assert "Traceback" not in worker.term().exits().log
+
+
+def test_a_roll_does_not_wait_for_the_fix_that_a_reloading_worker_waits_for(fleet, client, site):
+    site.deploy("v1", "assert IS_TRIAL or not launch.current().handover, 'too late'")
+    worker = site.worker("--reload", "--lease", 2)
+    assert outcomes(client.restart(all=True)) == {"w1": "failed"}
+    worker.says("waiting for a change").term().exits()
+    assert client.workers() == []
 
 
 def test_reload_names_the_extra_that_it_needs(monkeypatch):

@@ -96,13 +96,17 @@ class Arrival:
         """A worker that is serving outwaits an outage, so this does too."""
         try:
             self._outwait_outage(join, gives_up)
-            store = self._store.retrying_for(math.inf, unless=gives_up)
-            for poller in (ORDERS_POLLER, BUILT_IN_POLLER):  # What the old code's supervisor held is taken again.
-                claims.release(store, self._identity.incarnation, poller, crashed=False, timed_out={})
+            self._release(gives_up)
         except Exception as error:
             self._give_up(described(error))
             raise
         self._store.close()
+
+    def _release(self, gives_up: Callable[[], bool]) -> None:
+        """Put back what the old code's supervisor held: the restart's activity, and perhaps an order or a decision."""
+        store = self._store.retrying_for(math.inf, unless=gives_up)
+        for poller in (ORDERS_POLLER, BUILT_IN_POLLER):
+            claims.release(store, self._identity.incarnation, poller, crashed=False, timed_out={})
 
     def _outwait_outage(self, join: Callable[[], None], gives_up: Callable[[], bool]) -> None:
         level = logging.WARNING
@@ -123,6 +127,7 @@ class Arrival:
         reloading.watch(list(map(Path, self._handover.source_roots)), changed.set)
         log.error("%s; waiting for a change", error)
         self._finish(error)
+        self._release(lambda: bool(self._signals.heard()))  # Or a roll would wait for the fix too.
         while not changed.wait(_LOOK_EVERY):
             if self._signals.heard() or self._is_ordered:
                 self._leave()
