@@ -78,6 +78,8 @@ class WorkerInfo:
     tasks: list[RunningTask]
     # None for a worker whose release has no builds.
     build: str | None = None
+    # Whether it is in the middle of a restart, through which it keeps its `state` and its place in the fleet.
+    restarting: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from clockout._core.models import Finding, WorkerInfo
 from clockout._core.text import counted, span
 from clockout._store import server_check
 from clockout._store.fleet import apps, overview, types
-from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing
 from clockout._store.runs.decisions import WAITING_FOR_ROOM
 from clockout._store.store import Store
@@ -45,7 +45,7 @@ def _unserved(store: Store, fleet: Sequence[WorkerInfo]) -> Iterator[tuple[str, 
             yield f"task list {view.name} has {counted(view.queued, 'task')} and no worker", advice
     served = {name for worker in fleet if worker.state in ("idle", "busy") for name in worker.decider_lists}
     for name, waiting in listing.decider_backlogs(store).items():
-        if waiting and name not in served and name != SHUTDOWN_LIST:
+        if waiting and name not in served and name not in BUILT_IN_LISTS:
             found = f"decider list {name} has {counted(waiting, 'decision')} and no worker"
             yield found, "Start a worker whose app has those workflows, without --no-decider."
 

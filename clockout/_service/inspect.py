@@ -26,7 +26,7 @@ from clockout._core.wording import Parameter, Wording
 from clockout._service import doctor
 from clockout._store import reading, waiting
 from clockout._store.fleet import overview
-from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing as run_listing
 from clockout._store.runs import records
 from clockout._store.schedules import plans
@@ -101,7 +101,7 @@ class Inspect:
             if name in (None, run.name) and (run.stuck or status != "stuck")
         )
         found = list(islice(matches, limit))
-        ids = [run.id for _, run in found if run.decider_list == SHUTDOWN_LIST]
+        ids = [run.id for _, run in found if run.decider_list in BUILT_IN_LISTS]
         starts = zip(ids, records.first_events(self._store, ids), strict=True)
         requests = {id: start["input"]["kwargs"] for id, start in starts if start}
         return [ListedRun(run, cursor, requests.get(run.id)) for cursor, run in found]
@@ -124,7 +124,7 @@ class Inspect:
             is_served = found.worker or any(found.task_list in worker.task_lists for worker in polling)
             return None if is_served else f"no Clockout worker is serving task list {found.task_list}"
         name = found.decider_list
-        is_served = name == SHUTDOWN_LIST or any(name in worker.decider_lists for worker in polling)
+        is_served = name in BUILT_IN_LISTS or any(name in worker.decider_lists for worker in polling)
         return None if is_served else f"no Clockout worker is serving decider list {name}"
 
     def wait(self, id: str, timeout: float | None, *, ride_out_outages: bool = False) -> TaskInfo | RunInfo:

@@ -168,6 +168,9 @@ class Worker(StoredHash):
     order = "order"  # The key of the shutdown run that chose it.
     order_run = "order_run"
     order_timeout = "order_timeout"  # In seconds.
+    roll = "roll"  # The key of the last restart run that reserved it.
+    roll_run = "roll_run"
+    is_restarting = "restarting"  # From when it tries the new code until that serves. It stays the same incarnation.
     why_host_stays = "election"  # Blank for the last worker of its host.
     revoked = "revoked"  # The claims that it held when it was given up for lost, as the first release knows them.
     taken_back = "taken_back"  # How many tasks have gone back to their lists, while it is being given up for lost.
@@ -209,7 +212,7 @@ class Fleet(StoredHash):
 
 
 class Request(StoredHash):
-    """A shutdown request, under its run's key."""
+    """A request for a shutdown or a restart, under its run's key."""
 
     KEY = "request"
 
@@ -219,6 +222,21 @@ class Request(StoredHash):
     report = ":report"
     hooks = ":hooks"
     is_gone = ":gone"
+    why = ":why"
+    build = ":build"
+    handed_back = ":handed_back"
+
+    waits_for = "waits_for"  # The id of another restart run that has some of its workers.
+
+
+class TurnState(enum.StrEnum):
+    WAITING = "waiting"
+    CHECKING = "checking"
+    DRAINING = "draining"
+    STARTING = "starting"
+    RESTARTED = "restarted"
+    FAILED = "failed"
+    SKIPPED = "skipped"
 
 
 class OrderState(enum.StrEnum):

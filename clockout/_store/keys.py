@@ -12,6 +12,8 @@ from clockout._core.text import quoted
 
 FORMAT = 1
 SHUTDOWN_LIST = "graceful-shutdown"
+RESTART_LIST = "rolling-restart"
+BUILT_IN_LISTS = (SHUTDOWN_LIST, RESTART_LIST)  # The decider lists that every supervisor serves.
 OWN_LIST = "clockout.worker."  # Then an incarnation: the task list that only this worker's supervisor serves.
 
 

@@ -9,7 +9,7 @@ from clockout._core.events import ENGINE
 from clockout._core.limits import MAX_HISTORY
 from clockout._core.reasons import StopReason
 from clockout._store import fields
-from clockout._store.keys import FORMAT, OWN_LIST, SHUTDOWN_LIST, Keys
+from clockout._store.keys import FORMAT, OWN_LIST, RESTART_LIST, SHUTDOWN_LIST, Keys
 
 REPEAT_WINDOW = 30  # The seconds within which a client may send a call again: its retries, and a timeout or two.
 REQUEST_EXPIRY = 60  # The seconds within which a decider must take a shutdown request.
@@ -23,6 +23,7 @@ SUSPECTS_POLLER = "suspects"  # Then a number, up to:
 SUSPECTS_POLLERS = 4
 SOLO_POLLER = "solo"  # The first release's, which runs one suspect at a time.
 ORDERS_POLLER = "orders"
+BUILT_IN_POLLER = "shutdown"  # It decides shutdowns and restarts.
 
 
 class Polling(enum.StrEnum):
@@ -73,6 +74,7 @@ _CONSTANTS = SimpleNamespace(
     first_round=FIRST_ROUND,
     own_list=OWN_LIST,
     shutdown_list=SHUTDOWN_LIST,
+    restart_list=RESTART_LIST,
     call_bytes=CALL_BYTES,
     deaths_kept=DEATHS_KEPT,
     unknown_activity=UNKNOWN_ACTIVITY,

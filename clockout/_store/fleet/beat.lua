@@ -24,7 +24,7 @@ if not is_leased then
     revocations = revocations, notices = notices, deaths = deaths})
 end
 
-ring_for_decisions({Const.shutdown_list})
+ring_for_decisions({Const.shutdown_list, Const.restart_list})
 local has_decisions = ring_for_decisions(args.decider_lists)
 local is_running = is_running_tasks(incarnation)
 local is_quiet = worker.is_quiet or call('EXISTS', Key.suspended) == 1

@@ -54,6 +54,7 @@ def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]
                 rq_jobs=Worker.runs_rq_jobs in record,
                 tasks=tasks,
                 build=record.get(Worker.build_id) or None,
+                restarting=Worker.is_restarting in record,
             )
         )
     return sorted(found, key=lambda worker: worker.name)

@@ -24,13 +24,17 @@ def doing(worker: WorkerInfo, most: int = 3) -> str:
     return ", ".join(parts)
 
 
+def _state(worker: WorkerInfo) -> str:
+    return "restarting" if worker.restarting and worker.state != "draining" else worker.state
+
+
 def _lists(worker: WorkerInfo) -> str:
     return ",".join(worker.task_lists) or "(decider)"
 
 
 def worker_table(workers: Sequence[WorkerInfo], columns: int | None) -> list[str]:
     rows = [
-        (it.name, it.host, it.build or "-", it.state, slots(it), _lists(it), span(it.uptime), doing(it))
+        (it.name, it.host, it.build or "-", _state(it), slots(it), _lists(it), span(it.uptime), doing(it))
         for it in workers
     ]
     return table(("NAME", "HOST", "BUILD", "STATE", "SLOTS", "LISTS", "UP", "RUNNING"), rows, columns)

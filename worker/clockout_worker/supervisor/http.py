@@ -75,7 +75,8 @@ class _Metrics(Collector):
         yield states
 
 
-def serve(supervisor: Supervisor, host: str, port: int) -> None:
+def serve(supervisor: Supervisor, host: str, port: int, inherited: int | None = None) -> int:
+    """Returns the listening socket's descriptor, which is `inherited` after a restart."""
     registry = CollectorRegistry()
     registry.register(_Metrics(supervisor))
 
@@ -109,7 +110,11 @@ def serve(supervisor: Supervisor, host: str, port: int) -> None:
             """A probe that hangs up early is not worth a traceback."""
 
     try:
-        server = Server((host, port), Handler)
+        server = Server((host, port), Handler, bind_and_activate=inherited is None)
     except OSError as error:
         raise Refused(f"cannot listen on {host}:{port} for --http: {error.strerror}") from None
+    if inherited is not None:
+        server.socket.close()
+        server.socket = socket.socket(fileno=inherited)
     spawn("http", lambda: server.serve_forever(60))
+    return server.fileno()
