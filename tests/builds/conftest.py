@@ -4,6 +4,7 @@ from clockout._define.app import registry_of
 from clockout._store.fleet import membership
 from clockout._store.fleet.membership import Identity
 from clockout._store.fleet.types import Publisher
+from clockout_worker import source
 from tests.builds.shop import Shop
 from tests.support.by_hand import LEASE, ByHand
 
@@ -17,7 +18,8 @@ class ShopByHand(ByHand):
 
     def join(self):
         name = f"v{self.shop.version}"
-        self.who = Identity(name, LEASE, name, task_lists=["default"], decider_lists=["default"], build=name)
+        code = {"build": name, "source": source.digest([self.shop.folder / "shop.py"])}
+        self.who = Identity(name, LEASE, name, task_lists=["default"], decider_lists=["default"], **code)
         publisher = Publisher(registry_of(self.shop.code.app), self.who, "shop")
         publisher.publish(self.store)
         membership.join(self.store, self.who, publisher.build)

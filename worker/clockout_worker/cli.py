@@ -184,7 +184,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         registry=registry,
         app_name=(flags["app"] or "").removesuffix(":app").removesuffix(".py"),
         url=url.resolve(flags["url"] or rq_flags.url_of(config)),
-        identity=_identity(flags, config, registry, source_roots),
+        identity=_identity(flags, config, registry, source.digest(source_roots)),
         source_roots=source_roots,
         runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
@@ -194,7 +194,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
 
 
-def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_roots: list[Path]) -> Identity:
+def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_digest: str) -> Identity:
     decider_only = flags["decider_only"]
     if flags["no_decider"] and (decider_only or flags["decider_list"]):
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
@@ -221,7 +221,8 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry,
         processes=0 if decider_only else flags["processes"],
         concurrency=flags["concurrency"],
         rq_jobs=flags["rq_jobs"],
-        build=check_name("the build", source.digest(source_roots) if flags["build"] is None else flags["build"]),
+        build=check_name("the build", source_digest if flags["build"] is None else flags["build"]),
+        source=source_digest,
     )
     if before := launch.current().handover:
         return dataclasses.replace(identity, name=before.name, host=before.host, incarnation=before.incarnation)

@@ -32,7 +32,9 @@ class Identity:
     processes: int = 0
     concurrency: int = 1
     rq_jobs: bool = False
+    # What its code is called, and a digest of that code. A name may outlast the code, through a restart.
     build: str = ""
+    source: str = ""
     incarnation: str = field(default_factory=lambda: new_id()[:12])
 
     @property

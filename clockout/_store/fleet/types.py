@@ -60,7 +60,7 @@ class Publisher:
         ]
         self._app = AppRecord.of(registry, identity, app_name)
         self._incarnation = identity.incarnation
-        self.build = _with_types(build_for(registry, identity.build), self.types)
+        self.build = _with_types(_build_for(registry, identity), self.types)
 
     def publish(self, store: Store) -> None:
         """Called before the worker joins, and again if it has to rejoin. Refused if a function is another app's."""
@@ -105,14 +105,17 @@ class Publisher:
         return PublishedApp(digest, self._incarnation, record, found.version, outdated, found.gone)
 
 
-def build_for(registry: "Registry", id: str) -> Build:
+def _build_for(registry: "Registry", identity: Identity) -> Build:
     definitions = (*registry.activities.values(), *registry.workflows.values())
     schemas = {builds.requires_function(it.kind, it.name): it.signature.digest for it in definitions}
     lines = {
         name: getattr(getattr(it.function, "__code__", None), "co_firstlineno", 0)
         for name, it in registry.workflows.items()
     }
-    return builds.build_of(schemas, [id, lines, {name: list(it.timing) for name, it in registry.schedules.items()}])
+    return builds.build_of(
+        schemas,
+        [identity.build, identity.source, lines, {name: list(it.timing) for name, it in registry.schedules.items()}],
+    )
 
 
 def _with_types(build: Build, types: list[PublishedType]) -> Build:
