@@ -11,6 +11,7 @@ import uuid as _uuid
 from collections.abc import Awaitable, Coroutine, MutableMapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial as _partial
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
 from clockout._core import events as _events
@@ -25,6 +26,7 @@ from clockout._define.codec import Codec as _Codec
 from clockout._define.definitions import Activity, Definition, Workflow
 from clockout._define.definitions import target_of as _target_of
 from clockout._replay.execution import current as _current
+from clockout._replay.payloads import load_whole as _load_whole
 
 __all__ = [
     "WorkflowInfo",
@@ -122,7 +124,8 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any =
         if run.was_passed_over(signal):
             continue
         try:
-            return _signal_payloads.load(codec, signal.event)
+            load = _partial(_signal_payloads.load, codec, signal.event)
+            return _load_whole(run, codec, f"signal {name}", signal.event["payload"], load)
         except InvalidInput as error:  # The sender's mistake must not leave the run stuck.
             run.pass_over(signal, error)
             logger.warning("passed over a signal that does not fit: %s", error)
@@ -192,4 +195,7 @@ def _result(target: Definition, ending: _events.Event) -> Any:
     status = _events.ENDINGS[ending["type"]]
     if status != "completed":
         raise failures.rebuild(status, ending["error"], run=target.kind == "workflow")
-    return target.signature.load_result(ending["result"])
+    signature, plain = target.signature, ending["result"]
+    return _load_whole(
+        _current(), signature.result, signature.what_it_returns, plain, _partial(signature.load_result, plain)
+    )

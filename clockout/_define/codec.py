@@ -82,7 +82,8 @@ class Codec:
             try:
                 self.adapter.validate_json(dumps(zones.unmarked(plain)) if _MARK in text else text, extra="forbid")
             except PydanticValidationError as error:
-                raise _invalid(what, error) from None
+                if _lacks_a_key(self._to_json(self.load(what, plain)), plain):  # A model may keep extra fields.
+                    raise _invalid(what, error) from None
 
     def _dump_untyped(self, what: str, value: Any, given: Survey) -> Any:
         if given.fragile:
@@ -152,6 +153,14 @@ def _scalars_of(annotation: Any) -> frozenset[type]:
         return frozenset(SCALARS)
     choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     return frozenset(choices if all(choice in SCALARS for choice in choices) else ())
+
+
+def _lacks_a_key(kept: Any, given: Any) -> bool:
+    if isinstance(given, dict):
+        return not isinstance(kept, dict) or any(
+            key not in kept or _lacks_a_key(kept[key], given[key]) for key in given
+        )
+    return isinstance(given, list) and isinstance(kept, list) and any(map(_lacks_a_key, kept, given))
 
 
 def _what_becomes_of(sent: Any, arrived: Any) -> str:

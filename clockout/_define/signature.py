@@ -1,5 +1,6 @@
 """The arguments and result of a function, as JSON."""
 
+import contextlib
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from clockout._core.callbacks import never
+from clockout._core.encoding import digest
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest
 from clockout._define.calls import Input, UnknownField
@@ -50,15 +51,18 @@ class Signature:
         return {"args": args, "kwargs": kwargs}
 
     def load_input(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], is_superseded: Callable[[], bool] = never
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_for_other_code: Callable[[InvalidInput], bool] | None = None,
     ) -> tuple[list[Any], dict[str, Any]]:
-        """A model's unknown field may have been removed, and is passed over, unless `is_superseded()`."""
+        """A model's unknown field may have been removed, and is passed over, unless it `is_for_other_code`."""
         loaded = self._convert(Codec.load, args, kwargs)
-        if is_superseded is not never and not _SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
+        if is_for_other_code and not _SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
             try:
                 self._convert(Codec.refuse_unknown_fields, args, kwargs)
             except InvalidInput as error:
-                if is_superseded():
+                if is_for_other_code(error):
                     raise UnknownField(*error.args) from None
         return loaded
 
@@ -69,6 +73,10 @@ class Signature:
 
     def dump_result(self, value: Any) -> Any:
         return self._result.dump(self.what_it_returns, value)
+
+    @property
+    def result(self) -> Codec:
+        return self._result
 
     def load_result(self, plain: Any) -> Any:
         return self._result.load(self.what_it_returns, plain)
@@ -99,7 +107,17 @@ class Signature:
             "x-positions": self._positions,
             "x-more-args": self._more_args is not None,
             **shared,
+            **({"x-validators": digest(validators)} if (validators := self._validators()) else {}),
         }
+
+    def _validators(self) -> list[str]:
+        """The source of the functions that also decide what fits."""
+        found = set()
+        for function in (it for key, codec in self._codecs.items() if key != "return" for it in codec.shape.validators):
+            with contextlib.suppress(OSError, TypeError):
+                if not getattr(function, "__module__", "").startswith("pydantic"):
+                    found.add(inspect.getsource(function))
+        return sorted(found)
 
     def _convert(
         self, convert: Callable[[Codec, str, Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]

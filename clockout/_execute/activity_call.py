@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clockout._core import failures
-from clockout._core.callbacks import never
 from clockout._core.encoding import bounded
 from clockout._core.errors import ActivityFailed, HeartbeatTimeout, InvalidInput, StartToCloseTimeout
 from clockout._core.reasons import StopReason
@@ -54,13 +53,13 @@ class ActivityCall:
         kwargs: Mapping[str, Any],
         retry: Mapping[str, Any] | None = None,
         stand_in: Callable[..., Any] | None = None,
-        is_superseded: Callable[[], bool] = never,
+        is_for_other_code: Callable[[InvalidInput], bool] | None = None,
     ) -> None:
         self._definition = definition
         self._attempt = attempt
         self._args, self._kwargs = args, kwargs
         self._retry = retry
-        self._is_superseded = is_superseded
+        self._is_for_other_code = is_for_other_code
         self._stand_in = stand_in
         self._code = stand_in or definition.code()
         self._rejection: InvalidInput | None = None
@@ -69,7 +68,7 @@ class ActivityCall:
     def run(self) -> Any:
         signature = self._definition.signature
         try:
-            args, kwargs = signature.load_input(self._args, self._kwargs, self._is_superseded)
+            args, kwargs = signature.load_input(self._args, self._kwargs, self._is_for_other_code)
         except InvalidInput as error:
             self._rejection = error
             raise

@@ -2,33 +2,31 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from clockout._core.callbacks import do_nothing
 from clockout._core.errors import NonDeterminism
 from clockout._core.events import CLOSINGS, Event
 from clockout._core.text import quoted
 from clockout._define.definitions import Definition
-from clockout._replay.execution import Execution, Halt, Resolver
+from clockout._replay.execution import Execution, Resolver
 from clockout._replay.patches import Patches
 
+T = TypeVar("T")
 
-def check_replay(
-    definition: Definition,
-    resolve: Resolver,
-    history: Sequence[Event],
-    *,
-    is_same_code: bool,
-    build_since: int = 0,
-    watchdog: Callable[[Execution], object] = do_nothing,
-) -> Patches:
+
+def check_replay(definition: Definition, resolve: Resolver, history: Sequence[Event], *, is_same_code: bool) -> None:
     """Raises `NonDeterminism`, or the bug that would leave the run stuck. The same code may not change a value."""
 
-    def attempt(patches: Patches) -> Patches:
-        execution = Execution(definition, resolve, inputs_may_change=not is_same_code, patches=patches)
-        watchdog(execution)
-        _check(execution, history, is_same_code)
-        return patches
+    def attempt(patches: Patches) -> None:
+        _check(
+            Execution(definition, resolve, inputs_may_change=not is_same_code, patches=patches), history, is_same_code
+        )
 
+    under_any_reading(0, attempt)
+
+
+def under_any_reading(build_since: int, attempt: Callable[[Patches], T]) -> T:
+    """Replay as a decider would. If no reading of the patches matches, the usual one's difference is raised."""
     try:
         return attempt(usual := Patches(build_since))
     except NonDeterminism:
@@ -42,8 +40,6 @@ def _check(execution: Execution, history: Sequence[Event], is_same_code: bool) -
     try:
         execution.replay(history)
         last, closing = history[-1], execution.closing
-    except Halt as halt:  # A watchdog struck between two steps of the workflow's code.
-        raise execution.fault or halt from None
     finally:
         execution.drop()
     is_by_its_code = last["type"] in CLOSINGS and (closing or last.get("error", {}).get("type") != "HistoryLimit")

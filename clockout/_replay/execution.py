@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from clockout._core import events
-from clockout._core.callbacks import do_nothing
+from clockout._core.callbacks import do_nothing, never
 from clockout._core.errors import InvalidInput, NonDeterminism
 from clockout._core.events import Event
 from clockout._core.limits import MAX_HISTORY, seconds
@@ -64,6 +64,10 @@ class Execution:
         self.loop = Loop(self)
         self.mailbox = Mailbox()
         self.patches = patches or Patches()
+        # Whether a later build that has this workflow is live.
+        self.is_outdated: Callable[[], bool] = never
+        # What its new decisions have left out: signals that did not fit, and unknown fields.
+        self.dropped: list[str] = []
         self.main = MainTask(definition, self.loop, self._on_ending, self._on_end)
         self.start: Event = {}
         # How many events have been consumed.
@@ -309,6 +313,8 @@ class Execution:
         """A signal does not fit its type. If it fitted when it was first read, the run cannot go on without it."""
         if self.loop.engine > 1 and not self._remark(PASSED_OVER, signal.number):
             self.halt(Mismatch(f"event {signal.number} is a signal that the run took, but it no longer fits: {why}"))
+        if not self.is_replaying:
+            self.dropped.append(str(why))
 
     def _remark(self, name: str, value: object) -> bool:
         """Record a marker now, or on replay say whether it was."""

@@ -1,27 +1,30 @@
 """What this code would strand, if it replaced every other version of its app. Nothing here writes to Redis."""
 
+import contextlib
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from clockout._core import failures
 from clockout._core.errors import InvalidInput, NonDeterminism, RedisUnavailable
-from clockout._core.events import CLOSINGS, ENGINE
+from clockout._core.events import CLOSINGS, ENGINE, Event
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
 from clockout._define.options import unmet
 from clockout._define.registry import Registry
-from clockout._replay.checking import check_replay
+from clockout._replay.checking import under_any_reading
 from clockout._replay.execution import Execution, Halt
+from clockout._replay.patches import Patches
 from clockout._store.fleet import apps, overview, types, versions
 from clockout._store.fleet.apps import AppRecord
 from clockout._store.fleet.membership import Identity
 from clockout._store.runs import open_runs
 from clockout._store.runs.open_runs import OpenRun
 from clockout._store.store import Store
-from clockout._store.tasks import inputs
+from clockout._store.tasks import inputs, listing
 from clockout._store.tasks.claims import Claim
 
 _NOT_YET_SEEN = 2**62
@@ -35,6 +38,8 @@ class Checked(NamedTuple):
     name: str
     # Why this code cannot go on with it, if it cannot.
     trouble: str | None = None
+    # What may go wrong with it otherwise.
+    warning: str | None = None
 
 
 _PASSED_OVER = Checked("", "")
@@ -60,7 +65,10 @@ class Check:
         self._since = int(float(store.call("ZSCORE", store.keys.builds, self._build) or _NOT_YET_SEEN))
         known = apps.read(store).current()
         self._versions = [it.record for it in known if it.record.is_version_of(self._app)]
-        self._other_apps = [it.record for it in known if it.is_live and it.record not in self._versions]
+        self._other_apps = [
+            it.record for it in known if (it.is_live or it.record.name) and it.record not in self._versions
+        ]
+        self._workers = overview.workers(store)
         self._is_later: dict[tuple[Kind, str, str | None], bool] = {}
         # For each patch that a replay has asked about, how many open runs passed it under code that did not have it.
         self.runs_without_patch: Counter[str] = Counter()
@@ -70,32 +78,48 @@ class Check:
 
     def other_builds(self) -> list[str]:
         """Those that are live on its decider lists."""
-        lists = set(self._identity.decider_lists)
-        sharing = [worker for worker in overview.workers(self._store) if lists.intersection(worker.decider_lists)]
+        sharing = [it for it in self._workers if set(self._identity.decider_lists).intersection(it.decider_lists)]
         return sorted({worker.build or "an earlier release" for worker in sharing} - {self._identity.build})
 
     def runs(self) -> Iterator[Checked]:
+        """Those of its own workflows too that are on other lists, since they may still need a patch."""
         lists = self._lists("workflow")
         for run in open_runs.each(self._store):
-            if run.decider_list not in lists or self._is_another_apps("workflow", run.name, run.decider_list):
+            name, on = run.name, run.decider_list
+            if self._is_another_apps("workflow", name, on) or not (on in lists or name in self._registry.workflows):
                 yield _PASSED_OVER
+            elif on in lists and (why := self._why_not_taken("workflow", name, on)):
+                yield Checked(run.id, name, why)
             else:
-                yield Checked(
-                    run.id, run.name, self._why_not_taken("workflow", run.name, run.decider_list) or self._replay(run)
-                )
+                checked = self._check_run(run)
+                yield checked._replace(warning=checked.warning or self._if_unserved("workflow", on))
 
     def tasks(self) -> Iterator[Checked]:
-        for task_list in sorted(self._lists("activity")):
+        lists = self._lists("activity")
+        for task_list in sorted(lists):
             yield from (self._check_task(task_list, task) for task in inputs.waiting_on(self._store, task_list))
+            for task in inputs.running_from(self._store, task_list):
+                if (checked := self._check_task(task_list, task)).trouble:
+                    yield Checked(
+                        task.id, checked.name, None, f"it is running, but could not run again: {checked.trouble}"
+                    )
+        for task_list in listing.list_names(self._store):
+            if task_list not in lists and (warning := self._if_unserved("activity", task_list)):
+                for task in inputs.waiting_on(self._store, task_list):
+                    if (name := self._check_task(task_list, task).name) in self._registry.activities:
+                        yield Checked(task.id, name, None, warning)
 
     def _lists(self, kind: Kind) -> set[str]:
         """Those that it would serve, and those that an earlier version used and this one has given up."""
-
-        def used_by(app: AppRecord) -> set[str]:
-            return {about[0] for about in app.types[kind].values()}
-
-        given_up = {name for version in self._versions for name in used_by(version)} - used_by(self._app)
+        given_up = {name for version in self._versions for name in _used_by(version, kind)} - _used_by(self._app, kind)
         return given_up | set(self._app.serves[kind])
+
+    def _if_unserved(self, kind: Kind, on: str) -> str | None:
+        """Its workers may be at zero, so this is no certain trouble."""
+        served = (it.task_lists if kind == "activity" else it.decider_lists for it in self._workers)
+        if on in self._app.serves[kind] or on in _used_by(self._app, kind) or any(on in lists for lists in served):
+            return None
+        return f"it waits on the list {on}, which neither this code nor any live worker serves"
 
     def _is_another_apps(self, kind: Kind, name: str, on: str) -> bool:
         is_ours = name in self._app.types[kind] and on in self._app.serves[kind]
@@ -115,52 +139,74 @@ class Check:
             return Checked(task.id, "an activity", f"its stored data cannot be read: {error}")
         if self._is_another_apps("activity", name, task_list):
             return _PASSED_OVER
-        why = self._why_not_taken("activity", name, task_list)
-        return Checked(task.id, name, why or self._refusal(self._registry.activities[name], args, kwargs, task.schema))
+        if why := self._why_not_taken("activity", name, task_list):
+            return Checked(task.id, name, why)
+        return self._check_input(task.id, self._registry.activities[name], args, kwargs, task.schema)
 
-    def _refusal(self, definition: Definition, args: Any, kwargs: Any, schema: str | None) -> str | None:
+    def _check_input(self, id: str, definition: Definition, args: Any, kwargs: Any, schema: str | None) -> Checked:
+        unknown: list[str] = []
+
+        def is_for_later_code(field: InvalidInput) -> bool:
+            unknown.append(f"this code would drop a field: {field}")
+            if (key := (definition.kind, definition.name, schema)) not in self._is_later:
+                others = [schema] if schema and schema != definition.signature.digest else []
+                self._is_later[key] = versions.has_later_schema(self._store, self._build, definition, others)
+            return self._is_later[key]
+
         try:
-            definition.signature.load_input(args, kwargs, lambda: self._is_for_later_code(definition, schema))
+            definition.signature.load_input(args, kwargs, is_for_later_code)
         except RedisUnavailable:
             raise
         except InvalidInput as error:
-            return f"this code does not take its input: {error}"
+            return Checked(id, definition.name, f"this code does not take its input: {error}")
         except Exception as error:
-            return f"checking its input raised {stored_errors.summary_of(error)}"
-        return None
+            return Checked(id, definition.name, f"checking its input raised {stored_errors.summary_of(error)}")
+        return Checked(id, definition.name, None, next(iter(unknown), None))
 
-    def _is_for_later_code(self, definition: Definition, schema: str | None) -> bool:
-        if (key := (definition.kind, definition.name, schema)) not in self._is_later:
-            others = {schema} - {None, definition.signature.digest}
-            self._is_later[key] = versions.has_later_schema(self._store, self._build, definition, [*map(str, others)])
-        return self._is_later[key]
-
-    def _replay(self, run: OpenRun) -> str | None:
+    def _check_run(self, run: OpenRun) -> Checked:
         definition, start = self._registry.workflows[run.name], run.history[0]
         if run.history[-1]["type"] in (*CLOSINGS, "WorkflowExecutionTerminated", "WorkflowExecutionTimedOut"):
-            return None  # It has closed while it was being read.
+            return _PASSED_OVER  # It has closed while it was being read.
         if start["engine"] > ENGINE or unmet(start.get("needs", ())):
-            return _LATER_RELEASE
-        if refusal := self._refusal(definition, **start["input"], schema=start.get("schema")):
-            return refusal
+            return Checked(run.id, run.name, _LATER_RELEASE)
+        if (checked := self._check_input(run.id, definition, **start["input"], schema=start.get("schema"))).trouble:
+            return checked
         try:
-            patches = check_replay(
-                definition,
-                self._resolve,
-                run.history,
-                is_same_code=False,
-                build_since=self._since,
-                watchdog=self._watchdog,
-            )
+            execution = under_any_reading(self._since, partial(self._rehearse, definition, run.history))
         except NonDeterminism as difference:
-            return str(difference)
+            return checked._replace(trouble=str(difference))
         except (Exception, SystemExit, Halt) as bug:
             line = failures.users_line(traceback.extract_tb(stored_errors.frames_of(bug)))
-            return f"its replay raised {stored_errors.summary_of(bug)}" + (f" (at {line})" if line else "")
+            return checked._replace(
+                trouble=f"this code raised {stored_errors.summary_of(bug)}" + (line and f" (at {line})")
+            )
+        self.runs_without_patch.update({id: int(not is_on) for id, is_on in execution.patches.answers.items()})
+        return (
+            checked._replace(warning=f"this code would pass over {execution.dropped[0]}")
+            if execution.dropped
+            else checked
+        )
+
+    def _rehearse(self, definition: Definition, history: list[Event], patches: Patches) -> Execution:
+        """Replay the run, and make its next decision, of which nothing is stored."""
+        if not any(event["type"] == "DecisionTaskCompleted" for event in history):
+            history[0]["engine"] = ENGINE
+        execution = Execution(definition, self._resolve, patches=patches)
+        try:
+            self._watchdog(execution)
+            execution.decide(history, history[-1]["time"])
+            execution.loop.bugs.raise_any_accident()
+        except Halt as halt:  # The watchdog struck between two steps of the workflow's code.
+            raise execution.fault or halt from None
         finally:
+            with contextlib.suppress(Halt):
+                execution.drop()
             self._watchdog(None)
-        self.runs_without_patch.update({id: int(not is_patched) for id, is_patched in patches.answers.items()})
-        return None
+        return execution
 
     def _resolve(self, kind: Kind, target: Definition | str) -> Definition:
         return self._registry.find(kind, target) if isinstance(target, str) else target
+
+
+def _used_by(app: AppRecord, kind: Kind) -> set[str]:
+    return {about[0] for about in app.types[kind].values()}

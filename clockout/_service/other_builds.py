@@ -9,6 +9,7 @@ from clockout._define.calls import UnknownField
 from clockout._define.definitions import Definition
 from clockout._define.options import unmet
 from clockout._replay.patches import LacksPatch, Patches, since_of
+from clockout._replay.payloads import ForLaterBuild
 from clockout._store.fleet.versions import OtherBuilds, waiting_for_arguments
 from clockout._store.runs.decisions import Answer, Decision
 from clockout._store.tasks import builds
@@ -23,19 +24,21 @@ def before_code(decision: Decision, definition: Definition, start: Event, others
         return decision.deferred("waiting for a worker with a later release of Clockout", requirement)
     schema = start.get("schema")
     try:
-        definition.signature.load_input(
-            **start["input"], is_superseded=partial(others.may_know_its_fields, definition, schema)
-        )
+        is_for_other_code = partial(others.leaves_unknown_field, definition, schema, f"run {decision.run_id}")
+        definition.signature.load_input(**start["input"], is_for_other_code=is_for_other_code)
     except InvalidInput as refusal:
         if decision.has_begun and not isinstance(refusal, UnknownField):
             return None
-        if required := others.requirement(definition, schema, decision.requirement, refusal):
+        if required := others.requirement(definition, schema, decision.requirement, refusal, decision.has_decider):
             return decision.deferred(waiting_for_arguments(decision.name, refusal), required)
     return None
 
 
 def after_difference(decision: Decision, difference: NonDeterminism) -> Answer | None:
     """A history that a later build has added to is that build's to go on with."""
+    if isinstance(difference, ForLaterBuild):
+        required = builds.requires_build_since(decision.name, decision.build_since + 1)
+        return decision.deferred(f"waiting for a later build: {shorten(str(difference), 1000)}", required)
     if isinstance(difference, LacksPatch):
         return _for_build_of(difference.decision, decision, str(difference))
     latest = max(decision.events_from(0)[0], key=since_of, default={})

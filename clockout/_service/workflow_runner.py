@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from clockout._core import failures
@@ -18,6 +19,7 @@ from clockout._replay import deciding
 from clockout._replay.execution import Execution, Halt
 from clockout._replay.matching import Mismatch
 from clockout._replay.patches import Patches
+from clockout._replay.payloads import ForLaterBuild
 from clockout._service import other_builds
 from clockout._service.run_cache import LiveRun, RunCache
 from clockout._store.fleet import versions
@@ -70,14 +72,18 @@ class WorkflowRunner:
         try:
             return self._make(decision, run)
         except NonDeterminism as difference:
-            for flipped in run.execution.patches.other_readings():
+            for flipped in () if isinstance(difference, ForLaterBuild) else run.execution.patches.other_readings():
                 with contextlib.suppress(NonDeterminism):
                     return self._make(decision, self._fresh(definition, decision, flipped))
             return other_builds.after_difference(decision, difference) or stuck(decision, difference)
 
     def _fresh(self, definition: Definition, decision: Decision, flipped: Iterable[str]) -> LiveRun:
-        patches = Patches(decision.build_since, flipped)
-        return LiveRun(Execution(definition, self._resolve, self._services, patches=patches))
+        execution = Execution(definition, self._resolve, self._services, patches=Patches(decision.build_since, flipped))
+        execution.is_outdated = partial(self._has_later_build, definition.name, decision.build_since)
+        return LiveRun(execution)
+
+    def _has_later_build(self, workflow: str, since: int) -> bool:
+        return since > 0 and any(it.since > since for it in versions.newest_first(self._store, "workflow", workflow))
 
     def _make(self, decision: Decision, run: LiveRun) -> Made | Answer:
         try:

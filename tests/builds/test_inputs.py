@@ -53,7 +53,7 @@ def test_input_that_no_build_takes_fails_in_mid_deploy(client, shop):
         client.enqueue("mail", **bad)
     unchecked = client._service.submit
     task = client.task(unchecked.enqueue(Activity.named("mail")._definition.prepare((), bad)).id)
-    run = client.run(unchecked.start(Workflow.named("order")._definition.prepare((), bad)))
+    run = client.run(unchecked.start(Workflow.named("order")._definition.prepare((), {"nonsense": 1})))
     with pytest.raises(ActivityFailed, match="no argument 'nonsense'"):
         task.result(30)
     with pytest.raises(WorkflowFailed, match="no argument 'nonsense'"):
@@ -79,3 +79,37 @@ def test_a_call_by_name_may_suit_any_live_build(fleet, by_hand):
     (claim,) = old.claims.values()
     assert claim.call()[2] == {"to": "a", "copies": 2}
     assert claim.schema == old.shop.code.mail._definition.signature.digest
+
+
+def test_a_build_that_never_had_a_field_has_not_removed_it(fleet, client, server, shop):
+    shop(1).worker()
+    task = client.enqueue((new := shop(2)).code.price, new.basket())
+    wait_until(lambda: parked(client) == 1)
+    shop(4, coupon="").worker()
+    wait_until(lambda: server.raw.hget(f"rq:job:{task.id}", "co_requires").count(b":") == 2 and parked(client) == 1)
+
+
+REGIONS = """region: str = "eu"
+
+    @pydantic.field_validator("region")
+    def check(cls, region):
+        assert region in %s
+        return region"""
+
+
+def test_a_validator_that_accepts_more_is_another_schema(client, shop):
+    old, new = shop(2, coupon=REGIONS % "['eu']"), shop(4, coupon=REGIONS % "['eu', 'us']")
+    old.worker()
+    task = client.enqueue(new.code.price, new.code.Basket(item="lamp", region="us"))
+    wait_until(lambda: parked(client) == 1)
+    new.worker()
+    assert task.result(30)["region"] == "us"
+
+
+def test_every_build_at_hand_tries_an_input_before_it_fails(client, shop):
+    old, new = (shop(version, coupon=REGIONS % "['eu', 'us'][: VERSION // 2]") for version in (2, 4))
+    old.worker(), new.worker()
+    tasks = client.enqueue_many("price", [{"basket": {"item": "a", "region": it}} for it in ["us"] * 10 + ["mars"]])
+    assert [task.result(30)["region"] for task in tasks[:-1]] == ["us"] * 10
+    with pytest.raises(ActivityFailed, match=r"basket\.region"):
+        tasks[-1].result(30)

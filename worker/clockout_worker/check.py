@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import logging
 import re
 import time
 from collections import defaultdict
@@ -33,47 +34,54 @@ def run(settings: Settings) -> Exit:
         lambda it: watchdog(it, ""),
     )
     say(f"checking build {settings.identity.build}")
-    runs, stranded_runs = _go_through(check.runs(), "open run", check.open_runs())
-    tasks, stranded_tasks = _go_through(check.tasks(), "waiting task", None)
-    lines = [*_stranded(stranded_runs, "run"), *_stranded(stranded_tasks, "task")]
+    logging.getLogger("clockout.workflow").disabled = True  # No decision is really made.
+    runs, noted_runs = _go_through(check.runs(), "open run", check.open_runs())
+    tasks, noted_tasks = _go_through(check.tasks(), "task", None)
+    stranded_runs, stranded_tasks = ([it for it in noted if it.trouble] for noted in (noted_runs, noted_tasks))
+    lines = [*_in_groups(noted_runs, "run"), *_in_groups(noted_tasks, "task")]
     lines += _patches(check, settings.source_roots, is_sure=not stranded_runs)
     if stranded_runs or stranded_tasks:
         lines.append(
             f"this code would strand {len(stranded_runs):,} of {counted(runs, 'open run')} "
-            f"and {len(stranded_tasks):,} of {counted(tasks, 'waiting task')}"
+            f"and {len(stranded_tasks):,} of {counted(tasks, 'task')}"
         )
     else:
-        lines.append(f"ok: this code can go on with {counted(runs, 'open run')} and {counted(tasks, 'waiting task')}")
+        lines.append(f"ok: this code can go on with {counted(runs, 'open run')} and {counted(tasks, 'task')}")
     click.echo("\n".join(map(inert, lines)))
     return Exit.FAILED if stranded_runs or stranded_tasks else Exit.OK
 
 
 def _go_through(results: Iterable[Checked], noun: str, total: int | None) -> tuple[int, list[Checked]]:
-    """Returns how many were this code's business, and those that it cannot go on with."""
-    ours, stranded, shown_at = 0, [], time.monotonic()
+    """Returns how many were this code's business, and those of which there is something to say."""
+    ours, noted, shown_at = 0, [], time.monotonic()
     if total:
         say(f"replaying {counted(total, noun)}")
     for number, result in enumerate(results, 1):
         ours += bool(result.id)
-        if result.trouble:
-            stranded.append(result)
+        if result.trouble or result.warning:
+            noted.append(result)
         if time.monotonic() - shown_at >= _PROGRESS_EVERY:
             shown_at = time.monotonic()
             done = f"{number:,} of {counted(max(total, number), noun)}" if total else counted(number, noun)
-            say(f"checked {done}; {len(stranded):,} would be stranded")
-    return ours, stranded
+            say(f"checked {done}")
+    return ours, noted
 
 
-def _stranded(found: Sequence[Checked], noun: str) -> Iterator[str]:
-    """In groups whose reasons differ only in their numbers and values."""
-    groups: dict[tuple[str, str], list[Checked]] = defaultdict(list)
+def _in_groups(found: Sequence[Checked], noun: str) -> Iterator[str]:
+    """Those whose reasons differ only in their numbers and values go together. Warnings come last."""
+    groups: dict[tuple[bool, str, str], list[Checked]] = defaultdict(list)
     for it in found:
-        groups[it.name, re.sub(r"\d+|\(got .*|\(\w+=.*", "", it.trouble or "")].append(it)
-    largest = sorted(groups.values(), key=len, reverse=True)
+        groups[not it.trouble, it.name, re.sub(r"\d+|\(got .*|\(\w+=.*", "", it.trouble or it.warning or "")].append(it)
+    largest = sorted(groups.values(), key=lambda group: (not group[0].trouble, -len(group)))
     for group in largest[:_MOST_GROUPS]:
+        first, ids = group[0], ", ".join(it.id for it in group[:_MOST_IDS])
         more = f" and {len(group) - _MOST_IDS:,} more" if len(group) > _MOST_IDS else ""
-        yield f"{counted(len(group), noun)} of {group[0].name}: {', '.join(it.id for it in group[:_MOST_IDS])}{more}"
-        yield f"  {group[0].id}: {group[0].trouble}" if len(group) > 1 else f"  {group[0].trouble}"
+        yield f"{'' if first.trouble else 'warning: '}{counted(len(group), noun)} of {first.name}: {ids}{more}"
+        yield (
+            f"  {first.id}: {first.trouble or first.warning}"
+            if len(group) > 1
+            else f"  {first.trouble or first.warning}"
+        )
     if others := sum(map(len, largest[_MOST_GROUPS:])):
         yield f"{counted(others, f'more {noun}')}, for other reasons"
 
@@ -85,7 +93,7 @@ def _patches(check: Check, roots: Sequence[Path], *, is_sure: bool) -> Iterator[
         if needing := check.runs_without_patch[id]:
             yield f"patch {id} must stay, for {counted(needing, 'open run')} on its old branch"
         elif is_sure:
-            once = f", if every live build has it already ({others})" if others else ""
+            once = f" once these builds have it or have gone ({others})" if others else ""
             yield f"patch {id} can go{once}: no open run is on its old branch"
 
 

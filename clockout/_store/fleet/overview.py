@@ -116,11 +116,16 @@ def task_lists(store: Store, fleet: Sequence[WorkerInfo]) -> list[TaskListInfo]:
     waits = {task.id.encode(): _age(task, now) for task in heads}
     polling = Counter(name for worker in fleet if worker.state in ("idle", "busy") for name in worker.task_lists)
     off_the_list: Counter[str] = Counter()
+    shown: Counter[str] = Counter()
     reasons: dict[str, list[str]] = {name: [] for name in names}
     for group in sorted(parked.groups(store, names), key=lambda group: -group.size):
         off_the_list[group.task_list] += group.size
         if len(reasons[group.task_list]) < _REASONS_SHOWN:
             reasons[group.task_list].append(f"{counted(group.size, 'task')} {parked.reason(store, group)}")
+            shown[group.task_list] += group.size
+    for name in names:
+        if others := off_the_list[name] - shown[name]:
+            reasons[name].append(f"{counted(others, 'task')} for other reasons")
     found = []
     for name, (head, listed, suspects, dead, running, scheduled, failed) in zip(names, rows, strict=True):
         # The count of dead ids is too high if something else has taken them off, and must not hide a live task.

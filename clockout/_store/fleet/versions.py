@@ -1,7 +1,8 @@
 """The versions of one activity or workflow that the fleet has, and which of them an input is for."""
 
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clockout._core.errors import InvalidInput
@@ -16,6 +17,9 @@ from clockout._store.tasks.builds import Tried
 
 if TYPE_CHECKING:  # It brings pydantic, which a command that only reads has no need of.
     from clockout._define.definitions import Definition
+
+
+log = logging.getLogger("clockout.worker")
 
 
 class Version(NamedTuple):
@@ -55,7 +59,7 @@ def schema_entry(kind: Kind, name: str, schema: str) -> str:
 
 
 def has_later_schema(store: Store, build: str, definition: "Definition", schemas: Sequence[str]) -> bool:
-    """Whether any of these came after that build. One that nobody has seen is of a producer that went first."""
+    """Whether any of these came after that build. One that no worker has had is of a producer that went first."""
     entries = [schema_entry(definition.kind, definition.name, it) for it in schemas]
     since, seen = store.batch([("ZSCORE", store.keys.builds, build), ("ZMSCORE", store.keys.schemas, "", *entries)])
     return any(at is None or float(at) > float(since or "inf") for at in seen[1:])
@@ -76,32 +80,41 @@ class OtherBuilds:
         self._incarnation = incarnation
         self._found = ""
 
-    def may_know_its_fields(self, definition: "Definition", schema: str | None) -> bool:
-        """Otherwise the fields that this code does not know have been removed, and are passed over."""
+    def leaves_unknown_field(self, definition: "Definition", schema: str | None, id: str, field: InvalidInput) -> bool:
+        """Whether another build may know it. Otherwise it has been removed, or never was one, and is dropped."""
         own, versions = definition.signature.digest, newest_first(self._store, definition.kind, definition.name)
-        if schema != own and any(it.build and it.schema == schema for it in versions):
+        is_for_live_build = schema != own and any(it.build and it.schema == schema for it in versions)
+        if is_for_live_build or self._has_later(definition, schema, versions):
             return True
-        others = {schema or own, *(it.schema for it in versions)} - {own}
-        return has_later_schema(self._store, self._build(), definition, sorted(others))
+        log.warning("%s has a field that this build does not know, which is dropped: %s", id, field)
+        return False
 
     def requirement(
-        self, definition: "Definition", schema: str | None, so_far: str | None, refusal: InvalidInput
+        self,
+        definition: "Definition",
+        schema: str | None,
+        so_far: str | None,
+        refusal: InvalidInput,
+        has_taker: Callable[[str], bool],
     ) -> str | None:
         """What it requires of another worker; or None if it is simply invalid. `so_far` is what it required before."""
-        kind, name, own = definition.kind, definition.name, definition.signature.digest
-        is_refused = not isinstance(refusal, UnknownField)
-        tried = [*builds.tried_in(so_far), Tried(self._build(), own)]
-        others = [it.schema for it in newest_first(self._store, kind, name)]
-        if is_refused and not {*([schema] if schema else others)} - {it.schema for it in tried}:
-            return None
-        if schema:
-            note_schemas(self._store, schemas=[schema_entry(kind, name, schema)])
-        if not (
-            is_refused
-            or has_later_schema(self._store, self._build(), definition, list({schema or own, *others} - {own}))
-        ):
+        kind, name = definition.kind, definition.name
+        versions = newest_first(self._store, kind, name)
+        if isinstance(refusal, UnknownField) and not self._has_later(definition, schema, versions):
             return builds.requires_function(kind, name)  # This build takes it too, once the older one has left.
-        return builds.requires_other_build(kind, name, tried)
+        tried = [*builds.tried_in(so_far), Tried(self._build(), definition.signature.digest)]
+        required = builds.requires_other_build(kind, name, tried)
+        accepting = {schema} if schema else {it.schema for it in versions}
+        if isinstance(refusal, UnknownField) or accepting - {it.schema for it in tried}:
+            return required
+        # A schema does not show all that a validator does, so every build that is at hand has a try.
+        untried = {it.build for it in versions if it.build} - {it.build for it in tried}
+        return required if untried and has_taker(required) else None
+
+    def _has_later(self, definition: "Definition", schema: str | None, versions: Sequence[Version]) -> bool:
+        own = definition.signature.digest
+        others = {schema or own, *(it.schema for it in versions)} - {own}
+        return has_later_schema(self._store, self._build(), definition, sorted(others))
 
     def _build(self) -> str:
         """Blank while Redis has lost this worker's record."""

@@ -1,4 +1,4 @@
-"""Reading the inputs of the tasks that wait on a list, however they wait."""
+"""Reading the inputs of the tasks of a list that have not ended."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,14 +18,22 @@ class Inputs(NamedTuple):
 
 
 @script("tasks/read_inputs.lua", WhenFull.ONLY_READS)
-def _read_inputs(*, ids: list[bytes]) -> Inputs:
-    """Those that are our own tasks and are waiting, as a claim would deliver them."""
+def _read_inputs(*, ids: list[bytes], is_running: bool) -> Inputs:
+    """Those that are our own tasks and are waiting, or else running, as a claim would deliver them."""
 
 
 def waiting_on(store: Store, task_list: str) -> Iterator[Claim]:
+    return _read(store, listing.waiting_ids(store, task_list), is_running=False)
+
+
+def running_from(store: Store, task_list: str) -> Iterator[Claim]:
+    return _read(store, listing.running_ids(store, task_list), is_running=True)
+
+
+def _read(store: Store, ids: list[bytes], *, is_running: bool) -> Iterator[Claim]:
     """None of them is really claimed."""
-    ids, at = listing.waiting_ids(store, task_list), 0
+    at = 0
     while at < len(ids):
-        reached, tasks = _read_inputs(store, ids=ids[at : at + _PAGE])
+        reached, tasks = _read_inputs(store, ids=ids[at : at + _PAGE], is_running=is_running)
         at += reached
         yield from (Claim("", task) for task in tasks)

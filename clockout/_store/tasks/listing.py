@@ -137,6 +137,11 @@ def waiting_ids(store: Store, task_list: str) -> list[bytes]:
     return list(found)
 
 
+def running_ids(store: Store, task_list: str) -> list[bytes]:
+    place = _Place(store.keys.started + task_list, True)
+    return [entry.partition(b":")[0] for entry in _entries(store, place, range(store.call("ZCARD", place.key)))]
+
+
 def failed_tasks(store: Store, lists: Sequence[str], limit: int | None) -> list[TaskInfo]:
     """The newest first."""
     places = [_Place(store.keys.failed + name, True) for name in lists]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clockout._store.fields import Task
+from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
 
@@ -14,6 +15,11 @@ class ParkedGroup(NamedTuple):
     # The sorted set of their ids.
     key: str
     size: int
+
+
+@script("tasks/has_taker.lua", WhenFull.ONLY_READS)
+def has_taker(*, task_list: str, requirement: str) -> bool:
+    """Whether a worker that is polling this list meets the requirement."""
 
 
 def groups(store: Store, lists: Sequence[str]) -> list[ParkedGroup]:

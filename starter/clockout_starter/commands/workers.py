@@ -9,6 +9,8 @@ from clockout_starter.render.fleet import list_table, worker_table
 from clockout_starter.render.table import terminal_columns
 from clockout_starter.session import Session, command
 
+_RUNS_SHOWN = 3
+
 
 @command
 @click.option("--watch", is_flag=True, help="A live view, with the task lists and throughput, until Ctrl+C.")
@@ -32,9 +34,10 @@ def lists(session: Session) -> None:
     """Show each task list's depth and oldest wait."""
     found = session.service.inspect.lists()
     reasons = [f"parked on {it.name}: {why}" for it in found for why in it.parked_because]
-    reasons += [
-        f"parked on {it.decider_list}: run {it.id} {it.note}" for it in session.service.inspect.runs_waiting_for_code(3)
-    ]
+    runs = session.service.inspect.runs_waiting_for_code(_RUNS_SHOWN + 1)
+    reasons += [f"parked on {it.decider_list}: run {it.id} {it.note}" for it in runs[:_RUNS_SHOWN]]
+    if len(runs) > _RUNS_SHOWN:
+        reasons.append("more runs are parked; see `starter doctor`")
     session.emit(
         list(map(dataclasses.asdict, found)),
         lambda: [*(list_table(found, terminal_columns()) if found else []), *reasons],

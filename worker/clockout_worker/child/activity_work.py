@@ -7,13 +7,14 @@ import time
 from functools import partial
 from typing import Any
 
+from clockout._core.errors import InvalidInput
 from clockout._core.reasons import TIMEOUTS
 from clockout._core.text import span
 from clockout._define.definitions import Definition
 from clockout._execute.activity_call import ActivityCall, Completed, Failed, Interrupted
 from clockout._execute.invoke import Ending
 from clockout._store.fleet.versions import waiting_for_arguments
-from clockout._store.tasks import builds
+from clockout._store.tasks import builds, parked
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.vocabulary import UNKNOWN_ACTIVITY
 from clockout_worker.child.claimed_work import ClaimedWork
@@ -36,8 +37,8 @@ def activity_work(context: TaskContext, claim: Claim) -> ClaimedWork | Settlemen
     return work if claim.pending_failure is None else work.settle_pending_failure()
 
 
-def _is_for_other_build(context: TaskContext, definition: Definition, claim: Claim) -> bool:
-    return context.other_builds.may_know_its_fields(definition, claim.schema)
+def _is_for_other_build(context: TaskContext, definition: Definition, claim: Claim, field: InvalidInput) -> bool:
+    return context.other_builds.leaves_unknown_field(definition, claim.schema, f"task {claim.id}", field)
 
 
 class ActivityWork(ClaimedWork):
@@ -50,8 +51,8 @@ class ActivityWork(ClaimedWork):
         )
         self._definition = definition
         # Not a method: a reference to this object would leave every task to the garbage collector.
-        is_superseded = partial(_is_for_other_build, context, definition, claim)
-        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_superseded=is_superseded)
+        is_for_other_code = partial(_is_for_other_build, context, definition, claim)
+        self._call = ActivityCall(definition, attempt, args, kwargs, options.retry, is_for_other_code=is_for_other_code)
         # Taken by whichever settles it: the slot, or the thread that finds it overrunning.
         self._unsettled = threading.Lock()
         super().__init__(context, claim, attempt, self._call.run, is_async=definition.is_async)
@@ -82,11 +83,20 @@ class ActivityWork(ClaimedWork):
             return claim.completed(conclusion.result, took)
         if isinstance(conclusion, Interrupted):
             return context.give_up(claim, name, conclusion.reason, took)
-        if (refusal := conclusion.refusal) and (
-            required := context.other_builds.requirement(self._definition, claim.schema, claim.requirement, refusal)
-        ):
-            return context.defer(claim, name, waiting_for_arguments(name, refusal), required)
+        if conclusion.refusal and (deferral := self._left_to_other_build(conclusion.refusal)):
+            return deferral
         return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
+
+    def _left_to_other_build(self, refusal: InvalidInput) -> Settlement | None:
+        context, claim, name = self.context, self.claim, self.attempt.name
+
+        def has_taker(requirement: str) -> bool:
+            return parked.has_taker(context.child.store, task_list=claim.task_list, requirement=requirement)
+
+        required = context.other_builds.requirement(
+            self._definition, claim.schema, claim.requirement, refusal, has_taker
+        )
+        return context.defer(claim, name, waiting_for_arguments(name, refusal), required) if required else None
 
     def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:
         context, claim, name, error = self.context, self.claim, self.attempt.name, failure.error

@@ -1,0 +1,40 @@
+"""Results and signals that workflow code cannot take whole, because they may be from other code."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from clockout._core.errors import InvalidInput, NonDeterminism
+from clockout._define.codec import Codec
+from clockout._replay.execution import Execution
+
+T = TypeVar("T")
+
+log = logging.getLogger("clockout.workflow")
+
+
+class ForLaterBuild(NonDeterminism):
+    """This code would refuse a value or drop a field of it, and a later build is live."""
+
+
+def load_whole(run: Execution, codec: Codec, what: str, plain: Any, load: Callable[[], T]) -> T:
+    """`load` rebuilds the `plain` value, or raises `InvalidInput`."""
+    try:
+        value = load()
+    except InvalidInput as refusal:
+        _leave_if_outdated(run, refusal)
+        raise
+    try:
+        codec.refuse_unknown_fields(what, plain)
+    except InvalidInput as field:
+        _leave_if_outdated(run, field)
+        if not run.is_replaying:
+            run.dropped.append(str(field))
+            id = run.start["run_id"]
+            log.warning("run %s has a field that this build does not know, which is dropped: %s", id, field)
+    return value
+
+
+def _leave_if_outdated(run: Execution, why: InvalidInput) -> None:
+    if run.is_outdated():
+        run.halt(ForLaterBuild(str(why)))

@@ -1,0 +1,1 @@
+return has_taker(args.task_list, args.requirement)
