@@ -1,7 +1,8 @@
 """A fleet-wide schedule, and the times at which it fires."""
 
+import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -13,6 +14,55 @@ from clockout._define.cron import Cron
 from clockout._define.definitions import Definition
 
 _TICKS_SHOWN = 4
+
+
+class Timing:
+    """When a schedule fires. It needs none of the app's code, so whoever reads a stored schedule can make one."""
+
+    def __init__(self, name: str, every: float | None, cron: str | None, timezone: str) -> None:
+        self._name = name
+        self._every = every
+        self._line = cron or ""
+        try:
+            self._zone = ZoneInfo(timezone)
+        except (KeyError, ValueError, TypeError, OSError):
+            raise InvalidInput(
+                f"schedule {name} has an unknown time zone, {quoted(timezone)}; use a name such as 'Europe/Berlin'"
+            ) from None
+        with _blaming_the_line(name, cron):
+            self._cron = None if cron is None else Cron(cron, self._zone, name)
+
+    @classmethod
+    def load(cls, name: str, plain: Sequence[Any]) -> "Timing":
+        every, line, timezone, *_ = plain
+        return cls(name, every, line or None, timezone)
+
+    def plain(self) -> tuple[float | None, str, str]:
+        return self._every, self._line, self._zone.key
+
+    @property
+    def rule(self) -> str:
+        return f"every {span(self._every)}" if self._every else f"{self._line} ({self._zone.key})"
+
+    def next_after(self, now: int) -> int | None:
+        """The first tick later than `now`, if there is one. Both are in milliseconds since the epoch."""
+        if self._cron:
+            tick = self._cron.next_after(now // 1000)
+            return tick and 1000 * tick
+        step = millis(self._every or 0)
+        return (now // step + 1) * step
+
+    def warning(self, now: int) -> str | None:
+        """For a cron line that may not mean what its author thinks."""
+        if not (self._cron and (doubt := self._cron.doubt())):
+            return None
+        ticks: list[str] = []
+        while len(ticks) < _TICKS_SHOWN and (tick := self.next_after(now)):
+            ticks.append(f"{datetime.fromtimestamp(tick / 1000, self._zone):%a %Y-%m-%d %H:%M:%S}")
+            now = tick
+        return (
+            f"schedule {self._name} has a doubtful cron line, {self.rule}: {doubt}. Its next ticks: {', '.join(ticks)}"
+        )
 
 
 class Schedule:
@@ -35,46 +85,31 @@ class Schedule:
         self.name = name
         self.call = target.prepare(args, kwargs)
         self.overlap = overlap
-        self._every = optional_seconds(f"the interval (every=) of schedule {name}", every)
-        self._line = cron or ""
-        try:
-            self._zone = ZoneInfo(timezone)
-        except (KeyError, ValueError, TypeError, OSError):
-            raise InvalidInput(
-                f"schedule {name} has an unknown time zone, {quoted(timezone)}; use a name such as 'Europe/Berlin'"
-            ) from None
-        try:
-            self._cron = None if cron is None else Cron(cron, self._zone, name)
+        interval = optional_seconds(f"the interval (every=) of schedule {name}", every)
+        self._timing = Timing(name, interval, cron, timezone)
+        with _blaming_the_line(name, cron):
             if self.next_after(int(time.time() * 1000)) is None:
                 raise ValueError("it can never fire, since it matches no date from now on")
-        except (ValueError, ArithmeticError) as error:
-            raise InvalidInput(f"schedule {name} has a bad cron line, {quoted(cron)}: {error}") from None
 
     @property
     def rule(self) -> str:
-        return f"every {span(self._every)}" if self._every else f"{self._line} ({self._zone.key})"
+        return self._timing.rule
 
     @property
     def timing(self) -> tuple[float | None, str, str]:
         """All that decides when it fires."""
-        return self._every, self._line, self._zone.key
+        return self._timing.plain()
 
     def next_after(self, now: int) -> int | None:
-        """The first tick later than `now`, if there is one. Both are in milliseconds since the epoch."""
-        if self._cron:
-            tick = self._cron.next_after(now // 1000)
-            return tick and 1000 * tick
-        step = millis(self._every or 0)
-        return (now // step + 1) * step
+        return self._timing.next_after(now)
 
     def warning(self, now: int) -> str | None:
-        """For a cron line that may not mean what its author thinks."""
-        if not (self._cron and (doubt := self._cron.doubt())):
-            return None
-        ticks: list[str] = []
-        while len(ticks) < _TICKS_SHOWN and (tick := self.next_after(now)):
-            ticks.append(f"{datetime.fromtimestamp(tick / 1000, self._zone):%a %Y-%m-%d %H:%M:%S}")
-            now = tick
-        return (
-            f"schedule {self.name} has a doubtful cron line, {self.rule}: {doubt}. Its next ticks: {', '.join(ticks)}"
-        )
+        return self._timing.warning(now)
+
+
+@contextlib.contextmanager
+def _blaming_the_line(name: str, cron: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ArithmeticError) as error:
+        raise InvalidInput(f"schedule {name} has a bad cron line, {quoted(cron)}: {error}") from None

@@ -21,6 +21,7 @@ from clockout._store.store import Store
 from clockout._store.tasks.queue import NewTask, new_task
 
 NEVER = 221_845_392_000_000  # The next tick of a line that has run out: the year 9000, which every release can show.
+_KEPT = 30 * 86400  # As in install.lua.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Plan:
     rule: str
     action: Mapping[str, Any]
     overlap: bool = False
+
+
+class StoredPlan(NamedTuple):
+    """A schedule that is in force, for whoever fires it without its app's code."""
+
+    plan: Plan
+    deploy: str
+    next_tick: int
+    # The first release does not store it.
+    is_overlap_known: bool
 
 
 class Tick(NamedTuple):
@@ -73,6 +84,32 @@ def _start(store: Store, name: str, action: Mapping[str, Any], tick: Tick | None
     if call.kind == "activity":
         return _fire(store, name=name, tick=tick, task=new_task(id, call), run=None), id
     return _fire(store, name=name, tick=tick, task=None, run=run_spec(call, id, id)), id
+
+
+def stored_plans(store: Store, names: Sequence[str] | None = None) -> list[StoredPlan]:
+    """All that are in force, or those of these names that are."""
+    return [
+        StoredPlan(
+            Plan(
+                name,
+                record[Schedule.timing],
+                record[Schedule.rule],
+                json.loads(record[Schedule.action]),
+                bool(record.get(Schedule.may_overlap)),
+            ),
+            record[Schedule.deploy],
+            int(record[Schedule.next_tick]),
+            Schedule.may_overlap in record,
+        )
+        for name, record in (_records(store) if names is None else _read(store, names)).items()
+    ]
+
+
+def keep(store: Store, stored: Sequence[StoredPlan]) -> None:
+    """Put their expiry off, as a worker of their app does."""
+    keys = [store.keys.schedule + it.plan.name for it in stored]
+    keys += {f"{store.keys.deploy}{it.deploy}:types" for it in stored}
+    store.batch([("EXPIRE", key, _KEPT) for key in keys])
 
 
 def set_paused(store: Store, name: str, paused: bool) -> None:

@@ -1,18 +1,19 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
+import contextlib
 import itertools
-import socket
-import socketserver
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from clockout._core.errors import Refused
-from clockout._core.threads import spawn
+from clockout._core import http
+from clockout._core.errors import ClockoutError
+from clockout._service.list_metrics import MOST_LISTS, list_metrics
+from clockout._store.fleet import overview
+from clockout._store.store import Store
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import BUCKETS, PERIODIC_OUTCOMES, TASK_OUTCOMES
@@ -75,41 +76,33 @@ class _Metrics(Collector):
         yield states
 
 
+class _Backlogs(Collector):
+    """What waits on the worker's own lists. It is left out while Redis does not answer, so that no scrape hangs."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._store = Store(supervisor.settings.url, timeout=1, retry_for=0)
+
+    def collect(self) -> Iterator[Metric]:
+        if self._supervisor.is_connected():
+            names = self._supervisor.settings.identity.task_lists[:MOST_LISTS]
+            with contextlib.suppress(ClockoutError):
+                yield from list_metrics(overview.task_lists(self._store, (), names))
+
+
 def serve(supervisor: Supervisor, host: str, port: int) -> None:
     registry = CollectorRegistry()
     registry.register(_Metrics(supervisor))
+    registry.register(_Backlogs(supervisor))
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+    def answer(path: str) -> tuple[int, bytes]:
+        if path == "/metrics":
+            return 200, generate_latest(registry)
+        if path == "/healthz":
+            return (503, f"{trouble}\n".encode()) if (trouble := supervisor.trouble()) else (200, b"ok\n")
+        if path == "/readyz":
+            state = supervisor.state()
+            return 200 if state in ("idle", "busy") else 503, f"{state}\n".encode()
+        return 404, b"try /healthz, /readyz or /metrics\n"
 
-        def do_GET(self) -> None:
-            path, state = self.path.partition("?")[0], supervisor.state()
-            if path == "/metrics":
-                status, body = 200, generate_latest(registry)
-            elif path == "/healthz":
-                status, body = (503, f"{trouble}\n".encode()) if (trouble := supervisor.trouble()) else (200, b"ok\n")
-            elif path == "/readyz":
-                status, body = 200 if state in ("idle", "busy") else 503, f"{state}\n".encode()
-            else:
-                status, body = 404, b"try /healthz, /readyz or /metrics\n"
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    class Server(socketserver.ThreadingTCPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
-
-        def handle_error(self, *_: object) -> None:
-            """A probe that hangs up early is not worth a traceback."""
-
-    try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise Refused(f"cannot listen on {host}:{port} for --http: {error.strerror}") from None
-    spawn("http", lambda: server.serve_forever(60))
+    http.serve(host, port, answer)

@@ -1,0 +1,40 @@
+"""A small HTTP server, for probes and metrics."""
+
+import socket
+import socketserver
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+
+from clockout._core.errors import Refused
+from clockout._core.threads import spawn
+
+
+def serve(host: str, port: int, answer: Callable[[str], tuple[int, bytes]]) -> None:
+    """Serve in the background for the rest of the process's life. `answer` gives a path's status and text."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, body = answer(self.path.partition("?")[0])
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(socketserver.ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, *_: object) -> None:
+            """A probe that hangs up early is not worth a traceback."""
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise Refused(f"cannot listen on {host}:{port} for --http: {error.strerror}") from None
+    spawn("http", lambda: server.serve_forever(60))

@@ -1,0 +1,121 @@
+"""What an autoscaler is told, what it sees, and what it decides."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import Duration, seconds
+from clockout._core.text import quoted
+from clockout._core.wording import Parameter, Wording
+
+DOWN_AFTER = 60.0
+BOOT_TIMEOUT = 300.0
+
+_MOST_WORKERS = 100_000
+
+# `retiring` is under an order of the autoscaler's, and `draining` is any other stop.
+# A `silent` worker's lease has ended, but it has not been given up for dead.
+MemberState = Literal["serving", "quiet", "draining", "retiring", "silent"]
+ScalingAction = Literal["grow", "retire", "shrink", "failed"]
+
+
+@dataclass(frozen=True)
+class Goal:
+    min: int
+    max: int
+    wait: float
+    down_after: float = DOWN_AFTER
+    boot_timeout: float = BOOT_TIMEOUT
+
+    @classmethod
+    def of(cls, *, min: int, max: int, wait: Duration, down_after: Duration, boot_timeout: Duration) -> Self:
+        """From a caller's arguments."""
+        for name, value, least in (("min", min, 0), ("max", max, 1)):
+            if type(value) is not int or not least <= value <= _MOST_WORKERS:
+                rule = "{} must be a whole number from {} to {:,}, not {}"
+                raise InvalidInput(Wording(rule, Parameter(name), least, _MOST_WORKERS, quoted(value)))
+        if min > max:
+            raise InvalidInput(Wording("{} is more than {}", Parameter("min", min), Parameter("max", max)))
+        return cls(
+            min,
+            max,
+            seconds("wait", wait),
+            seconds("down_after", down_after, zero=True),
+            seconds("boot_timeout", boot_timeout),
+        )
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker that passes the autoscaler's filters. Its counters are of its whole life."""
+
+    incarnation: str
+    name: str
+    state: MemberState
+    slots: int
+    joined: float
+    running: int = 0
+    finished: int = 0
+    seconds_worked: float = 0
+    has_order: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One look at the workers, and at the work that they could start now. Times are seconds on Redis's clock."""
+
+    time: float
+    members: Sequence[Member]
+    backlog: int = 0
+    oldest_wait: float = 0
+    # Other work that needs a worker, such as "a workflow decision is waiting".
+    other_work: str = ""
+    # The incarnations that the autoscaler's shutdown requests have chosen, and whether one has yet to choose.
+    chosen: frozenset[str] = frozenset()
+    is_choosing: bool = False
+
+    @property
+    def running(self) -> int:
+        return sum(member.running for member in self.members)
+
+    @property
+    def serving(self) -> list[Member]:
+        """A silent worker has the benefit of the doubt."""
+        return [member for member in self.members if member.state in ("serving", "silent")]
+
+
+@dataclass(frozen=True)
+class ScalingDecision:
+    """One thing that an autoscaler did, or in a dry run would do.
+
+    `grow` and `shrink` run the scale command, with `workers` and `change` in its environment, and `failed` says that
+    it failed. `retire` starts the shutdown `request` that comes before a `shrink`, and leaves `workers`.
+    """
+
+    time: datetime
+    action: ScalingAction
+    workers: int
+    change: int
+    reason: str
+    filters: dict[str, Any]
+    request: str | None = None
+    dry_run: bool = False
+
+    @classmethod
+    def load(cls, plain: Mapping[str, Any]) -> Self:
+        """What a later release may have added is passed over."""
+        given = {field.name: plain[field.name] for field in fields(cls)}
+        given["time"] = datetime.fromisoformat(given["time"])
+        return cls(**given)
+
+    def plain(self) -> dict[str, Any]:
+        return {**vars(self), "time": self.time.isoformat(timespec="milliseconds")}
+
+    def __str__(self) -> str:
+        action = "failed to go" if self.action == "failed" else self.action
+        remarks = [f"{self.change:+}", self.request, self.filters and json.dumps(self.filters, ensure_ascii=False)]
+        step = f"{action} to {self.workers} ({', '.join(str(it) for it in remarks if it)}): {self.reason}"
+        return f"would {step}" if self.dry_run else step

@@ -1,0 +1,1 @@
+"""Sizing a fleet. `estimate`, `places` and `policy` are pure; the other files read, store and act."""

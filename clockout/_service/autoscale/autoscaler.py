@@ -1,0 +1,261 @@
+"""The autoscaler's loop: take the lead, look, decide, store the decision, and only then act on it."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from clockout._core.errors import ClockoutError, InvalidInput, Refused
+from clockout._core.ids import new_id
+from clockout._core.models import TaskListInfo
+from clockout._core.scaling import Goal, ScalingAction, ScalingDecision
+from clockout._core.selection import Selection
+from clockout._core.text import quoted, span
+from clockout._core.threads import spawn
+from clockout._core.wording import Parameter, Wording
+from clockout._service.autoscale import policy
+from clockout._service.autoscale.command import ScaleCommand
+from clockout._service.autoscale.estimate import Estimate
+from clockout._service.autoscale.memory import Memory
+from clockout._service.autoscale.policy import State, Step
+from clockout._service.autoscale.pool import Pool, Serves
+from clockout._service.autoscale.upkeep import Upkeep
+from clockout._service.shutdown import Shutdown
+from clockout._store.autoscale import leadership
+from clockout._store.autoscale.leadership import Standing
+from clockout._store.store import Store
+
+log = logging.getLogger("clockout.autoscale")
+
+_COMMAND_TIMEOUT = 60.0
+_LONGEST_BACKOFF = 60.0
+_COMMAND_GRACE_AT_EXIT = 5.0
+# Workers get this long to show themselves after an outage, before anything is concluded from their absence.
+_CALM_AFTER_OUTAGE = 2.0
+_READING_LASTS = 15.0
+
+
+class Reading(NamedTuple):
+    """What the last look showed."""
+
+    lists: list[TaskListInfo]
+    wanted: int
+    is_acting: bool
+
+
+class _Running(NamedTuple):
+    command: ScaleCommand
+    step: Step
+    decided_at: float
+
+
+class Autoscaler:
+    def __init__(
+        self,
+        store: Store,
+        goal: Goal,
+        filters: Selection,
+        scale: str | None,
+        *,
+        dry_run: bool,
+        on_decision: Callable[[ScalingDecision], object] | None,
+    ) -> None:
+        if scale is None and not dry_run:
+            raise InvalidInput(Wording("give {} the command that starts workers", Parameter("scale")))
+        if scale is not None and (not isinstance(scale, str) or not scale.strip() or "\0" in scale):
+            raise InvalidInput(Wording("{} must be a shell command, not {}", Parameter("scale"), quoted(scale)))
+        # A call that is tried for long could land after the lead has passed.
+        self._store = store.retrying_for(0)
+        self._goal = goal
+        self._pool = Pool(self._store, goal, filters)
+        self._scale = scale or ""
+        self._is_dry_run = dry_run
+        self._on_decision = on_decision or _log_decision
+        self._id = new_id()
+        self._interval = min(max(goal.wait / 8, 0.25), 1)
+        self._standing: Standing | None = None
+        self._state = State()
+        self._serves: Serves | None = None
+        self._requests: tuple[str, ...] = ()
+        self._stored: Memory | None = None
+        self._running: _Running | None = None
+        self._last_step: Step | None = None
+        self._failures = 0
+        self._no_command_until = self._no_step_until = 0.0
+        self._reading: tuple[float, Reading] | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        """Until `stop` is set. Only a Redis that cannot be used at the start is an error."""
+        self._recall(leadership.memory(self._store, self._pool.id))
+        stopped = threading.Event()
+        upkeep = Upkeep(self._store, lambda kind, name: self._pool.may_serve(self._serves, kind, name))
+        thread = None if self._is_dry_run else spawn("upkeep", lambda: upkeep.keep(stopped))
+        if self._is_dry_run:
+            log.info("watching the fleet on %s; this is a dry run, which changes nothing", self._store.redis.shown)
+        try:
+            trouble = None
+            while not stop.is_set():
+                if thread and not thread.is_alive():
+                    raise ClockoutError("the thread that fires timers and schedules has died; see the log above")
+                began = time.monotonic()
+                trouble = self._try_turn(trouble)
+                stop.wait(max(began + self._interval - time.monotonic(), self._interval / 2))
+        finally:
+            stopped.set()
+            self._leave()
+            if thread:
+                thread.join(1)
+
+    def reading(self) -> Reading | None:
+        """None if there has been no look lately. Any thread may ask, and it never waits for Redis."""
+        last = self._reading
+        return last[1] if last and time.monotonic() - last[0] < _READING_LASTS else None
+
+    def _try_turn(self, trouble: ClockoutError | None) -> ClockoutError | None:
+        """Takes what went wrong in the turn before, and returns what did in this one."""
+        if trouble:
+            self._no_step_until = time.monotonic() + _CALM_AFTER_OUTAGE
+        try:
+            self._turn()
+        except ClockoutError as error:
+            self._reading = None
+            if not trouble:
+                log.warning("%s; doing nothing until it answers", error)
+            return error
+        if trouble:
+            log.info("Redis is back")
+        return None
+
+    def _turn(self) -> None:
+        has_command_ended = self._running is not None and self._running.command.wait(0)
+        is_acting = not self._is_dry_run and self._lead()
+        if has_command_ended:
+            self._conclude_command()
+        look = self._pool.look(self._serves, self._requests)
+        self._serves, self._requests = look.serves, look.requests
+        self._state, step = policy.decide(self._goal, self._state, look.sample, is_command_failing=self._failures > 0)
+        self._reading = time.monotonic(), Reading(look.lists, self._state.wanted, is_acting)
+        if self._is_dry_run:
+            self._pretend(step, look.sample.time)
+        elif is_acting and step and self._may_take(step):
+            self._take(step, look.sample.time)
+        elif is_acting and self._memory() != self._stored:
+            self._commit(None)
+
+    def _lead(self) -> bool:
+        standing, stored = leadership.lead(self._store, self._pool.id, self._id)
+        was_leading = self._standing in (Standing.LEADING, Standing.TAKING_OVER)
+        if standing is not Standing.LEADING or not was_leading:
+            self._recall(stored)
+        if standing is Standing.STANDING_BY and self._standing is not standing:
+            log.info("standing by, since another autoscaler is acting for these workers")
+            if self._running:  # Its total may by now be too low.
+                self._running.command.end()
+                self._running = None
+        elif standing is not Standing.STANDING_BY and not was_leading:
+            goal = self._goal
+            keeping = "acting on %s: %d to %d workers, so that tasks wait no longer than %s"
+            log.info(keeping, self._store.redis.shown, goal.min, goal.max, span(goal.wait))
+        self._standing = standing
+        return standing is not Standing.STANDING_BY
+
+    def _recall(self, stored: bytes | None) -> None:
+        """If Redis has lost the memory, this process's own is the best that there is."""
+        self._stored = memory = Memory.load(stored)
+        if memory is not None:
+            state = self._state
+            estimate = state.estimate if state.estimate.run_time is not None else Estimate(run_time=memory.run_time)
+            self._state = replace(state, estimate=estimate, places=memory.places, slots=memory.slots)
+            self._serves, self._requests = memory.serves, memory.requests
+
+    def _memory(self) -> Memory:
+        state = self._state
+        run_time = state.estimate.run_time and float(f"{state.estimate.run_time:.2g}")  # So that it seldom changes.
+        return Memory(state.places, state.slots, run_time, self._serves, self._requests)
+
+    def _commit(self, decision: ScalingDecision | None, memory: Memory | None = None) -> bool:
+        memory = memory or self._memory()
+        if has_lead := leadership.commit(self._store, self._pool.id, self._id, memory.dump(), decision):
+            self._stored = memory
+        return has_lead
+
+    def _may_take(self, step: Step) -> bool:
+        now = time.monotonic()
+        is_backing_off = step.action != "retire" and now < self._no_command_until
+        return not (self._running or is_backing_off or now < self._no_step_until)
+
+    def _take(self, step: Step, now: float) -> None:
+        """A successor takes it that a growth was asked for, and repeats a shrink that is not known to have ended."""
+        request = f"autoscale-{new_id()[:10]}" if step.action == "retire" else None
+        memory = self._memory()
+        if request:
+            memory = replace(memory, requests=(*memory.requests, request))
+        elif step.action == "grow":
+            memory = replace(memory, places=memory.places.asked_for(step.change, now))
+        decision, before = self._decision(step.action, step, step.reason, now, request), time.monotonic()
+        # Whoever was frozen for much of a lease, even just now, may no longer have the lead.
+        if not self._commit(decision, memory) or time.monotonic() - before > leadership.LEASE / 2:
+            self._stored = None
+            return
+        self._state, self._requests = replace(self._state, places=memory.places), memory.requests
+        if request:
+            with contextlib.suppress(Refused):  # They have just gone by themselves.
+                Shutdown(self._store).request(self._pool.leaving(step.workers), request)
+        else:
+            timeout = min(_COMMAND_TIMEOUT, self._goal.boot_timeout)
+            self._running = _Running(ScaleCommand(self._scale, step.workers, step.change, timeout), step, now)
+        self._on_decision(decision)
+
+    def _conclude_command(self) -> None:
+        if self._running is None:
+            return
+        command, step, decided_at = self._running
+        places, now = self._state.places, self._store.clock()
+        self._running = None
+        if not command.failure:
+            self._failures = 0
+            if step.action == "shrink":
+                self._state = replace(self._state, places=places.released(-step.change))
+            return
+        self._failures += 1
+        backoff = min(2.0 ** min(self._failures, 10), _LONGEST_BACKOFF)
+        self._no_command_until = time.monotonic() + backoff
+        self._state = replace(self._state, places=places.not_asked_for(decided_at))
+        reason = f"the scale command {command.failure}; it will not run again for {span(backoff)}"
+        decision = self._decision("failed", step, reason, now)
+        self._on_decision(decision)
+        self._commit(decision)
+
+    def _pretend(self, step: Step | None, now: float) -> None:
+        """Nothing comes of a step, so the policy goes on asking for it. It is said once."""
+        self._state = replace(self._state, places=replace(self._state.places, booting=(), vacant=0, never_joined=0))
+        last, self._last_step = self._last_step, step
+        is_repeat = step and last and (step.action, step.workers) == (last.action, last.workers)
+        if step and step.action != "shrink" and not is_repeat:
+            self._on_decision(self._decision(step.action, step, step.reason, now))
+
+    def _decision(
+        self, action: ScalingAction, step: Step, reason: str, now: float, request: str | None = None
+    ) -> ScalingDecision:
+        at = datetime.fromtimestamp(round(now, 3), UTC)
+        return ScalingDecision(
+            at, action, step.workers, step.change, reason, self._pool.filters, request, self._is_dry_run
+        )
+
+    def _leave(self) -> None:
+        """Workers that are retiring go on doing so, and the next autoscaler tells the platform."""
+        if self._running and not self._running.command.wait(_COMMAND_GRACE_AT_EXIT):
+            self._running.command.end()
+        if self._standing in (Standing.LEADING, Standing.TAKING_OVER):
+            with contextlib.suppress(ClockoutError):
+                if leadership.lead(self._store, self._pool.id, self._id).standing is Standing.LEADING:
+                    self._conclude_command()
+                    leadership.commit(self._store, self._pool.id, self._id, self._memory().dump(), None, lease=0)
+
+
+def _log_decision(decision: ScalingDecision) -> None:
+    log.log(logging.WARNING if decision.action == "failed" else logging.INFO, "%s", decision)

@@ -1,0 +1,145 @@
+"""How many workers are wanted, and the next step towards that. `decide` is pure: it has no clock and no Redis."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from clockout._core.scaling import Goal, Sample
+from clockout._core.text import counted, span
+from clockout._service.autoscale.estimate import Estimate
+from clockout._service.autoscale.places import Places, is_any_exposed
+
+# Slots beyond those that the arrivals keep busy, as a share of them.
+_HEADROOM = 0.05
+# The share of the wait that a backlog is given, which leaves the rest for errors in the estimate.
+_AIM = 0.75
+# Arrivals that would fill less of a slot than this are served by whichever comes free.
+_NEGLIGIBLE_SLOTS = 0.3
+
+
+class Step(NamedTuple):
+    """`workers` is the total for the scale command; or for `retire`, how many the shutdown leaves."""
+
+    action: Literal["grow", "retire", "shrink"]
+    workers: int
+    change: int
+    reason: str
+
+
+class _Peak(NamedTuple):
+    time: float
+    workers: int
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the policy knows from earlier samples."""
+
+    estimate: Estimate = field(default_factory=Estimate)
+    places: Places = field(default_factory=Places)
+    # Those of one worker, once one has been seen.
+    slots: float | None = None
+    wanted: int = 0
+    # The most that were wanted within `down_after`, then the most since then, and so on.
+    peaks: tuple[_Peak, ...] = ()
+
+
+def decide(goal: Goal, state: State, sample: Sample, *, is_command_failing: bool = False) -> tuple[State, Step | None]:
+    """Whoever takes the step records that in the state's `places`."""
+    members, serving = sample.members, len(sample.serving)
+    has_newcomers = any(member.incarnation not in state.places.filled for member in members)
+    state = replace(
+        state,
+        estimate=state.estimate.after(sample),
+        places=state.places.after(goal, sample),
+        slots=sum(member.slots for member in members) / len(members) if members else state.slots,
+    )
+    needed, reason = _needed(goal, state, sample)
+    wanted = min(max(needed, goal.min), goal.max)
+    if wanted != needed:
+        reason += f"; the {'minimum' if wanted > needed else 'maximum'} is {wanted}"
+    # A worker that has just joined, or that the autoscaler has just met, stays for `down_after` too.
+    peak = _Peak(sample.time, max(wanted, serving) if has_newcomers or not state.peaks else wanted)
+    earlier = (it for it in state.peaks if it.workers > peak.workers and sample.time - it.time < goal.down_after)
+    state = replace(state, wanted=wanted, peaks=(*earlier, peak))
+
+    if sample.is_choosing:
+        return state, None
+    shrink, grow = _shrink(state, sample), _grow(goal, state, sample, reason)
+    if is_command_failing and state.places.vacant:  # No more retire, since it may not be able to bring them back.
+        return state, grow or shrink
+    return state, shrink or grow or _retire(goal, state, sample, reason)
+
+
+def _needed(goal: Goal, state: State, sample: Sample) -> tuple[int, str]:
+    estimate = state.estimate
+    if not estimate.is_active:
+        return (1, sample.other_work) if sample.other_work else (0, "there is no work")
+    facts = f"{counted(sample.backlog, 'task')} waiting"
+    if sample.backlog:
+        facts += f", the oldest for {span(sample.oldest_wait)}"
+    facts += f"; {sample.running:,} running"
+    if not state.slots or estimate.run_time is None:
+        return 1, f"{facts}; no run time is known yet"
+    slots = max(_slots_for_arrivals(goal, state, sample), _slots_for_backlog(goal, state, sample))
+    facts += f"; {estimate.rate:,.1f} arrive a second and take {span(estimate.run_time)} each"
+    return max(math.ceil(slots / state.slots), 1), facts
+
+
+def _slots_for_arrivals(goal: Goal, state: State, sample: Sample) -> float:
+    """Those that will be busy soon after a new worker could be up. Only tasks far longer than that count one by one."""
+    run_time, horizon = state.estimate.run_time or 0, state.places.boot_time + min(goal.wait, 30)
+    arriving = state.estimate.rate * min(run_time, horizon) * (1 + _HEADROOM)
+    return _still_running(sample.running, run_time, horizon) + (arriving if arriving > _NEGLIGIBLE_SLOTS else 0)
+
+
+def _slots_for_backlog(goal: Goal, state: State, sample: Sample) -> float:
+    """Those that would start in time what will be waiting when a worker that is asked for now is up."""
+    run_time, places = state.estimate.run_time or 0, state.places
+    if not sample.backlog or not run_time:
+        return 0
+    slot_seconds = places.boot_time * sum(member.slots for member in sample.serving)
+    slot_seconds += (state.slots or 0) * sum(min(sample.time - asked, places.boot_time) for asked in places.booting)
+    backlog = sample.backlog + state.estimate.rate * places.boot_time - slot_seconds / run_time
+    if backlog <= 0:
+        return 0
+    within = _AIM * goal.wait
+    return _still_running(sample.running, run_time, within) + backlog * min(run_time / within, 1)
+
+
+def _still_running(running: int, run_time: float, seconds: float) -> int:
+    return round(running * (1 - seconds / run_time)) if run_time > seconds else 0
+
+
+def _grow(goal: Goal, state: State, sample: Sample, reason: str) -> Step | None:
+    places = state.places
+    change = min(state.wanted - len(sample.serving) - places.coming(sample.time), goal.max - places.taken)
+    return Step("grow", places.taken + places.vacant + change, change, reason) if change > 0 else None
+
+
+def _shrink(state: State, sample: Sample) -> Step | None:
+    """Only while the platform can have no doubt which places are the vacant ones."""
+    places = state.places
+    if not places.vacant or places.booting or places.away or is_any_exposed(sample):
+        return None
+    counts = {"retired": places.vacant - places.never_joined, "did not join in time": places.never_joined}
+    reason = ", and ".join(f"{counted(count, 'worker')} {what}" for what, count in counts.items() if count)
+    return Step("shrink", places.taken, -places.vacant, reason)
+
+
+def _retire(goal: Goal, state: State, sample: Sample, reason: str) -> Step | None:
+    serving, lasting = sample.serving, state.peaks[0].workers
+    is_settling = any(it.state == "silent" or (it.state == "retiring" and not it.running) for it in sample.members)
+    if is_settling or state.places.coming(sample.time):
+        return None
+    in_use = math.ceil(sum(member.running for member in serving) / (state.slots or 1))
+    kept = len(serving) if sample.oldest_wait > goal.wait / 2 else max(lasting, in_use)
+    surplus = len(serving) - min(kept, goal.max)
+    if surplus <= 0:
+        return None
+    # The idle go by themselves, so that no long task keeps the platform from being told of them.
+    count = min(surplus, sum(not member.running for member in serving)) or surplus
+    eligible = len(serving) + sum(member.state == "quiet" for member in sample.members)
+    if len(serving) <= goal.max:
+        reason = f"no more than {lasting} wanted for {span(goal.down_after)}; {reason}"
+    return Step("retire", eligible - count, -count, reason)

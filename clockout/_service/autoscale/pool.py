@@ -1,0 +1,145 @@
+"""The workers that pass an autoscaler's filters, and the work that is theirs."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from clockout._core.models import TaskListInfo
+from clockout._core.scaling import Goal, Member, MemberState, Sample
+from clockout._core.selection import Selection
+from clockout._define.calls import Kind
+from clockout._store.autoscale import survey
+from clockout._store.autoscale.survey import Surveyed
+from clockout._store.fields import OrderState
+from clockout._store.fleet import overview
+from clockout._store.shutdown import orders
+from clockout._store.store import Store
+
+
+@dataclass(frozen=True)
+class Serves:
+    """What the pool's workers served when it last had any."""
+
+    task_lists: frozenset[str]
+    decider_lists: frozenset[str]
+    rq_jobs: bool
+
+
+class Look(NamedTuple):
+    sample: Sample
+    # Every list of the fleet.
+    lists: list[TaskListInfo]
+    serves: Serves | None
+    # Those of the autoscaler's shutdown requests that are not over.
+    requests: tuple[str, ...]
+
+
+class Pool:
+    def __init__(self, store: Store, goal: Goal, filters: Selection) -> None:
+        self._store = store
+        self._goal = goal
+        self._selection = filters
+        self.filters: dict[str, Any] = {name: value for name, value in filters.plain().items() if name != "all"}
+        self.id = hashlib.sha256(json.dumps(self.filters, sort_keys=True).encode()).hexdigest()[:16]
+
+    def leaving(self, count: int) -> Selection:
+        return replace(self._selection, all=False, to=count)
+
+    def may_serve(self, serves: Serves | None, kind: Kind, list_name: str) -> bool:
+        """Until one of its workers has been seen, it may serve anything: starting one is how to find out."""
+        if serves is not None:
+            return list_name in (serves.task_lists if kind == "activity" else serves.decider_lists)
+        return kind == "workflow" or self._selection.task_list in (None, list_name)
+
+    def look(self, serves: Serves | None, requests: Sequence[str]) -> Look:
+        store = self._store
+        fleet = survey.workers(store, self._selection)
+        lists, now = overview.task_lists(store, ()), store.clock()
+        # After the workers, so that one which has retired is never seen gone before it is seen chosen.
+        chosen, is_choosing, open_requests = self._follow(requests, {it.incarnation for it in fleet})
+        ours = [it for it in fleet if it.is_member]
+        if ours:
+            serves = _served_by([it for it in ours if it.is_polling] or ours)
+        sample = Sample(now, [_member(it, chosen) for it in ours], chosen=chosen, is_choosing=is_choosing)
+        if not survey.is_suspended(store):
+            sample = self._with_work(sample, lists, serves, fleet)
+        return Look(sample, lists, serves, open_requests)
+
+    def _with_work(
+        self, sample: Sample, lists: Sequence[TaskListInfo], serves: Serves | None, fleet: Sequence[Surveyed]
+    ) -> Sample:
+        """This is where work counts or not. What is delayed or parked is on no list, and so is not `queued`."""
+        others = [it for it in fleet if it.is_polling and not it.is_member]
+        ours = [it for it in lists if self.may_serve(serves, "activity", it.name)]
+        # Where other workers serve a list too, its backlog is theirs until they fall behind.
+        shared = _served_by(others).task_lists
+        waiting = [it for it in ours if it.name not in shared or (it.oldest_wait or 0) > self._goal.wait / 2]
+        return replace(
+            sample,
+            backlog=sum(it.queued for it in waiting),
+            oldest_wait=max((it.oldest_wait or 0 for it in waiting), default=0),
+            other_work=self._other_work(sample.time, ours, serves, fleet),
+        )
+
+    def _other_work(
+        self, now: float, lists: Sequence[TaskListInfo], serves: Serves | None, fleet: Sequence[Surveyed]
+    ) -> str:
+        store, others = self._store, [it for it in fleet if it.is_polling and not it.is_member]
+        decided = _served_by(others).decider_lists
+        decider_lists = survey.decider_lists(store) if serves is None else serves.decider_lists
+        if survey.has_decisions(store, [name for name in decider_lists if name not in decided]):
+            return "a workflow is waiting for a decision"
+        enqueued = _served_by([it for it in others if it.runs_rq_jobs]).task_lists
+        scheduled = [it.name for it in lists if it.scheduled and it.name not in enqueued]
+        if (serves is None or serves.rq_jobs) and survey.has_due_rq_jobs(store, scheduled, now):
+            return "a scheduled RQ job is due"
+        return ""
+
+    def _follow(self, requests: Sequence[str], present: set[str]) -> tuple[frozenset[str], bool, tuple[str, ...]]:
+        """Whom the requests have chosen, whether any has yet to choose, and which are not over."""
+        chosen: set[str] = set()
+        is_choosing, still_open = False, []
+        for id in requests:
+            if (key := orders.earlier_request(self._store, id)) is None:
+                continue
+            progress = orders.progress(self._store, key)
+            given = progress[1] if progress else []
+            held = {order.worker.incarnation for order in given if order.state is not OrderState.WITHDRAWN}
+            chosen |= held
+            is_choosing |= progress is None
+            if progress is None or held & present:
+                still_open.append(id)
+        return frozenset(chosen), is_choosing, tuple(still_open)
+
+
+def _served_by(workers: Sequence[Surveyed]) -> Serves:
+    return Serves(
+        frozenset(name for it in workers for name in it.task_lists),
+        frozenset(name for it in workers for name in it.decider_lists),
+        any(it.runs_rq_jobs for it in workers),
+    )
+
+
+def _member(worker: Surveyed, chosen: frozenset[str]) -> Member:
+    state: MemberState = "serving"
+    if worker.incarnation in chosen:
+        state = "retiring"
+    elif worker.has_order or worker.is_draining:
+        state = "draining"
+    elif worker.is_quiet:
+        state = "quiet"
+    elif worker.is_silent:
+        state = "silent"
+    return Member(
+        incarnation=worker.incarnation,
+        name=worker.name,
+        state=state,
+        slots=worker.slots,
+        joined=worker.joined / 1000,
+        running=worker.running,
+        finished=worker.finished,
+        seconds_worked=worker.seconds_worked,
+        has_order=worker.has_order,
+    )

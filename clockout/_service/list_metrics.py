@@ -1,0 +1,21 @@
+"""The metrics by which an outside scaler sees the work that waits."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from clockout._core.models import TaskListInfo
+
+MOST_LISTS = 100
+
+
+def list_metrics(lists: Sequence[TaskListInfo]) -> Iterator[Metric]:
+    """Of more than `MOST_LISTS`, those with the largest backlogs."""
+    backlog = GaugeMetricFamily("clockout_list_backlog", "Tasks that could start now.", labels=["task_list"])
+    oldest = GaugeMetricFamily(
+        "clockout_list_oldest_wait_seconds", "How long the next of them has waited.", labels=["task_list"]
+    )
+    for it in sorted(lists, key=lambda it: -it.queued)[:MOST_LISTS]:
+        backlog.add_metric([it.name], it.queued)
+        oldest.add_metric([it.name], it.oldest_wait or 0)
+    yield from (backlog, oldest)

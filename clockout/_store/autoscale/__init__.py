@@ -1,0 +1,1 @@
+"""What an autoscaler reads and keeps."""

@@ -1,0 +1,10 @@
+local pool = args.pool
+local held = Autoscaler.read(pool, 'leader', 'lease_end')
+if held.leader ~= args.leader or tonumber(held.lease_end) <= now then return false end
+Autoscaler.set(pool, {memory = args.memory, lease_end = whole(now + args.lease)})
+if args.decision then
+  call('ZADD', Key.scalings, 'NX', whole(now_seconds * 1000000 + now_micros), args.decision)
+  call('ZREMRANGEBYRANK', Key.scalings, 0, -1 - args.decisions_kept)
+  call('EXPIRE', Key.scalings, args.keep)
+end
+return true

@@ -1,0 +1,69 @@
+"""Which of a pool's autoscalers acts, what it remembers for the next, and the decisions that were made."""
+
+import enum
+import json
+from typing import NamedTuple
+
+from clockout._core.encoding import dumps
+from clockout._core.limits import millis
+from clockout._core.scaling import ScalingDecision
+from clockout._store.fields import Autoscaler
+from clockout._store.scripting.script import WhenFull, script
+from clockout._store.store import Store
+
+LEASE = 5.0
+DECISIONS_KEPT = 1000
+_KEEP = 30 * 86400
+
+
+class Standing(enum.StrEnum):
+    LEADING = "leading"  # Nobody else has led since its last turn.
+    TAKING_OVER = "taking over"
+    STANDING_BY = "standing by"
+
+
+class Turn(NamedTuple):
+    standing: Standing
+    memory: bytes | None
+
+
+@script("autoscale/lead.lua", WhenFull.RUN)
+def _lead(*, pool: str, leader: str, lease: int, keep: int) -> Turn:
+    """Take or renew the lead, unless another has it."""
+
+
+@script("autoscale/commit.lua", WhenFull.RUN)
+def _commit(
+    *, pool: str, leader: str, lease: int, memory: bytes, decision: bytes | None, decisions_kept: int, keep: int
+) -> bool:
+    """Store what the leader knows and has decided, and renew its lease. False, with no change, if that has ended."""
+
+
+def lead(store: Store, pool: str, leader: str) -> Turn:
+    return _lead(store, pool=pool, leader=leader, lease=millis(LEASE), keep=_KEEP)
+
+
+def commit(
+    store: Store, pool: str, leader: str, memory: bytes, decision: ScalingDecision | None, *, lease: float = LEASE
+) -> bool:
+    """A `lease` of 0 gives the lead up."""
+    return _commit(
+        store,
+        pool=pool,
+        leader=leader,
+        lease=millis(lease),
+        memory=memory,
+        decision=dumps(decision.plain()) if decision else None,
+        decisions_kept=DECISIONS_KEPT,
+        keep=_KEEP,
+    )
+
+
+def memory(store: Store, pool: str) -> bytes | None:
+    stored: bytes | None = store.call("HGET", store.keys.autoscaler + pool, Autoscaler.memory)
+    return stored
+
+
+def decisions(store: Store) -> list[ScalingDecision]:
+    """The oldest first."""
+    return [ScalingDecision.load(json.loads(it)) for it in store.call("ZRANGE", store.keys.scalings, 0, -1)]

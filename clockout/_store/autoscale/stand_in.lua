@@ -1,0 +1,2 @@
+review_parked(args.task_lists, false)
+keep_types()
