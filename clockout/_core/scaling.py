@@ -47,6 +47,11 @@ class Goal:
             seconds("boot_timeout", boot_timeout),
         )
 
+    @property
+    def interval(self) -> float:
+        """The seconds between samples."""
+        return min(max(self.wait / 8, 0.25), 1)
+
 
 @dataclass(frozen=True)
 class Member:

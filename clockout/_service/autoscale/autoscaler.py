@@ -19,7 +19,6 @@ from clockout._core.threads import spawn
 from clockout._core.wording import Parameter, Wording
 from clockout._service.autoscale import policy
 from clockout._service.autoscale.command import ScaleCommand
-from clockout._service.autoscale.estimate import Estimate
 from clockout._service.autoscale.memory import Memory
 from clockout._service.autoscale.policy import State, Step
 from clockout._service.autoscale.pool import Pool, Serves
@@ -76,7 +75,6 @@ class Autoscaler:
         self._is_dry_run = dry_run
         self._on_decision = on_decision or _log_decision
         self._id = new_id()
-        self._interval = min(max(goal.wait / 8, 0.25), 1)
         self._standing: Standing | None = None
         self._state = State()
         self._serves: Serves | None = None
@@ -97,13 +95,13 @@ class Autoscaler:
         if self._is_dry_run:
             log.info("watching the fleet on %s; this is a dry run, which changes nothing", self._store.redis.shown)
         try:
-            trouble = None
+            trouble, interval = None, self._goal.interval
             while not stop.is_set():
                 if thread and not thread.is_alive():
                     raise ClockoutError("the thread that fires timers and schedules has died; see the log above")
                 began = time.monotonic()
                 trouble = self._try_turn(trouble)
-                stop.wait(max(began + self._interval - time.monotonic(), self._interval / 2))
+                stop.wait(max(began + interval - time.monotonic(), interval / 2))
         finally:
             stopped.set()
             self._leave()
@@ -153,9 +151,6 @@ class Autoscaler:
             self._recall(stored)
         if standing is Standing.STANDING_BY and self._standing is not standing:
             log.info("standing by, since another autoscaler is acting for these workers")
-            if self._running:  # Its total may by now be too low.
-                self._running.command.end()
-                self._running = None
         elif standing is not Standing.STANDING_BY and not was_leading:
             goal = self._goal
             keeping = "acting on %s: %d to %d workers, so that tasks wait no longer than %s"
@@ -168,13 +163,16 @@ class Autoscaler:
         self._stored = memory = Memory.load(stored)
         if memory is not None:
             state = self._state
-            estimate = state.estimate if state.estimate.run_time is not None else Estimate(run_time=memory.run_time)
+            estimate = replace(state.estimate, mean=state.estimate.mean or memory.run_time)
             self._state = replace(state, estimate=estimate, places=memory.places, slots=memory.slots)
             self._serves, self._requests = memory.serves, memory.requests
+            if self._running:  # Another has led since it began, so its total may be too low.
+                self._running.command.end()
+                self._running = None
 
     def _memory(self) -> Memory:
         state = self._state
-        run_time = state.estimate.run_time and float(f"{state.estimate.run_time:.2g}")  # So that it seldom changes.
+        run_time = state.estimate.mean and float(f"{state.estimate.mean:.2g}")  # So that it seldom changes.
         return Memory(state.places, state.slots, run_time, self._serves, self._requests)
 
     def _commit(self, decision: ScalingDecision | None, memory: Memory | None = None) -> bool:

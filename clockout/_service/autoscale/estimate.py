@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from clockout._core.scaling import Sample
@@ -10,7 +10,7 @@ from clockout._core.scaling import Sample
 _RATE_WINDOWS = (5.0, 15.0, 45.0, 120.0)
 # The run time is that of about this many tasks, or of this many seconds' if they are fewer.
 _TASKS_REMEMBERED = 1000
-_SECONDS_REMEMBERED = 20.0
+_SECONDS_REMEMBERED = 60.0
 # Samples that are further apart say nothing of the load now.
 _LONGEST_GAP = 15.0
 
@@ -20,50 +20,67 @@ class _Arrivals(NamedTuple):
     tasks: int
 
 
+class _Sums(NamedTuple):
+    """Tasks that finished, and the seconds that they took; the seconds for which slots were seen to be held, and those
+    of them in which tasks were coming and going."""
+
+    finished: float = 0
+    worked: float = 0
+    held: float = 0
+    held_in_flow: float = 0
+
+    def faded_into(self, new: "_Sums", gap: float, running: int) -> "_Sums":
+        most = max(_TASKS_REMEMBERED, 4 * running)
+        kept = min(math.exp(-gap / _SECONDS_REMEMBERED), most / max(self.finished + new.finished, 1))
+        return _Sums(*(kept * old + added for old, added in zip(self, new, strict=True)))
+
+    def mean(self, gap: float, running: int) -> float:
+        """Those that have finished leave out the long ones that are running, and then get one all at once. So their
+        mean is kept between what the slots' time comes to if the running all end now, and if they count for none."""
+        least, most = self.held_in_flow / (self.finished + running), (self.held + gap) / self.finished
+        return max(min(self.worked / self.finished, most), least)
+
+
 @dataclass(frozen=True)
 class Estimate:
-    # Tasks a second; and the seconds for which one holds a slot, if one has ever been seen to.
+    # The seconds for which a task holds a slot, if one has ever been seen to finish.
+    mean: float | None = None
+    # Tasks a second.
     rate: float = 0
-    run_time: float | None = None
     # Whether any task waited, ran or ended since the sample before.
     is_active: bool = False
-    _last: Sample | None = None
+    # For how long the same tasks have been running.
+    stalled: float = 0
+    last: Sample | None = None
     # The newest first.
-    _arrivals: tuple[_Arrivals, ...] = ()
-    # Sums that fade: tasks that finished, the seconds that they took, and the seconds for which slots were seen held.
-    _finished: float = 0
-    _worked: float = 0
-    _held: float = 0
-    # For how long tasks have been running with none finishing.
-    _stalled: float = 0
+    arrivals: tuple[_Arrivals, ...] = ()
+    sums: _Sums = field(default_factory=_Sums)
+
+    @property
+    def run_time(self) -> float | None:
+        """Tasks that outlast the samples show how long they take before any has finished."""
+        return max(self.mean or 0, self.stalled) or None
+
+    def follows(self, sample: Sample) -> bool:
+        return self.last is not None and 0 < sample.time - self.last.time < _LONGEST_GAP
 
     def after(self, sample: Sample) -> "Estimate":
-        last, running = self._last, sample.running
-        if last is None or not 0 < sample.time - last.time < _LONGEST_GAP:
-            return Estimate(0, self.run_time, bool(sample.backlog or running), sample)
+        last, running = self.last, sample.running
+        if last is None or not self.follows(sample):
+            return Estimate(self.mean, is_active=bool(sample.backlog or running), last=sample)
         gap = sample.time - last.time
         finished, worked = _progress(last, sample)
         arrived = finished + sample.backlog + running - last.backlog - last.running
-        arrivals = _within((_Arrivals(gap, arrived), *self._arrivals), _RATE_WINDOWS[-1])
-
-        kept = 1.0
+        arrivals = _within((_Arrivals(gap, arrived), *self.arrivals), _RATE_WINDOWS[-1])
+        stalled = self.stalled + gap if 0 < running <= last.running and not finished else 0
+        held = gap * (last.running + running) / 2
+        sums, mean = self.sums, self.mean
         if running or finished:
-            kept = math.exp(-gap / max(_SECONDS_REMEMBERED, 5 * (self.run_time or 0)))
-            kept = min(kept, max(_TASKS_REMEMBERED, 4 * running) / max(self._finished + finished, 1))
-        all_finished, all_worked = kept * self._finished + finished, kept * self._worked + worked
-        held = kept * self._held + gap * (last.running + running) / 2
-        stalled = self._stalled + gap if last.running and running and not finished else 0
-
-        run_time = self.run_time
-        if all_finished > 0:
-            # The tasks that have finished leave out the long ones that are running, and then get one all at once. So
-            # their mean is kept between what the slots' time comes to if those all end now, and if they count for none.
-            least, most = held / (all_finished + running), (held + gap) / all_finished
-            run_time = max(min(all_worked / all_finished, most), least)
-        if stalled:
-            run_time = max(run_time or 0, stalled)
+            sums = sums.faded_into(_Sums(finished, worked, held, 0 if stalled else held), gap, running)
+        if finished:
+            mean = sums.mean(gap, running)
         is_active = bool(sample.backlog or running or finished)
-        return Estimate(_rate(arrivals), run_time, is_active, sample, arrivals, all_finished, all_worked, held, stalled)
+        return Estimate(mean, _rate(arrivals), is_active, stalled, sample, arrivals, sums)
 
 
 def _progress(last: Sample, sample: Sample) -> tuple[int, float]:
@@ -101,7 +118,7 @@ def _rate(arrivals: Sequence[_Arrivals]) -> float:
         most = 2 * max(counts[-min(3, len(counts))], 0) + 2
         seconds, tasks = sum(it.seconds for it in part), max(sum(max(min(it, most), -most) for it in counts), 0)
         expected = [(it.seconds * tasks / seconds, it.tasks) for it in shorter]
-        if any(abs(seen - mean) > 3 * math.sqrt(mean) + 1 for mean, seen in expected):
+        if any(abs(seen - mean) > 3 * math.sqrt(mean) + 2 for mean, seen in expected):
             break
         rate = tasks / seconds
         shorter.append(_Arrivals(seconds, tasks))

@@ -11,8 +11,9 @@ from clockout._service.autoscale.places import Places, is_any_exposed
 
 # Slots beyond those that the arrivals keep busy, as a share of them.
 _HEADROOM = 0.05
-# The share of the wait that a backlog is given, which leaves the rest for errors in the estimate.
-_AIM = 0.75
+# The share of a backlog to come that is provided for. Of many noisy estimates the highest is acted on, and a worker
+# that is booting cannot be called off.
+_FORESEEN = 0.8
 # Arrivals that would fill less of a slot than this are served by whichever comes free.
 _NEGLIGIBLE_SLOTS = 0.3
 
@@ -47,7 +48,7 @@ class State:
 def decide(goal: Goal, state: State, sample: Sample, *, is_command_failing: bool = False) -> tuple[State, Step | None]:
     """Whoever takes the step records that in the state's `places`."""
     members, serving = sample.members, len(sample.serving)
-    has_newcomers = any(member.incarnation not in state.places.filled for member in members)
+    is_unseen = not state.estimate.follows(sample) or any(it.incarnation not in state.places.filled for it in members)
     state = replace(
         state,
         estimate=state.estimate.after(sample),
@@ -58,8 +59,9 @@ def decide(goal: Goal, state: State, sample: Sample, *, is_command_failing: bool
     wanted = min(max(needed, goal.min), goal.max)
     if wanted != needed:
         reason += f"; the {'minimum' if wanted > needed else 'maximum'} is {wanted}"
-    # A worker that has just joined, or that the autoscaler has just met, stays for `down_after` too.
-    peak = _Peak(sample.time, max(wanted, serving) if has_newcomers or not state.peaks else wanted)
+    # No worker counts as spare while tasks wait, or for a time in which it was not seen.
+    is_none_spare = sample.oldest_wait > goal.interval or is_unseen
+    peak = _Peak(sample.time, max(wanted, serving) if is_none_spare else wanted)
     earlier = (it for it in state.peaks if it.workers > peak.workers and sample.time - it.time < goal.down_after)
     state = replace(state, wanted=wanted, peaks=(*earlier, peak))
 
@@ -100,11 +102,11 @@ def _slots_for_backlog(goal: Goal, state: State, sample: Sample) -> float:
         return 0
     slot_seconds = places.boot_time * sum(member.slots for member in sample.serving)
     slot_seconds += (state.slots or 0) * sum(min(sample.time - asked, places.boot_time) for asked in places.booting)
-    backlog = sample.backlog + state.estimate.rate * places.boot_time - slot_seconds / run_time
+    growth = state.estimate.rate * places.boot_time - slot_seconds / run_time
+    backlog = sample.backlog + growth * (_FORESEEN if growth > 0 else 1)
     if backlog <= 0:
         return 0
-    within = _AIM * goal.wait
-    return _still_running(sample.running, run_time, within) + backlog * min(run_time / within, 1)
+    return _still_running(sample.running, run_time, goal.wait) + backlog * min(run_time / goal.wait, 1)
 
 
 def _still_running(running: int, run_time: float, seconds: float) -> int:
@@ -133,9 +135,10 @@ def _retire(goal: Goal, state: State, sample: Sample, reason: str) -> Step | Non
     if is_settling or state.places.coming(sample.time):
         return None
     in_use = math.ceil(sum(member.running for member in serving) / (state.slots or 1))
-    kept = len(serving) if sample.oldest_wait > goal.wait / 2 else max(lasting, in_use)
-    surplus = len(serving) - min(kept, goal.max)
-    if surplus <= 0:
+    surplus = len(serving) - min(max(lasting, in_use), goal.max)
+    # While a long task drains, the platform cannot be told of retirements, and each could leave it an empty place.
+    is_held_up = state.places.vacant or any(it.state == "retiring" for it in sample.members)
+    if surplus <= 0 or (is_held_up and surplus < len(serving) / 2 and len(serving) <= goal.max):
         return None
     # The idle go by themselves, so that no long task keeps the platform from being told of them.
     count = min(surplus, sum(not member.running for member in serving)) or surplus

@@ -25,6 +25,8 @@ class Serves:
     task_lists: frozenset[str]
     decider_lists: frozenset[str]
     rq_jobs: bool
+    # The task lists and decider lists that the fleet had then.
+    known: frozenset[str] = frozenset()
 
 
 class Look(NamedTuple):
@@ -48,52 +50,49 @@ class Pool:
         return replace(self._selection, all=False, to=count)
 
     def may_serve(self, serves: Serves | None, kind: Kind, list_name: str) -> bool:
-        """Until one of its workers has been seen, it may serve anything: starting one is how to find out."""
-        if serves is not None:
-            return list_name in (serves.task_lists if kind == "activity" else serves.decider_lists)
-        return kind == "workflow" or self._selection.task_list in (None, list_name)
+        """Starting a worker is how to find out, if none has been seen. So it is for a list that has appeared since the
+        last one left, which a deploy may have added, unless filters say that there are other pools."""
+        if serves is None:
+            return kind == "workflow" or self._selection.task_list in (None, list_name)
+        is_new = not self.filters and list_name not in serves.known
+        return is_new or list_name in (serves.task_lists if kind == "activity" else serves.decider_lists)
 
     def look(self, serves: Serves | None, requests: Sequence[str]) -> Look:
         store = self._store
         fleet = survey.workers(store, self._selection)
-        lists, now = overview.task_lists(store, ()), store.clock()
+        lists, decider_lists, now = overview.task_lists(store, ()), survey.decider_lists(store), store.clock()
         # After the workers, so that one which has retired is never seen gone before it is seen chosen.
         chosen, is_choosing, open_requests = self._follow(requests, {it.incarnation for it in fleet})
         ours = [it for it in fleet if it.is_member]
         if ours:
-            serves = _served_by([it for it in ours if it.is_polling] or ours)
+            known = frozenset([*decider_lists, *(it.name for it in lists)])
+            serves = replace(_served_by([it for it in ours if it.is_polling] or ours), known=known)
         sample = Sample(now, [_member(it, chosen) for it in ours], chosen=chosen, is_choosing=is_choosing)
         if not survey.is_suspended(store):
-            sample = self._with_work(sample, lists, serves, fleet)
+            others = [it for it in fleet if it.is_polling and not it.is_member]
+            served = [it for it in lists if self.may_serve(serves, "activity", it.name)]
+            decided = [name for name in decider_lists if self.may_serve(serves, "workflow", name)]
+            scheduled = [it.name for it in served if it.scheduled] if serves is None or serves.rq_jobs else []
+            sample = self._with_backlog(sample, served, others)
+            sample = replace(sample, other_work=self._other_work(now, decided, scheduled, others))
         return Look(sample, lists, serves, open_requests)
 
-    def _with_work(
-        self, sample: Sample, lists: Sequence[TaskListInfo], serves: Serves | None, fleet: Sequence[Surveyed]
-    ) -> Sample:
-        """This is where work counts or not. What is delayed or parked is on no list, and so is not `queued`."""
-        others = [it for it in fleet if it.is_polling and not it.is_member]
-        ours = [it for it in lists if self.may_serve(serves, "activity", it.name)]
+    def _with_backlog(self, sample: Sample, lists: Sequence[TaskListInfo], others: Sequence[Surveyed]) -> Sample:
+        """This is where tasks count or not. What is delayed or parked is on no list, and so is not `queued`."""
         # Where other workers serve a list too, its backlog is theirs until they fall behind.
         shared = _served_by(others).task_lists
-        waiting = [it for it in ours if it.name not in shared or (it.oldest_wait or 0) > self._goal.wait / 2]
-        return replace(
-            sample,
-            backlog=sum(it.queued for it in waiting),
-            oldest_wait=max((it.oldest_wait or 0 for it in waiting), default=0),
-            other_work=self._other_work(sample.time, ours, serves, fleet),
-        )
+        waiting = [it for it in lists if it.name not in shared or (it.oldest_wait or 0) > self._goal.wait / 2]
+        oldest = max((it.oldest_wait or 0 for it in waiting), default=0)
+        return replace(sample, backlog=sum(it.queued for it in waiting), oldest_wait=oldest)
 
     def _other_work(
-        self, now: float, lists: Sequence[TaskListInfo], serves: Serves | None, fleet: Sequence[Surveyed]
+        self, now: float, decider_lists: Sequence[str], task_lists: Sequence[str], others: Sequence[Surveyed]
     ) -> str:
-        store, others = self._store, [it for it in fleet if it.is_polling and not it.is_member]
         decided = _served_by(others).decider_lists
-        decider_lists = survey.decider_lists(store) if serves is None else serves.decider_lists
-        if survey.has_decisions(store, [name for name in decider_lists if name not in decided]):
+        if survey.has_decisions(self._store, [name for name in decider_lists if name not in decided]):
             return "a workflow is waiting for a decision"
         enqueued = _served_by([it for it in others if it.runs_rq_jobs]).task_lists
-        scheduled = [it.name for it in lists if it.scheduled and it.name not in enqueued]
-        if (serves is None or serves.rq_jobs) and survey.has_due_rq_jobs(store, scheduled, now):
+        if survey.has_due_rq_jobs(self._store, [name for name in task_lists if name not in enqueued], now):
             return "a scheduled RQ job is due"
         return ""
 

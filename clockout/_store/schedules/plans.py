@@ -108,7 +108,7 @@ def stored_plans(store: Store, names: Sequence[str] | None = None) -> list[Store
 def keep(store: Store, stored: Sequence[StoredPlan]) -> None:
     """Put their expiry off, as a worker of their app does."""
     keys = [store.keys.schedule + it.plan.name for it in stored]
-    keys += {f"{store.keys.deploy}{it.deploy}:types" for it in stored}
+    keys += {f"{store.keys.deploy}{it.deploy}:{part}" for it in stored for part in ("types", "builds")}
     store.batch([("EXPIRE", key, _KEPT) for key in keys])
 
 

@@ -1,0 +1,1 @@
+"""The autoscaler in a seeded simulation, beside three other ways to size a fleet."""
