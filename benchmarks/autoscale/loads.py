@@ -33,7 +33,7 @@ def draw(
 
 
 def bursty(seed: int) -> Load:
-    """Half a task a second, and 8 to 16 in bursts of 5 to 15 minutes, 10 to 30 minutes apart. A task takes about 4 s."""
+    """Half a task a second, and 8 to 16 in bursts of 5 to 15 minutes, 10 to 30 minutes apart. Each takes about 4 s."""
     dice, bursts, end = random.Random(seed), [], 0.0
     while (start := end + dice.uniform(600, 1800)) < 2 * HOUR - 900:
         bursts.append((start, end := start + dice.uniform(300, 900), dice.uniform(8, 16)))

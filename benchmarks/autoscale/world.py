@@ -1,4 +1,4 @@
-"""A simulated fleet: one list, first in and first out, and workers that take time to boot and are paid for meanwhile."""
+"""A simulated fleet: one list, served in order, and workers that take time to boot and are paid for meanwhile."""
 
 import bisect
 import heapq
