@@ -197,6 +197,7 @@ class Autoscaler:
         decision, before = self._decision(step.action, step, step.reason, now, request), time.monotonic()
         # Whoever was frozen for much of a lease, even just now, may no longer have the lead.
         if not self._commit(decision, memory) or time.monotonic() - before > leadership.LEASE / 2:
+            log.warning("did not %s, since this turn was so slow that the lead may have passed to another", step.action)
             self._stored = None
             return
         self._state, self._requests = replace(self._state, places=memory.places), memory.requests

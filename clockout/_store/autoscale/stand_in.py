@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from clockout._store.fleet.heartbeat import LISTS_IN_A_REVIEW
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -15,9 +14,9 @@ def _stand_in(*, task_lists: list[str]) -> None:
 
 def keep_parked_and_types(store: Store, lists: Sequence[str]) -> None:
     sizes = store.batch([("EXISTS", store.keys.parked_on + name) for name in lists])
-    with_parked = [name for name, size in zip(lists, sizes, strict=True) if size]
-    for at in range(0, max(len(with_parked), 1), LISTS_IN_A_REVIEW):
-        _stand_in(store, task_lists=with_parked[at : at + LISTS_IN_A_REVIEW])
+    # A call for each list, since one review keeps only so many groups parked.
+    for some in [[name] for name, size in zip(lists, sizes, strict=True) if size] or [[]]:
+        _stand_in(store, task_lists=some)
 
 
 def has_shutdown_decisions(store: Store) -> bool:

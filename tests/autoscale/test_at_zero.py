@@ -1,0 +1,153 @@
+"""Which work wakes a fleet that has no worker, and what an autoscaler does for it meanwhile."""
+
+import itertools
+from datetime import timedelta
+
+import pytest
+from rq import Queue
+
+from clockout._store.fields import Schedule
+from clockout._store.tasks import listing
+from tests.rq_jobs import jobs
+from tests.support import app, stored
+from tests.support.servers import wait_until
+from tests.support.stored import KEYS
+
+TICKING = "from tests.support.app import app, mark\napp.schedule(mark, {}, args=['tick'])"
+
+
+@pytest.fixture
+def rested(fleet, autoscale):
+    """An autoscaler that has seen one worker, and has retired it."""
+
+    def rest(*flags, **options):
+        worker = fleet.worker(*flags)
+        scaler = autoscale(**options)
+        scaler.runs("0 -1")
+        worker.exits()
+        return scaler
+
+    return rest
+
+
+def test_a_delayed_task_wakes_it_only_when_it_is_due(client, server, autoscale):
+    task, scaler = client.enqueue(app.add.options(delay=600), 1), autoscale()
+    scaler.looks()
+    assert scaler.commands == []
+    server.raw.zadd(KEYS.timers, {f"due {task.id}": 1})
+    scaler.runs("1 1")
+
+
+def test_a_workflow_wakes_it_to_start_and_again_for_its_timer(fleet, client, server, autoscale):
+    client.start(app.nap, 600)
+    scaler = autoscale()
+    scaler.runs("1 1")
+    fleet.worker()
+    scaler.runs("1 1", "0 -1")
+    (timer,) = (it for it in server.raw.zrange(KEYS.timers, 0, -1) if it.startswith(b"timer "))
+    server.raw.zadd(KEYS.timers, {timer: 1})
+    scaler.runs("1 1", "0 -1", "1 1")
+
+
+def test_a_scheduled_rq_job_wakes_it_only_when_it_is_due(server, autoscale):
+    job, scaler = Queue(connection=server.raw).enqueue_in(timedelta(hours=1), jobs.add, 1), autoscale()
+    scaler.looks()
+    assert scaler.commands == []
+    server.raw.zadd(KEYS.scheduled + "default", {job.id: 1})
+    scaler.runs("1 1")
+
+
+def test_the_task_of_the_last_worker_is_recovered_when_that_dies(fleet, client, autoscale):
+    worker, task = fleet.worker("--lease", 1), client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    worker.kill()
+    autoscale()
+    wait_until(lambda: task.status() == "queued")
+
+
+def test_parked_tasks_and_runs_neither_hold_it_up_nor_wake_it(fleet, client, server, autoscale):
+    worker = fleet.worker()
+    stored.enqueue(fleet.store, ["lost"], "unknown")
+    run = fleet.json("start", "unheard_of", "--decider-list", "default")["id"]
+    wait_until(lambda: client.lists()[0].parked and fleet.note(run))
+    scaler = autoscale()
+    scaler.runs("0 -1")
+    worker.exits()
+    server.raw.zadd(KEYS.timers, {f"decide {run}": 1})
+    due = server.raw.zscore(KEYS.timers, "due lost")
+    wait_until(
+        lambda: server.raw.zscore(KEYS.timers, "due lost") > due and server.raw.exists(KEYS.decisions + "default")
+    )
+    scaler.looks()
+    assert scaler.commands == ["0 -1"]
+
+
+def test_a_suspended_fleet_does_not_grow(client, server, autoscale):
+    server.raw.set(KEYS.suspended, 1)
+    client.enqueue(app.add, 1)
+    scaler = autoscale()
+    scaler.looks()
+    assert scaler.commands == []
+    server.raw.delete(KEYS.suspended)
+    scaler.runs("1 1")
+
+
+def test_filters_keep_it_to_its_own_workers_and_their_lists(fleet, client, rested):
+    fleet.worker("elsewhere", name="other")
+    scaler = rested("mine", "--label", "pool=a", labels={"pool": "a"})
+    client.enqueue_many(app.hold.options(task_list="elsewhere"), [{"key": "a"}] * 3)
+    client.enqueue(app.add.options(task_list="nobodys"), 1)
+    scaler.looks()
+    assert scaler.commands == ["0 -1"]
+    client.enqueue(app.add.options(task_list="mine"), 1)
+    scaler.runs("0 -1", "1 1")
+    assert list(fleet.states()) == ["other"]
+
+
+def test_without_filters_a_list_wakes_it_unless_its_workers_were_seen_not_to_serve_it(client, rested):
+    client.enqueue(app.add.options(task_list="nobodys"), 1)
+    scaler = rested("default")
+    scaler.looks()
+    assert scaler.commands == ["0 -1"]
+    client.enqueue(app.add.options(task_list="new"), 1)
+    scaler.runs("0 -1", "1 1")
+
+
+def test_a_schedule_wakes_it_with_the_ticks_that_a_worker_would_give_it(fleet, client, server, autoscale):
+    key = KEYS.schedule + "mark"
+    fleet.worker(app=fleet.write("mine", TICKING.format("cron='H H 1 1 *', timezone='Asia/Tokyo'"))).term().exits()
+    following = server.raw.hget(key, Schedule.next_tick)
+    server.raw.hset(key, Schedule.next_tick, 1)
+    autoscale().runs("1 1")
+    assert (server.raw.hget(key, Schedule.next_tick), [it.name for it in client.tasks()]) == (following, ["mark"])
+
+
+def test_schedules_and_published_types_do_not_expire(fleet, server, autoscale):
+    fleet.worker(app=fleet.write("mine", TICKING.format("cron='@yearly'"))).term().exits()
+    keys = [KEYS.schedule + "mark", KEYS.types + "apps", KEYS.types + "activity"]
+    for key in keys:
+        server.raw.expire(key, 600)
+    autoscale()
+    wait_until(lambda: all(server.raw.ttl(key) > 86400 for key in keys))
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_tick_overlaps_the_last_only_if_its_schedule_allows(fleet, client, server, autoscale, overlap):
+    fleet.worker("other", app=fleet.write("mine", TICKING.format(f"every=0.2, overlap={overlap}"))).term().exits()
+    queued, skipped = len(client.tasks()), client._service.inspect.schedules()[0].skipped
+    autoscale()
+    if overlap:
+        wait_until(lambda: len(client.tasks()) > queued + 1)
+    else:
+        wait_until(lambda: client._service.inspect.schedules()[0].skipped > skipped + 1)
+        assert len(client.tasks()) == 1
+
+
+def test_a_tick_fires_once_among_autoscalers_and_a_worker(fleet, server, autoscale):
+    fleet.worker("--decider-only", app=fleet.write("mine", TICKING.format("every=0.2, overlap=True")))
+    for _ in range(2):
+        autoscale()
+    wait_until(lambda: server.raw.llen(KEYS.queue + "default") >= 8)
+    tasks = listing.open_tasks(fleet.store, ["default"], None)
+    ticks = [int(1000 * task.since.timestamp()) // 200 for task in tasks]
+    assert all(earlier < later for earlier, later in itertools.pairwise(ticks))
