@@ -12,7 +12,7 @@ from benchmarks.autoscale.loads import LOADS, Load
 from benchmarks.autoscale.world import Outcome, Setting
 
 # The policy's constants were chosen on the seeds 101 and 102.
-SEEDS = (1, 2, 3)
+SEEDS = (1, 2, 3, 4, 5)
 MOST_COST = 1.3
 SETTING = Setting()
 SCALERS: dict[str, Callable[[Load, Setting], Outcome]] = {

@@ -18,7 +18,7 @@ _MOST_WORKERS = 100_000
 
 # `retiring` is under an order of the autoscaler's, and `draining` is any other stop.
 # A `silent` worker's lease has ended, but it has not been given up for dead.
-MemberState = Literal["serving", "quiet", "draining", "retiring", "silent"]
+MemberState = Literal["serving", "quiet", "draining", "retiring", "restarting", "silent"]
 ScalingAction = Literal["grow", "retire", "shrink", "failed"]
 
 
@@ -88,8 +88,8 @@ class Sample:
 
     @property
     def serving(self) -> list[Member]:
-        """A silent worker has the benefit of the doubt."""
-        return [member for member in self.members if member.state in ("serving", "silent")]
+        """With those that should be serving again in a moment."""
+        return [member for member in self.members if member.state in ("serving", "restarting", "silent")]
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def test_the_platform_is_told_only_when_no_worker_is_draining():
     assert scene.run(100) == [("shrink", 1, -2)]
 
 
-@pytest.mark.parametrize("state", ["draining", "quiet", "silent"])
+@pytest.mark.parametrize("state", ["draining", "quiet", "restarting", "silent"])
 def test_nor_while_any_other_busy_worker_is_not_ready(state):
     scene = Scene(3)
     scene.run(1)
@@ -185,7 +185,13 @@ def test_boots_that_never_come_are_given_up_and_asked_for_again_with_more_time()
     assert scene.run(1) == [("shrink", 0, -2)]
 
 
-def test_a_worker_that_restarts_is_neither_replaced_nor_released():
+def test_a_restart_in_place_changes_nothing_however_long_it_takes():
+    scene = Scene(3, min=3)
+    scene.change("a", state="restarting")
+    assert scene.run(100) == []
+
+
+def test_a_worker_that_its_platform_restarts_is_neither_replaced_nor_released():
     scene = Scene(2, min=2)
     steps = scene.run(1)
     scene.change("a", state="draining")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from clockout._core.scaling import Goal, Member, Sample
 
-# A worker that stops unasked may be restarting. It is waited for this long while it drains, and again once it is gone.
+# Its platform may restart a worker that stops unasked. It gets this long while it drains, and again once it is gone.
 GRACE = 10.0
 
 

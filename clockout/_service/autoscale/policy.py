@@ -131,8 +131,8 @@ def _shrink(state: State, sample: Sample) -> Step | None:
 
 def _retire(goal: Goal, state: State, sample: Sample, reason: str) -> Step | None:
     serving, lasting = sample.serving, state.peaks[0].workers
-    is_settling = any(it.state == "silent" or (it.state == "retiring" and not it.running) for it in sample.members)
-    if is_settling or state.places.coming(sample.time):
+    is_any_leaving = any(it.state == "retiring" and not it.running for it in sample.members)
+    if is_any_leaving or any(it.state != "serving" for it in serving) or state.places.coming(sample.time):
         return None
     in_use = math.ceil(sum(member.running for member in serving) / (state.slots or 1))
     surplus = len(serving) - min(max(lasting, in_use), goal.max)
