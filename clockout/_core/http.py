@@ -9,8 +9,11 @@ from clockout._core.errors import Refused
 from clockout._core.threads import spawn
 
 
-def serve(host: str, port: int, answer: Callable[[str], tuple[int, bytes]]) -> None:
-    """Serve in the background for the rest of the process's life. `answer` gives a path's status and text."""
+def serve(host: str, port: int, answer: Callable[[str], tuple[int, bytes]], inherited: int | None = None) -> int:
+    """Serve in the background for the rest of the process's life. `answer` gives a path's status and text.
+
+    Returns the listening socket's descriptor, which a process that replaces this one gives as `inherited`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -34,7 +37,11 @@ def serve(host: str, port: int, answer: Callable[[str], tuple[int, bytes]]) -> N
             """A probe that hangs up early is not worth a traceback."""
 
     try:
-        server = Server((host, port), Handler)
+        server = Server((host, port), Handler, bind_and_activate=inherited is None)
     except OSError as error:
         raise Refused(f"cannot listen on {host}:{port} for --http: {error.strerror}") from None
+    if inherited is not None:
+        server.socket.close()
+        server.socket = socket.socket(fileno=inherited)
     spawn("http", lambda: server.serve_forever(60))
+    return server.fileno()

@@ -90,7 +90,8 @@ class _Backlogs(Collector):
                 yield from list_metrics(overview.task_lists(self._store, (), names))
 
 
-def serve(supervisor: Supervisor, host: str, port: int) -> None:
+def serve(supervisor: Supervisor, host: str, port: int, inherited: int | None = None) -> int:
+    """Returns the listening socket's descriptor, which is `inherited` after a restart."""
     registry = CollectorRegistry()
     registry.register(_Metrics(supervisor))
     registry.register(_Backlogs(supervisor))
@@ -105,4 +106,4 @@ def serve(supervisor: Supervisor, host: str, port: int) -> None:
             return 200 if state in ("idle", "busy") else 503, f"{state}\n".encode()
         return 404, b"try /healthz, /readyz or /metrics\n"
 
-    http.serve(host, port, answer)
+    return http.serve(host, port, answer, inherited)
