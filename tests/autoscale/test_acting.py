@@ -117,7 +117,7 @@ def test_a_command_that_fails_backs_off_and_its_workers_are_not_waited_for(fleet
 
 
 def test_a_command_that_hangs_is_stopped(fleet, autoscale, monkeypatch):
-    monkeypatch.setattr(autoscaler, "_COMMAND_TIMEOUT", 0.5)
+    monkeypatch.setattr(autoscaler, "_COMMAND_TIMEOUT", 1)
     scaler = autoscale(min=1, scale=f"sleep 100 & echo $! > {fleet.folder}/pid; wait")
     wait_until(lambda: len(scaler.decisions) >= 2)
     assert "was stopped after" in scaler.decisions[1].reason

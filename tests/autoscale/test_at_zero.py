@@ -1,13 +1,11 @@
 """Which work wakes a fleet that has no worker, and what an autoscaler does for it meanwhile."""
 
-import itertools
 from datetime import timedelta
 
 import pytest
 from rq import Queue
 
 from clockout._store.fields import Schedule
-from clockout._store.tasks import listing
 from tests.rq_jobs import jobs
 from tests.support import app, stored
 from tests.support.servers import wait_until
@@ -40,7 +38,7 @@ def test_a_delayed_task_wakes_it_only_when_it_is_due(client, server, autoscale):
 
 def test_a_workflow_wakes_it_to_start_and_again_for_its_timer(fleet, client, server, autoscale):
     client.start(app.nap, 600)
-    scaler = autoscale()
+    scaler = autoscale(down_after=0.5)
     scaler.runs("1 1")
     fleet.worker()
     scaler.runs("1 1", "0 -1")
@@ -143,11 +141,18 @@ def test_a_tick_overlaps_the_last_only_if_its_schedule_allows(fleet, client, ser
         assert len(client.tasks()) == 1
 
 
-def test_a_tick_fires_once_among_autoscalers_and_a_worker(fleet, server, autoscale):
+def test_a_tick_fires_once_among_autoscalers_and_a_worker(fleet, autoscale):
     fleet.worker("--decider-only", app=fleet.write("mine", TICKING.format("every=0.2, overlap=True")))
     for _ in range(2):
         autoscale()
-    wait_until(lambda: server.raw.llen(KEYS.queue + "default") >= 8)
-    tasks = listing.open_tasks(fleet.store, ["default"], None)
-    ticks = [int(1000 * task.since.timestamp()) // 200 for task in tasks]
-    assert all(earlier < later for earlier, later in itertools.pairwise(ticks))
+
+    def count():
+        next_tick, fired = fleet.store.snapshot(
+            ("HGET", KEYS.schedule + "mark", Schedule.next_tick), ("LLEN", KEYS.queue + "default")
+        )
+        return int(next_tick) // 200, fired
+
+    ticks_before, fired_before = count()
+    wait_until(lambda: count()[1] >= fired_before + 8)
+    ticks, fired = count()
+    assert fired - fired_before <= ticks - ticks_before

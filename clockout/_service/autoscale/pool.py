@@ -59,8 +59,9 @@ class Pool:
 
     def look(self, serves: Serves | None, requests: Sequence[str]) -> Look:
         store = self._store
-        fleet = survey.workers(store, self._selection)
-        lists, decider_lists, now = overview.task_lists(store, ()), survey.decider_lists(store), store.clock()
+        # The lists first, so that a task which is claimed meanwhile is not missed.
+        lists, decider_lists = overview.task_lists(store, ()), survey.decider_lists(store)
+        fleet, now = survey.workers(store, self._selection), store.clock()
         # After the workers, so that one which has retired is never seen gone before it is seen chosen.
         chosen, is_choosing, open_requests = self._follow(requests, {it.incarnation for it in fleet})
         ours = [it for it in fleet if it.is_member]
