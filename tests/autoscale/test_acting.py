@@ -38,7 +38,7 @@ def test_it_grows_for_a_task_and_tells_the_platform_after_the_worker_has_retired
 def two_busy_workers(fleet, client):
     """Each has three of its four slots free, so one is spare."""
     for key in "ab":
-        fleet.worker("--concurrency", 4, name=key)
+        fleet.worker("--concurrency", 4, "--shutdown-timeout", 0, "--cancel-timeout", 0.1, name=key)
         client.enqueue(app.hold, key)
         fleet.sees(f"begin {key}")
         client.quiet(workers=[key])

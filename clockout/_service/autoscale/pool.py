@@ -17,6 +17,9 @@ from clockout._store.fleet import overview
 from clockout._store.shutdown import orders
 from clockout._store.store import Store
 
+# With no timeout at all, a worker would apply its own, and cancel tasks that nothing needs it to hurry.
+_ENDLESS = 365 * 86400.0
+
 
 @dataclass(frozen=True)
 class Serves:
@@ -47,7 +50,7 @@ class Pool:
         self.id = hashlib.sha256(json.dumps(self.filters, sort_keys=True).encode()).hexdigest()[:16]
 
     def leaving(self, count: int) -> Selection:
-        return replace(self._selection, all=False, to=count)
+        return replace(self._selection, all=False, to=count, timeout=_ENDLESS)
 
     def may_serve(self, serves: Serves | None, kind: Kind, list_name: str) -> bool:
         """Starting a worker is how to find out, if none has been seen. So it is for a list that has appeared since the
