@@ -141,6 +141,18 @@ def test_a_worker_whose_lease_ended_in_an_outage_stays_in_the_total(server, hand
     autoscale(min=2).runs("2 1")
 
 
+def test_a_worker_that_is_restarting_is_not_replaced(fleet, client, autoscale):
+    fleet.worker()
+    client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    scaler, roll = autoscale(min=1), fleet.background("restart", "--all")
+    wait_until(lambda: scaler.looks(1).members[0].state == "restarting")
+    fleet.open("a")
+    roll.exits()
+    scaler.looks()
+    assert scaler.decisions == []
+
+
 def test_it_retires_workers_of_an_earlier_release(fleet, autoscale, earlier):
     worker = fleet.worker(app="tests.releases.app", env=earlier)
     autoscale().runs("0 -1")

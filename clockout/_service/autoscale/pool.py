@@ -15,6 +15,7 @@ from clockout._store.autoscale.survey import Surveyed
 from clockout._store.fields import OrderState
 from clockout._store.fleet import overview
 from clockout._store.shutdown import orders
+from clockout._store.shutdown.requests import SHUTDOWN, earlier
 from clockout._store.store import Store
 
 # With no timeout at all, a worker would apply its own, and cancel tasks that nothing needs it to hurry.
@@ -105,7 +106,7 @@ class Pool:
         chosen: set[str] = set()
         is_choosing, still_open = False, []
         for id in requests:
-            if (key := orders.earlier_request(self._store, id)) is None:
+            if (key := earlier(self._store, SHUTDOWN, id)) is None:
                 continue
             progress = orders.progress(self._store, key)
             given = progress[1] if progress else []
@@ -135,6 +136,8 @@ def _member(worker: Surveyed, chosen: frozenset[str]) -> Member:
         state = "quiet"
     elif worker.is_silent:
         state = "silent"
+    elif worker.is_restarting:
+        state = "restarting"
     return Member(
         incarnation=worker.incarnation,
         name=worker.name,

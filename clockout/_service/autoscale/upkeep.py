@@ -14,7 +14,7 @@ from collections.abc import Callable
 from clockout._core.errors import ClockoutError, InvalidInput
 from clockout._define.calls import OPTIONS, Kind
 from clockout._define.schedule import Timing
-from clockout._service.shutdown import shutdown_decider
+from clockout._service.requests import built_in_decider
 from clockout._store.autoscale import stand_in
 from clockout._store.fleet import heartbeat, membership
 from clockout._store.schedules import plans
@@ -107,6 +107,6 @@ class Upkeep:
             return
         guest = membership.Identity("", lease=5)
         membership.join_as_guest(self._store, guest)
-        with contextlib.closing(shutdown_decider(self._store, guest.incarnation)) as decider:
+        with contextlib.closing(built_in_decider(self._store, guest.incarnation)) as decider:
             decider.serve()
         membership.leave(self._store, guest)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from clockout._core.encoding import dumps
 from clockout._core.selection import Selection
 from clockout._store.fields import Run, Task
-from clockout._store.keys import SHUTDOWN_LIST
+from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
@@ -28,6 +28,7 @@ class Surveyed(NamedTuple):
     has_order: bool
     is_draining: bool
     is_quiet: bool
+    is_restarting: bool
     running: int
     finished: int
     seconds_worked: float
@@ -55,7 +56,7 @@ def is_suspended(store: Store) -> bool:
 
 def decider_lists(store: Store) -> list[str]:
     names = {name.decode() for name in store.call("SMEMBERS", store.keys.decider_lists)}
-    return sorted(names - {SHUTDOWN_LIST})
+    return sorted(names.difference(BUILT_IN_LISTS))
 
 
 def has_decisions(store: Store, lists: Sequence[str]) -> bool:
