@@ -34,6 +34,7 @@ bench: $(VENV)/.dev .venv-peers/.ready redis
 	$(BIN)/python -m benchmarks.own
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.paired
+	$(BIN)/python -m benchmarks.autoscale
 
 redis:
 	@.ci/install-redis

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         ShutdownReport,
         WorkerReport,
     )
+    from clockout._core.scaling import ScalingDecision
     from clockout._define.app import App
     from clockout._define.definitions import Activity, Workflow
     from clockout._define.retry import Retry
@@ -80,6 +81,7 @@ __all__ = [
     "RunHandle",
     "RunInfo",
     "RunningTask",
+    "ScalingDecision",
     "ScheduleToCloseTimeout",
     "ScheduleToStartTimeout",
     "ShutdownReport",
@@ -104,6 +106,7 @@ _LAZY = {
     "_client.handles": ("RunHandle", "TaskHandle"),
     "_core.models": ("ChosenWorker", "RunInfo", "RunningTask", "TaskInfo", "TaskListInfo", "WorkerInfo"),
     "_core.reports": ("ExitReport", "HookReport", "RestartedWorker", "RestartReport", "ShutdownReport", "WorkerReport"),
+    "_core.scaling": ("ScalingDecision",),
     "_define.app": ("App",),
     "_define.definitions": ("Activity", "Workflow"),
     "_define.retry": ("Retry",),

@@ -13,7 +13,8 @@ from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.limits import Duration
 from clockout._core.models import ChosenWorker, RunInfo, Status, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import RestartReport, ShutdownReport
-from clockout._core.selection import SelectionKeywords
+from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
+from clockout._core.selection import Selection, SelectionKeywords
 from clockout._define.definitions import Activity, Workflow
 from clockout._service.inspect import RunFilter
 
@@ -165,6 +166,41 @@ class AsyncClient:
 
     async def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
         return await asyncio.to_thread(lambda: self._client.resume(count, **selection))
+
+    async def autoscale(
+        self,
+        *,
+        min: int = 0,
+        max: int,
+        wait: Duration,
+        scale: str | None = None,
+        down_after: Duration = DOWN_AFTER,
+        boot_timeout: Duration = BOOT_TIMEOUT,
+        task_list: str | None = None,
+        host: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        build: str | None = None,
+        except_build: str | None = None,
+        dry_run: bool = False,
+        on_decision: Callable[[ScalingDecision], object] | None = None,
+    ) -> None:
+        """It runs until it is cancelled, on a thread of its own, which is where `on_decision` is called."""
+        goal = Goal.of(min=min, max=max, wait=wait, down_after=down_after, boot_timeout=boot_timeout)
+        filters = Selection.of(
+            all=True, task_list=task_list, host=host, labels=labels, build=build, except_build=except_build
+        )
+        autoscaler = self._client._service.autoscaler(goal, filters, scale, dry_run=dry_run, on_decision=on_decision)
+        stop, thread = threading.Event(), ThreadPoolExecutor(1, "clockout-autoscale")
+        running = asyncio.wrap_future(thread.submit(autoscaler.run, stop))
+        try:
+            await asyncio.shield(running)
+        finally:
+            stop.set()
+            thread.shutdown(wait=False)
+            await asyncio.wait([running])
+
+    async def autoscale_history(self) -> list[ScalingDecision]:
+        return await asyncio.to_thread(self._client.autoscale_history)
 
     async def workers(self) -> list[WorkerInfo]:
         return await asyncio.to_thread(self._client.workers)

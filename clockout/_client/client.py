@@ -1,6 +1,7 @@
 """The client: enqueue tasks, start runs, look at the fleet, retire and restart workers."""
 
-from collections.abc import Awaitable, Iterable, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.handles import RunHandle, TaskHandle
@@ -8,6 +9,7 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration
 from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import RestartReport, ShutdownReport
+from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._define.definitions import Activity, Workflow, target_of
 from clockout._service.inspect import RunFilter
@@ -140,6 +142,39 @@ class Client:
     def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
         """Make quiet workers take tasks again."""
         return self._service.control.resume(Selection.of_keywords(count, selection))
+
+    def autoscale(
+        self,
+        *,
+        min: int = 0,
+        max: int,
+        wait: Duration,
+        scale: str | None = None,
+        down_after: Duration = DOWN_AFTER,
+        boot_timeout: Duration = BOOT_TIMEOUT,
+        task_list: str | None = None,
+        host: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        build: str | None = None,
+        except_build: str | None = None,
+        dry_run: bool = False,
+        on_decision: Callable[[ScalingDecision], object] | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """Size the fleet, as `starter autoscale` does, until `stop` is set.
+
+        Each decision goes to `on_decision`, or else to the logger `clockout.autoscale`.
+        """
+        goal = Goal.of(min=min, max=max, wait=wait, down_after=down_after, boot_timeout=boot_timeout)
+        filters = Selection.of(
+            all=True, task_list=task_list, host=host, labels=labels, build=build, except_build=except_build
+        )
+        autoscaler = self._service.autoscaler(goal, filters, scale, dry_run=dry_run, on_decision=on_decision)
+        autoscaler.run(stop or threading.Event())
+
+    def autoscale_history(self) -> list[ScalingDecision]:
+        """The stored decisions of every autoscaler, the oldest first."""
+        return self._service.inspect.scaling_decisions()
 
     def workers(self) -> list[WorkerInfo]:
         """The workers that hold a lease, by name, and what each is running."""

@@ -21,10 +21,12 @@ from clockout._core.models import (
     TaskListInfo,
     WorkerInfo,
 )
+from clockout._core.scaling import ScalingDecision
 from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
 from clockout._service import doctor
 from clockout._store import reading, waiting
+from clockout._store.autoscale import leadership
 from clockout._store.fleet import overview
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing as run_listing
@@ -149,6 +151,9 @@ class Inspect:
 
     def schedules(self) -> list[ScheduleInfo]:
         return plans.read_all(self._store)
+
+    def scaling_decisions(self) -> list[ScalingDecision]:
+        return leadership.decisions(self._store)
 
     def findings(self, workers: Sequence[WorkerInfo]) -> list[Finding]:
         return doctor.examine(self._store, workers)

@@ -1,5 +1,6 @@
 """One fleet, and all that can be done with it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,9 @@ from clockout._service.inspect import Inspect
 from clockout._store.store import Store
 
 if TYPE_CHECKING:
+    from clockout._core.scaling import Goal, ScalingDecision
+    from clockout._core.selection import Selection
+    from clockout._service.autoscale.autoscaler import Autoscaler
     from clockout._service.restart import Restart
     from clockout._service.shutdown import Shutdown
     from clockout._service.submit import Submit
@@ -42,6 +46,19 @@ class Service:
         from clockout._service.restart import Restart
 
         return Restart(self._store)
+
+    def autoscaler(
+        self,
+        goal: "Goal",
+        filters: "Selection",
+        scale: str | None,
+        *,
+        dry_run: bool,
+        on_decision: Callable[["ScalingDecision"], object] | None,
+    ) -> "Autoscaler":
+        from clockout._service.autoscale.autoscaler import Autoscaler
+
+        return Autoscaler(self._store, goal, filters, scale, dry_run=dry_run, on_decision=on_decision)
 
     def close(self) -> None:
         self._store.close()

@@ -211,6 +211,16 @@ class Fleet(StoredHash):
     alarm = "alarm"  # The timer for which some worker has been told to come back.
 
 
+class Autoscaler(StoredHash):
+    """What the autoscalers with one set of filters share, under a digest of those."""
+
+    KEY = "autoscaler"
+
+    leader = "leader"
+    lease_end = "until"
+    memory = "memory"  # JSON, which no script reads.
+
+
 class Request(StoredHash):
     """A request for a shutdown or a restart, under its run's key."""
 

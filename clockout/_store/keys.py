@@ -86,6 +86,10 @@ class Keys:
         self.unwinding = ours + "unwinding:"
         self.watcher = ours + "watcher:"
 
+        # Autoscalers.
+        self.autoscaler = ours + "autoscaler:"
+        self.scalings = ours + "scalings"
+
         # Bells: lists of at most one token, on which idle processes block.
         self.decision_bell = ours + "bell:decisions:"
         self.empty_bell = ours + "bell:empty:"

@@ -20,6 +20,7 @@ _MODULES = {
     "shutdown": ("shutdown",),
     "restart": ("restart",),
     "quiet": ("quiet", "resume"),
+    "autoscale": ("autoscale",),
     "schedules": ("schedules",),
     "doctor": ("doctor",),
     "server": ("server",),

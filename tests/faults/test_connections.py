@@ -101,6 +101,10 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     ):
         fleet.starter(*arguments, "--url", proxy.url)
     fleet.sees("ran tick")
+    scaler = fleet.background("autoscale", "--min=2", "--max=2", "--wait=1", "--scale=true", "--url", proxy.url)
+    wait_until(lambda: "autoscale/stand_in.lua" in proxy.lost)
+    scaler.says("grow to 2").term().exits()
+    assert len(client.autoscale_history()) == 1
     report = client.shutdown(count=1)
     worker.exits()
 

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from clockout import App, InvalidInput, __version__
+from clockout._cli.address import parse_address
 from clockout._cli.shared import DURATION, URL_HELP, DurationType, parse_labels
 from clockout._core.limits import check_list, check_name, max_payload
 from clockout._core.text import quoted
@@ -43,15 +44,6 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None
     if size < 2**20:
         raise click.BadParameter(f"{quoted(text)} is not a size of 1MB or more, such as 512MB or 2GB")
     return size
-
-
-def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
-    if text is None:
-        return None
-    host, _colon, port = text.rpartition(":")
-    if not port.isdecimal() or not 0 < int(port) < 65536:
-        raise click.BadParameter(f"{quoted(text)} is not [HOST:]PORT")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _count(most: int) -> dict[str, Any]:
@@ -101,7 +93,7 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
 @click.option(
     "--max-memory-per-child", metavar="SIZE", callback=_size, help="Replace a child that has grown past this."
 )
-@click.option("--http", metavar="[HOST:]PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
+@click.option("--http", metavar="[HOST:]PORT", callback=parse_address, help="Serve /healthz, /readyz and /metrics.")
 @click.option(
     "-ds",
     "--dequeue-strategy",

@@ -96,8 +96,8 @@ def with_tasks_described(store: Store, fleet: Sequence[WorkerInfo]) -> list[Work
     return [dataclasses.replace(worker, tasks=describe(worker.tasks)) for worker in fleet]
 
 
-def task_lists(store: Store, fleet: Sequence[WorkerInfo]) -> list[TaskListInfo]:
-    keys, now, names = store.keys, store.clock(), listing.list_names(store)
+def task_lists(store: Store, fleet: Sequence[WorkerInfo], only: Sequence[str] | None = None) -> list[TaskListInfo]:
+    keys, now, names = store.keys, store.clock(), listing.list_names(store) if only is None else only
 
     def queries(name: str) -> list[Command]:
         return [
