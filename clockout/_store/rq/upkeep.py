@@ -18,6 +18,7 @@ from clockout._core.limits import millis
 from clockout._store.fields import Task
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
+from clockout._store.tasks import listing
 
 _LOCK_SECONDS = 15
 _WATCH = 1.0
@@ -35,6 +36,13 @@ class _DueJobs(ScheduledJobRegistry):
             for id in due:
                 pipeline.hexists(self.job_class.key_for(id), Task.native)
             return [id for id, native in zip(due, pipeline.execute(), strict=True) if not native]
+
+
+def lists_with_due_jobs(store: Store) -> list[str]:
+    """Of all the lists that Redis has, in three round trips however many they are."""
+    names, now = listing.list_names(store), int(store.clock())
+    counts = store.batch([("ZCOUNT", store.keys.scheduled + name, 0, now) for name in names])
+    return [name for name, count in zip(names, counts, strict=True) if count]
 
 
 def enqueue_due_jobs(queue: Queue) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import Iterator
 from functools import partial
 
 import redis
@@ -14,6 +15,7 @@ from clockout._store.rq import jobs as rq_jobs
 from clockout._store.rq import upkeep as rq_upkeep
 from clockout_worker.child.child import Child
 from clockout_worker.process.shared_status import Phase
+from clockout_worker.settings import RqSettings
 
 log = logging.getLogger("clockout.worker")
 
@@ -30,18 +32,41 @@ def serve_chores(child: Child) -> None:
     while not child.stopping():
         cleans = time.monotonic() - cleaned > _CLEAN_EVERY
         for queue in queues:
-            try:
+            with _surviving(child, queue.name):
                 rq_upkeep.enqueue_due_jobs(queue)
                 if cleans:
                     rq_upkeep.clean(queue, rq.exception_handlers)
-            except redis.RedisError as error:
-                log.debug("RQ's chores must wait: %s", child.store.redis.explain(error))
-            except Exception:
-                log.exception("RQ's chores failed on %s", queue.name)
+        if not queues:
+            _enqueue_on_every_list(child, rq)
         if cleans:
             cleaned = child.status.last_active = time.monotonic()
         child.enter(Phase.WAITING)
         child.pause(1.005 - time.time() % 1)  # RQ schedules in whole seconds.
+
+
+def _enqueue_on_every_list(child: Child, rq: RqSettings) -> None:
+    """A decider-only worker has no lists of its own, and may be all that is left of a fleet."""
+    due = []
+    with _surviving(child, "the lists"):
+        due = rq_upkeep.lists_with_due_jobs(child.store.retrying_for(0))
+    if due:
+        queues = rq_jobs.queues(child.store, due, rq.serializer, rq.job_class)
+        for queue in queues:
+            with _surviving(child, queue.name):
+                rq_upkeep.enqueue_due_jobs(queue)
+        queues[0].connection.connection_pool.disconnect()
+
+
+@contextlib.contextmanager
+def _surviving(child: Child, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        log.debug("RQ's chores must wait: %s", child.store.redis.explain(error))
+    except ClockoutError as error:
+        log.debug("RQ's chores must wait: %s", error)
+    except Exception:
+        log.exception("RQ's chores failed on %s", subject)
 
 
 def _watch(child: Child, name: str) -> None:

@@ -18,7 +18,7 @@ _DECIDERS = 4
 def plan_children(settings: Settings) -> Iterator[ChildProcess]:
     """Every child that these settings may call for."""
     identity, tasks = settings.identity, serve_tasks
-    if settings.rq and identity.processes:  # Only then is RQ's own code imported.
+    if settings.rq:  # Only then is RQ's own code imported.
         from clockout_worker.rq.job_work import RqJobRunner
         from clockout_worker.rq.serve_chores import serve_chores
 
