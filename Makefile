@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test newest lint wheel chaos bench redis
+.PHONY: demo test newest lint wheel chaos bench recipes redis
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
@@ -35,6 +35,10 @@ bench: $(VENV)/.dev .venv-peers/.ready redis
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.paired
 
+# The recipes in deploy/, against a Kubernetes control plane and moto on loopback. It needs micromamba, and Linux.
+recipes: $(VENV)/.dev .venv-tools/.ready .venv-aws/.ready redis
+	$(BIN)/pytest --quiet -o python_files='check_*.py' tests/deploy/real $(RECIPES)
+
 redis:
 	@.ci/install-redis
 
@@ -53,4 +57,15 @@ $(VENV)/.demo $(VENV)/.dev: pyproject.toml | $(BIN)/python
 .venv-peers/.ready: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python $(PIP) 'redis[hiredis]' --requirement $<
+	@touch $@
+
+.venv-tools/.ready:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-tools" --override-channels --channel conda-forge \
+		kubernetes-server kubernetes-client etcd docker-compose awscli
+	@touch $@
+
+# Version 1 of the aws program. conda-forge's is version 2.
+.venv-aws/.ready:
+	$(PYTHON) -m venv .venv-aws
+	.venv-aws/bin/python $(PIP) 'awscli<2' 'moto[server]'
 	@touch $@

@@ -1,6 +1,7 @@
 # docker compose up --detach --scale worker=4
 # docker compose run --rm starter enqueue resize photo=a.png seconds=30
 # docker compose run --rm starter shutdown --count 2
+# CLOCKOUT_WORKERS=2 deploy/compose/scale.sh worker
 x-clockout: &clockout
   build: .
   environment:
@@ -25,9 +26,9 @@ services:
 
   worker:
     <<: *clockout
-    command: [worker, --app=clockout_workflows.demo, --term-timeout=60]
-    # A retired worker exits with 0 and stays down.
-    restart: on-failure
+    command: [worker, --app=clockout_workflows.demo, --term-timeout=60, --park, --http=8080]
+    # `on-failure` would stay down after a reboot. This restarts whatever exits, so a retired worker parks instead.
+    restart: unless-stopped
     # The term timeout, the cancel timeout, the wait for Redis, and a hook or two.
     stop_grace_period: 190s
 

@@ -3,6 +3,7 @@ kind: Deployment
 metadata:
   name: clockout-worker
 spec:
+  # Remove this if an autoscaler owns the count: applying it would end pods, busy or not.
   replicas: 4
   selector:
     matchLabels:
@@ -24,7 +25,7 @@ spec:
             - --label=deployment=clockout-worker
             - --host=$(NODE_NAME)
             - --term-timeout=300
-            # A Deployment restarts whatever exits. A parked pod is not ready, so it is the first to be scaled away.
+            # A Deployment restarts whatever exits. A retired worker stays parked until scale.py removes its pod.
             - --park
             - --http=0.0.0.0:8080
             - --log-format=json

@@ -9,11 +9,13 @@ spec:
   # To go to 0, keep one `worker --decider-only` elsewhere: delayed tasks, retries and workflows need a worker.
   minReplicaCount: 1
   maxReplicaCount: 20
+  # The step to 0 ignores the window below. It comes when no trigger has been active for this long.
+  cooldownPeriod: 600
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
         scaleDown:
-          # A list's length leaves out the running tasks, so it is empty well before the work is done.
+          # The pods that go are sent TERM, busy or not, so be slow to shrink.
           stabilizationWindowSeconds: 600
   triggers:
     - type: redis
@@ -21,3 +23,9 @@ spec:
         address: redis.default.svc.cluster.local:6379
         listName: rq:queue:default
         listLength: "20"
+    # The running tasks, so that there is no step to 0 under them. Set listLength to a pod's slots.
+    - type: redis
+      metadata:
+        address: redis.default.svc.cluster.local:6379
+        listName: rq:wip:default
+        listLength: "1"

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from clockout_worker.cli import command
+from tests.deploy.scaling import DEPLOY
+from tests.support import app
 from tests.support.fleet import ROOT
-
-DEPLOY = ROOT / "deploy"
 
 
 def longest_stop(arguments):
@@ -34,6 +34,15 @@ def test_the_systemd_unit_verifies_and_outwaits_a_drain(tmp_path):
     assert (done.returncode, [line for line in done.stderr.splitlines() if "clockout" in line]) == (0, [])
 
 
+def test_systemd_starts_a_worker_again_after_an_error_at_import(fleet):
+    unit = dict(re.findall(r"(?m)^(\w+)=(.*)$", (DEPLOY / "systemd/clockout-worker@.service").read_text()))
+    status = fleet.launch(app=fleet.write("tasks", "raise ConnectionError('the database is not up yet')")).popen.wait(
+        60
+    )
+    given_up_on = ["0", *unit.get("RestartPreventExitStatus", "").split(), *unit.get("SuccessExitStatus", "").split()]
+    assert (str(status) in given_up_on, unit["StartLimitIntervalSec"]) == (False, "0")
+
+
 def test_the_deployment_fits_the_kubernetes_schema_and_parks():
     deployment = yaml.safe_load((DEPLOY / "kubernetes/deployment.yaml").read_text())
     kubernetes_validate.validate(deployment, "1.33", strict=True)
@@ -43,18 +52,25 @@ def test_the_deployment_fits_the_kubernetes_schema_and_parks():
     assert longest < pod["terminationGracePeriodSeconds"]
 
 
-def test_keda_watches_the_real_task_list(fake_url, make_fleet):
-    fleet = make_fleet(fake_url)
-    fleet.starter("enqueue", "anything", "--task-list", "default")
-    (trigger,) = yaml.safe_load((DEPLOY / "kubernetes/keda.yaml").read_text())["spec"]["triggers"]
-    assert fleet.store.call("LLEN", trigger["metadata"]["listName"]) == 1
+def test_keda_watches_the_waiting_tasks_and_the_running_ones(fleet):
+    spec = yaml.safe_load((DEPLOY / "kubernetes/keda.yaml").read_text())["spec"]
+    waiting, running = (trigger["metadata"]["listName"] for trigger in spec["triggers"])
+    fleet.client.enqueue(app.polite, "a")
+    assert (fleet.store.call("LLEN", waiting), fleet.store.call("ZCARD", running)) == (1, 0)
+    fleet.worker()
+    fleet.sees("begin a")
+    assert (fleet.store.call("LLEN", waiting), fleet.store.call("ZCARD", running)) == (0, 1)
+    behaviour = spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]
+    assert spec["cooldownPeriod"] >= behaviour["scaleDown"]["stabilizationWindowSeconds"]
 
 
-def test_compose_keeps_retired_workers_down_and_redis_private():
+def test_compose_survives_a_reboot_parks_retired_workers_and_keeps_redis_private():
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     worker = services["worker"]
-    assert longest_stop(worker["command"][1:])[1] < int(worker["stop_grace_period"].removesuffix("s"))
-    assert (worker["restart"], "ports" in services["redis"]) == ("on-failure", False)
+    flags, longest = longest_stop(worker["command"][1:])
+    assert longest < int(worker["stop_grace_period"].removesuffix("s"))
+    assert (worker["restart"], flags["park"], flags["http"]) == ("unless-stopped", True, ("127.0.0.1", 8080))
+    assert "ports" not in services["redis"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,154 @@
+#!/usr/bin/env python3
+"""Remove a Deployment's retired pods, and give it CLOCKOUT_WORKERS that are not draining.
+
+    starter autoscale ... --scale 'scale.py clockout-worker'
+
+It asks each pod for its state, so run it inside the cluster, as autoscaler.yaml does. It needs kubectl on PATH.
+
+A ReplicaSet chooses for itself which pods go: those with no node, then the pending, then the not ready, and among
+equals those of the lowest deletion cost. Draining and quiet pods are not ready either, and may be busy. So the replicas
+are lowered only when every pod that is to go is ahead of them in that order.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection, HTTPException
+
+COST = "controller.kubernetes.io/pod-deletion-cost"
+WAIT_SECONDS = 30
+
+
+def kubectl(*words):
+    return subprocess.check_output(["kubectl", *words], text=True)
+
+
+def for_pods(verb, names, *words):
+    if names:
+        kubectl(verb, "pods", *names, *words)
+
+
+def pods_of(deployment):
+    """By name, those that its replicas count."""
+    selector = ",".join(f"{key}={value}" for key, value in deployment["spec"]["selector"]["matchLabels"].items())
+    found = json.loads(kubectl("get", "pods", "--selector", selector, "--output=json"))["items"]
+    return {
+        pod["metadata"]["name"]: pod
+        for pod in found
+        if "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] not in ("Succeeded", "Failed")
+    }
+
+
+def is_ready(pod):
+    return any(it["type"] == "Ready" and it["status"] == "True" for it in pod["status"].get("conditions", ()))
+
+
+def state_of(pod):
+    """The worker's own word, or else: `stalled` if it cannot start, `creating` if it is about to, or `silent`."""
+    status = pod["status"]
+    containers = status.get("containerStatuses", [])
+    waits = [it["state"].get("waiting", {}).get("reason") for it in containers]
+    init_waits = [it["state"].get("waiting", {}).get("reason") for it in status.get("initContainerStatuses", [])]
+    if not pod["spec"].get("nodeName") or set(waits) == {"CrashLoopBackOff"}:
+        return "stalled"
+    if status["phase"] == "Pending":
+        return "creating" if {*waits, *init_waits} <= {"ContainerCreating", "PodInitializing", None} else "stalled"
+    return ask(pod) or ("silent" if all(it.get("started") for it in containers) else "starting")
+
+
+def ask(pod):
+    ports = {
+        port.get("name"): port["containerPort"] for it in pod["spec"]["containers"] for port in it.get("ports", [])
+    }
+    if "http" not in ports or "podIP" not in pod["status"]:
+        return None
+    with contextlib.closing(HTTPConnection(pod["status"]["podIP"], ports["http"], timeout=5)) as worker:
+        try:
+            worker.request("GET", "/readyz")
+            return worker.getresponse().read().decode().strip()
+        except (OSError, HTTPException):
+            return None
+
+
+def is_rolling_out(deployment, pods):
+    status = deployment["status"]
+    return (
+        len({pod["metadata"]["labels"]["pod-template-hash"] for pod in pods.values()}) > 1
+        or status.get("updatedReplicas", 0) < status.get("replicas", 0)
+        or status.get("observedGeneration", 0) < deployment["metadata"]["generation"]
+    )
+
+
+def wait_for(deployment, what, condition):
+    until = time.monotonic() + WAIT_SECONDS
+    while not condition(pods := pods_of(deployment)):
+        if time.monotonic() > until:
+            sys.exit(f"waited {WAIT_SECONDS} s for {what}")
+        time.sleep(0.5)
+    return pods
+
+
+def resize(deployment, replicas):
+    name, current = deployment["metadata"]["name"], deployment["spec"]["replicas"]
+    kubectl("scale", "deployment", name, f"--current-replicas={current}", f"--replicas={replicas}")
+
+
+def shrink(deployment, replicas, spare):
+    """Returns the pods that are left."""
+    pods = wait_for(
+        deployment,
+        "the retired pods to fail their readiness probes",
+        lambda pods: not any(is_ready(pods[name]) for name in spare if name in pods),
+    )
+    marked = {name for name, pod in pods.items() if COST in pod["metadata"].get("annotations", ())}
+    for_pods("annotate", marked - spare, f"{COST}-")
+    for_pods("annotate", spare & pods.keys(), "--overwrite", f"{COST}=-1")
+    resize(deployment, replicas)
+    return wait_for(deployment, "the ReplicaSet to shrink", lambda pods: len(pods) <= replicas)
+
+
+def delete(names):
+    """The ReplicaSet replaces them."""
+    for_pods("delete", names, "--wait=false", "--ignore-not-found")
+
+
+def scale(name, wanted):
+    deployment = json.loads(kubectl("get", "deployment", name, "--output=json"))
+    pods = pods_of(deployment)
+    with ThreadPoolExecutor(32) as pool:
+        states = dict(zip(pods, pool.map(state_of, pods.values()), strict=True))
+
+    def those(*kinds):
+        return {name for name, state in states.items() if state in kinds}
+
+    parked, spare = those("parked"), those("parked", "stalled")
+    wanted += len(those("draining"))
+    replicas, current = max(wanted, len(pods) - len(spare)), deployment["spec"]["replicas"]
+    if wanted > current:
+        resize(deployment, wanted)
+    elif replicas < current and is_rolling_out(deployment, pods):
+        # The cut would be shared among the ReplicaSets, whichever has the retired pods. Left parked, they stall it.
+        print("a rollout is under way, so the retired pods are replaced and not removed", file=sys.stderr)
+    elif replicas < current and (creating := those("creating")):
+        delete(sorted(parked)[: max(wanted - (len(pods) - len(parked)), 0)])
+        sys.exit(f"pod {min(creating)} is being created, and would go in place of a retired one; run this again")
+    elif replicas < current:
+        parked &= shrink(deployment, replicas, spare).keys()
+    delete(parked)
+    if replicas > wanted and (silent := those("silent")):
+        sys.exit(f"pod {min(silent)} does not answer on a port named http, so it is kept; run this inside the cluster")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not os.environ.get("CLOCKOUT_WORKERS", "").isdecimal():
+        sys.exit("usage: CLOCKOUT_WORKERS=N scale.py DEPLOYMENT")
+    try:
+        scale(sys.argv[1], int(os.environ["CLOCKOUT_WORKERS"]))
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
+    except OSError as error:
+        sys.exit(str(error))

@@ -1,0 +1,115 @@
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from tests.deploy.scaling import DEPLOY, drain, finish, occupy, put_on_path, scale
+from tests.support.fleet import ROOT, Process
+from tests.support.servers import free_port
+
+HOOK = f'{shlex.quote(str(DEPLOY / "aws/leave-auto-scaling-group"))} "$INSTANCE_ID"'
+REGION = "eu-west-1"
+PROGRAMS = {"1": ROOT / ".venv-aws/bin/aws", "2": ROOT / ".venv-tools/bin/aws"}
+
+
+@pytest.fixture
+def endpoint(tmp_path):
+    port = free_port()
+    moto = Process("moto", [ROOT / ".venv-aws/bin/moto_server", "-H", "127.0.0.1", "-p", str(port)], tmp_path, {})
+    try:
+        moto.says("Running on")
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        moto.kill()
+
+
+class Group:
+    """An Auto Scaling group in moto. Its instances are only records, so `boot` starts their workers."""
+
+    def __init__(self, fleet, program, endpoint):
+        self._fleet, self._aws = fleet, [program, f"--endpoint-url={endpoint}"]
+        self.workers = {}
+        put_on_path(fleet, aws=shlex.join(map(str, self._aws)))
+        # As on an instance, the region is in AWS_REGION alone.
+        fleet.env |= {"AWS_REGION": REGION, "AWS_EC2_METADATA_DISABLED": "true"}
+        fleet.env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+        image = self._call("ec2 describe-images --query Images[0].ImageId")
+        self._call(
+            "autoscaling create-launch-configuration --launch-configuration-name worker --instance-type t3.micro"
+            f" --image-id {image}"
+        )
+        self._call(
+            "autoscaling create-auto-scaling-group --auto-scaling-group-name workers --launch-configuration-name worker"
+            f" --min-size 0 --max-size 4 --desired-capacity 2 --availability-zones {REGION}a {REGION}b"
+        )
+
+    def _call(self, line):
+        command = [*self._aws, f"--region={REGION}", "--output=json", *line.split()]
+        done = subprocess.run(command, env=self._fleet.env, capture_output=True, text=True, timeout=90)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout or "null")
+
+    def _describe(self):
+        return self._call("autoscaling describe-auto-scaling-groups")["AutoScalingGroups"][0]
+
+    def size(self):
+        """The desired capacity, and the instances."""
+        group = self._describe()
+        return group["DesiredCapacity"], {it["InstanceId"] for it in group["Instances"]}
+
+    def suspended(self):
+        return [it["ProcessName"] for it in self._describe()["SuspendedProcesses"]]
+
+    def boot(self):
+        for id in self.size()[1] - self.workers.keys():
+            self.workers[id] = self._fleet.worker("--host", id, "--host-hook", HOOK, name=id, env={"INSTANCE_ID": id})
+        return set(self.workers)
+
+    def scale(self, workers, name="workers", status=0):
+        return scale(self._fleet, workers, "aws/scale.py", name, status=status)
+
+
+@pytest.fixture
+def group(fleet, endpoint, request):
+    return Group(fleet, PROGRAMS[getattr(request, "param", "2")], endpoint)
+
+
+in_both_versions = pytest.mark.parametrize("group", PROGRAMS, indirect=True)
+
+
+@in_both_versions
+def test_a_retired_instance_leaves_and_the_zones_are_not_rebalanced(group, fleet):
+    group.boot()
+    busy = occupy(fleet, "a")
+    fleet.starter("shutdown", "--count", 1)
+    assert (group.size(), group.suspended()) == ((1, {busy}), ["AZRebalance"])
+    finish(fleet, "a")
+
+
+@in_both_versions
+def test_growing_allows_for_an_instance_that_is_yet_to_leave(group, fleet):
+    group.boot()
+    drain(fleet, busy := occupy(fleet, "a"))
+    for _ in ("once", "again"):
+        group.scale(3)
+    capacity, instances = group.size()
+    assert (capacity, group.suspended()) == (4, ["AZRebalance"])
+    finish(fleet, "a")
+    group.workers[busy].exits()
+    assert group.size() == (3, instances - {busy})
+
+
+def test_it_never_lowers_the_group(group):
+    before = group.size()
+    group.scale(0)
+    assert group.size() == before
+
+
+def test_it_grows_to_the_maximum_and_says_so(group):
+    assert "workers is at its maximum size, 4" in group.scale(9, status=1)
+    assert group.size()[0] == 4
+
+
+def test_an_unknown_group_is_named(group):
+    assert "no Auto Scaling group named 'other'" in group.scale(1, "other", status=1)

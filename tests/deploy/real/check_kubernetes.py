@@ -1,0 +1,193 @@
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from tests.deploy.real.control_plane import TOOLS, ControlPlane
+from tests.deploy.real.kubelet import Kubelet
+from tests.deploy.scaling import DEPLOY, drain, finish, occupy, put_on_path, scale, serving
+from tests.support.servers import free_port, wait_until
+
+DEPLOYMENT = "deployment/clockout-worker"
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    made = ControlPlane(tmp_path_factory.mktemp("kubernetes"))
+    try:
+        made.start()
+        yield made
+    finally:
+        made.close()
+
+
+class Cluster:
+    """The recipe's Deployment in a namespace of its own. The script has only the rights that the recipe gives it."""
+
+    def __init__(self, plane, fleet):
+        self._plane, self._fleet, self._namespace = plane, fleet, f"n{secrets.token_hex(4)}"
+        plane.kubectl("create", "namespace", self._namespace)
+        self.kubectl("create", "secret", "generic", "clockout", f"--from-literal=url={fleet.url}")
+        *rights, self.autoscaler = yaml.safe_load_all((DEPLOY / "kubernetes/autoscaler.yaml").read_text())
+        self.apply(yaml.safe_dump_all(rights))
+        token = self.kubectl("create", "token", "clockout-autoscaler").strip()
+        kubeconfig = plane.kubeconfig("autoscaler", token, self._namespace)
+        put_on_path(fleet, kubectl=f"{TOOLS}/kubectl --kubeconfig={kubeconfig}")
+        fleet.write("tasks", "from tests.support.app import app")
+        self.apply((DEPLOY / "kubernetes/deployment.yaml").read_text().replace("8080", str(free_port())))
+        self.kubelet = Kubelet(plane, self._namespace, fleet)
+
+    def kubectl(self, *words, input=None):
+        return self._plane.kubectl(f"--namespace={self._namespace}", *words, input=input)
+
+    def apply(self, manifests):
+        self.kubectl("apply", "--filename=-", input=manifests)
+
+    def scale(self, workers, status=0):
+        return scale(self._fleet, workers, "kubernetes/scale.py", "clockout-worker", status=status)
+
+    def replicas(self):
+        return int(self.kubectl("get", DEPLOYMENT, "--output=jsonpath={.spec.replicas}"))
+
+    def pods(self):
+        """Those of workers, but for any that have been deleted."""
+        return {
+            name
+            for name, pod in self.kubelet.pods().items()
+            if name.startswith("clockout-worker") and "deletionTimestamp" not in pod["metadata"]
+        }
+
+    def pod_of(self, *workers):
+        return {it["labels"]["pod"] for it in self._fleet.json("workers") if it["name"] in workers}
+
+    def shows_ready(self, count):
+        path = "--output=jsonpath={.status.readyReplicas}"
+        wait_until(lambda: int(self.kubectl("get", DEPLOYMENT, path) or 0) == count, 60, f"{count} ready pods")
+
+    def retire(self, *workers):
+        """Returns their pods."""
+        pods = self.pod_of(*workers)
+        self._fleet.starter("shutdown", "--worker", *workers)
+        return pods
+
+
+@pytest.fixture
+def cluster(plane, fleet):
+    made = Cluster(plane, fleet)
+    try:
+        made.shows_ready(4)
+        yield made
+    finally:
+        made.kubelet.close()
+
+
+@pytest.fixture
+def workers(cluster, fleet):
+    """Four, of which the first two are running the tasks a and b."""
+    busy = [occupy(fleet, key) for key in "ab"]
+    return busy + sorted(serving(fleet, 4) - set(busy))
+
+
+def test_scaling_down_removes_exactly_the_retired_pods(cluster, fleet, workers):
+    before, retired = cluster.pods(), cluster.retire(*workers[2:])
+    for _ in ("once", "again"):
+        cluster.scale(2)
+        assert (cluster.replicas(), cluster.pods()) == (2, before - retired)
+    wait_until(lambda: set(cluster.kubelet.pods()) == before - retired)
+    assert cluster.kubelet.stopped == retired
+    finish(fleet, "a", "b")
+
+
+def test_draining_and_quiet_pods_outlast_a_retired_one_that_still_shows_ready(cluster, fleet, workers):
+    drain(fleet, workers[0])
+    fleet.starter("quiet", "--worker", workers[1])
+    cluster.shows_ready(2)
+    cluster.kubelet.probes = False
+    before, retired = cluster.pods(), cluster.retire(workers[2])
+    assert "to fail their readiness probes" in cluster.scale(2, status=1)
+    assert cluster.pods() == before
+
+    with ThreadPoolExecutor() as pool:
+        scaling = pool.submit(cluster.scale, 2)
+        cluster.kubelet.probes = True
+        scaling.result()
+    assert (cluster.replicas(), cluster.pods()) == (3, before - retired)
+    finish(fleet, "a", "b")
+
+
+def test_a_plain_kubectl_scale_takes_the_draining_pod_instead(cluster, fleet, workers):
+    drain(fleet, workers[0])
+    cluster.shows_ready(3)
+    cluster.kubelet.probes = False
+    busy = cluster.pod_of(workers[0])
+    cluster.retire(workers[2])
+    cluster.kubectl("scale", DEPLOYMENT, "--replicas=3")
+    assert wait_until(lambda: cluster.kubelet.stopped) == busy
+
+
+def test_growing_allows_for_draining_and_retired_pods(cluster, fleet, workers):
+    drain(fleet, workers[0])
+    draining, retired = cluster.pod_of(workers[0]), cluster.retire(workers[2])
+    for _ in ("once", "again"):
+        cluster.scale(4)
+    serving(fleet, 4)
+    assert (cluster.replicas(), cluster.kubelet.stopped) == (5, retired)
+
+    finish(fleet, "a")
+    wait_until(lambda: workers[0] not in fleet.states())
+    before = cluster.pods()
+    cluster.scale(4)
+    assert (cluster.replicas(), cluster.pods()) == (4, before - draining)
+    finish(fleet, "b")
+
+
+def test_it_removes_no_pod_that_has_not_retired(cluster, fleet, workers):
+    before = cluster.pods()
+    cluster.scale(0)
+    assert (cluster.replicas(), cluster.pods()) == (4, before)
+
+
+def test_pods_that_found_no_node_go_with_the_retired(cluster, fleet, workers):
+    before, cluster.kubelet.schedules = cluster.pods(), False
+    cluster.scale(7)
+    wait_until(lambda: len(cluster.pods()) == 7)
+    retired = cluster.retire(workers[2])
+    cluster.scale(3)
+    assert (cluster.replicas(), cluster.pods()) == (3, before - retired)
+    finish(fleet, "a", "b")
+
+
+def test_a_pod_that_is_being_created_is_not_taken_for_a_retired_one(cluster, fleet, workers):
+    cluster.kubelet.starts = False
+    cluster.scale(5)
+    wait_until(lambda: sum("nodeName" in pod["spec"] for pod in cluster.kubelet.pods().values()) == 5)
+    before, retired = cluster.pods(), cluster.retire(workers[2])
+    assert "is being created" in cluster.scale(4, status=1)
+    assert cluster.pods() == before
+
+    cluster.kubelet.starts = True
+    cluster.shows_ready(4)
+    cluster.scale(4)
+    assert cluster.pods() == before - retired
+    finish(fleet, "a", "b")
+
+
+def test_in_a_rollout_the_replicas_are_not_lowered(cluster, fleet, workers):
+    surge = '{"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 0}}}}'
+    cluster.kubectl("patch", DEPLOYMENT, "--patch", surge)
+    cluster.kubelet.schedules = False
+    cluster.kubectl("set", "image", DEPLOYMENT, "worker=your-app:2.0")
+    wait_until(lambda: len(cluster.pods()) == 6)
+    retired = cluster.retire(*workers[2:])
+    assert "a rollout is under way" in cluster.scale(2)
+    wait_until(lambda: cluster.kubelet.stopped >= retired)
+    assert (cluster.replicas(), cluster.kubelet.stopped) == (4, retired)
+    finish(fleet, "a", "b")
+
+
+def test_a_pod_that_does_not_answer_is_kept_and_named(cluster, fleet, workers):
+    before, (pod,) = cluster.pods(), cluster.pod_of(workers[2])
+    cluster.kubelet.containers[pod].process.kill()
+    assert f"pod {pod} does not answer" in cluster.scale(3, status=1)
+    assert cluster.pods() == before
