@@ -37,7 +37,7 @@ bench: $(VENV)/.dev .venv-peers/.ready redis
 
 # The recipes in deploy/, against a Kubernetes control plane and moto on loopback. It needs micromamba, and Linux.
 recipes: $(VENV)/.dev .venv-tools/.ready .venv-aws/.ready redis
-	$(BIN)/pytest --quiet -o python_files='check_*.py' tests/deploy/real $(RECIPES)
+	$(BIN)/pytest --quiet --timeout 400 -o python_files='check_*.py' tests/deploy/real $(RECIPES)
 
 redis:
 	@.ci/install-redis

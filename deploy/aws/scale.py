@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
-"""Raise an Auto Scaling group until it has CLOCKOUT_WORKERS instances that are not draining.
+"""Raise an Auto Scaling group by CLOCKOUT_CHANGE, up to CLOCKOUT_WORKERS in all.
 
     starter autoscale ... --scale 'scale.py GROUP'
 
-It never lowers the group, which would choose its own instances to end. Each instance runs one worker, with
---host "$INSTANCE_ID" and the hook leave-auto-scaling-group, and so takes itself out when it has retired.
+It never lowers the group, which would choose its own instances to end. Each instance runs one worker, with the host
+hook leave-auto-scaling-group, and so takes itself out when it has retired.
 
-It needs `starter` and `aws` on PATH, CLOCKOUT_URL, a region, and the permissions DescribeAutoScalingGroups,
-SetDesiredCapacity and SuspendProcesses.
+It needs `aws` on PATH, a region, and the permissions DescribeAutoScalingGroups, SetDesiredCapacity and
+SuspendProcesses.
 """
 
 import json
@@ -20,14 +20,7 @@ def autoscaling(*words):
     return subprocess.check_output(["aws", "autoscaling", *words, "--output=json"])
 
 
-def draining_hosts():
-    fleet = json.loads(subprocess.check_output(["starter", "workers", "--json"]))
-    return {worker["host"] for worker in fleet if worker["state"] == "draining"}
-
-
-def scale(name, wanted):
-    # In this order, an instance that leaves meanwhile is not counted.
-    draining = draining_hosts()
+def scale(name, total, change):
     found = json.loads(autoscaling("describe-auto-scaling-groups", "--auto-scaling-group-names", name))
     if not found["AutoScalingGroups"]:
         sys.exit(f"there is no Auto Scaling group named {name!r} in this region")
@@ -38,22 +31,23 @@ def scale(name, wanted):
     if not any(it["ProcessName"] == "AZRebalance" for it in group["SuspendedProcesses"]):
         autoscaling("suspend-processes", this_group, "--scaling-processes=AZRebalance")
 
-    # Each of these is yet to lower the capacity by one.
-    leaving = [it for it in group["Instances"] if it["InstanceId"] in draining and it["LifecycleState"] == "InService"]
-    capacity = min(wanted + len(leaving), group["MaxSize"])
-    if capacity > group["DesiredCapacity"]:
-        autoscaling("set-desired-capacity", this_group, f"--desired-capacity={capacity}")
-    if capacity < wanted + len(leaving):
-        sys.exit(f"{name} is at its maximum size, {capacity}; {wanted} workers are wanted, and {len(leaving)} draining")
+    current, most = group["DesiredCapacity"], group["MaxSize"]
+    wanted = min(current + change, total)
+    if min(wanted, most) > current:
+        autoscaling("set-desired-capacity", this_group, f"--desired-capacity={min(wanted, most)}")
+    if wanted > most:
+        sys.exit(f"{name} is at its maximum size, {most}, and {wanted} instances are wanted")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or not os.environ.get("CLOCKOUT_WORKERS", "").isdecimal():
-        sys.exit("usage: CLOCKOUT_WORKERS=N scale.py GROUP")
+    total = os.environ.get("CLOCKOUT_WORKERS", "")
+    change = os.environ.get("CLOCKOUT_CHANGE", total)
+    if len(sys.argv) != 2 or not (total.isdecimal() and change.removeprefix("-").isdecimal()):
+        sys.exit("usage: CLOCKOUT_WORKERS=N [CLOCKOUT_CHANGE=N] scale.py GROUP")
     if region := os.environ.get("AWS_REGION"):
         os.environ["AWS_DEFAULT_REGION"] = region  # Version 1 of the aws program reads only this.
     try:
-        scale(sys.argv[1], int(os.environ["CLOCKOUT_WORKERS"]))
+        scale(sys.argv[1], int(total), int(change))
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)
     except OSError as error:

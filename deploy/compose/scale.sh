@@ -1,5 +1,5 @@
 #!/bin/sh
-# Remove a service's retired containers, and add new ones until it has CLOCKOUT_WORKERS that are not draining.
+# Remove a service's retired containers, and add CLOCKOUT_CHANGE new ones, up to CLOCKOUT_WORKERS in all.
 #
 #   starter autoscale ... --scale 'scale.sh worker'
 #
@@ -8,12 +8,15 @@
 set -eu
 
 usage() {
-  echo "usage: CLOCKOUT_WORKERS=N scale.sh SERVICE" >&2
+  echo "usage: CLOCKOUT_WORKERS=N [CLOCKOUT_CHANGE=N] scale.sh SERVICE" >&2
   exit 1
 }
 [ $# = 1 ] || usage
-case ${CLOCKOUT_WORKERS:-} in '' | *[!0-9]*) usage ;; esac
-service=$1 wanted=$CLOCKOUT_WORKERS
+service=$1 total=${CLOCKOUT_WORKERS:-}
+change=${CLOCKOUT_CHANGE:-$total}
+for number in "$total" "${change#-}"; do
+  case $number in '' | *[!0-9]*) usage ;; esac
+done
 
 ask_state='
 from http.client import HTTPConnection
@@ -23,15 +26,16 @@ print(worker.getresponse().read().decode().strip())'
 
 containers=$(docker compose ps --all --quiet "$service")
 for container in $containers; do
-  # One that does not answer is starting, or stopped, and is left as it is.
-  case $(docker exec "$container" python3 -c "$ask_state" 2>/dev/null) in
-    parked) docker stop "$container" >/dev/null ;;
-    draining) wanted=$((wanted + 1)) ;;
-  esac
+  # One that does not answer may be starting, and is left as it is.
+  if [ "$(docker exec "$container" python3 -c "$ask_state" 2>/dev/null)" = parked ]; then
+    docker stop "$container" >/dev/null
+  fi
 done
 docker compose rm --force "$service" >/dev/null # Only those that are stopped.
 
 containers=$(docker compose ps --all --quiet "$service")
-if [ "$(echo "$containers" | wc -w)" -lt "$wanted" ]; then
+current=$(echo "$containers" | wc -w)
+wanted=$((current + change < total ? current + change : total))
+if [ "$wanted" -gt "$current" ]; then
   docker compose up --detach --no-deps --no-recreate --scale "$service=$wanted" "$service"
 fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Remove a Deployment's retired pods, and give it CLOCKOUT_WORKERS that are not draining.
+"""Remove a Deployment's retired pods, and add CLOCKOUT_CHANGE new ones, up to CLOCKOUT_WORKERS in all.
 
     starter autoscale ... --scale 'scale.py clockout-worker'
 
@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
-WAIT_SECONDS = 30
+WAIT_SECONDS = 20
 
 
 def kubectl(*words):
@@ -116,7 +116,7 @@ def delete(names):
     for_pods("delete", names, "--wait=false", "--ignore-not-found")
 
 
-def scale(name, wanted):
+def scale(name, total, change):
     deployment = json.loads(kubectl("get", "deployment", name, "--output=json"))
     pods = pods_of(deployment)
     with ThreadPoolExecutor(32) as pool:
@@ -126,8 +126,9 @@ def scale(name, wanted):
         return {name for name, state in states.items() if state in kinds}
 
     parked, spare = those("parked"), those("parked", "stalled")
-    wanted += len(those("draining"))
-    replicas, current = max(wanted, len(pods) - len(spare)), deployment["spec"]["replicas"]
+    current = deployment["spec"]["replicas"]
+    wanted = min(current - len(parked) + max(change, 0), total)
+    replicas = max(wanted, len(pods) - len(spare))
     if wanted > current:
         resize(deployment, wanted)
     elif replicas < current and is_rolling_out(deployment, pods):
@@ -144,10 +145,12 @@ def scale(name, wanted):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or not os.environ.get("CLOCKOUT_WORKERS", "").isdecimal():
-        sys.exit("usage: CLOCKOUT_WORKERS=N scale.py DEPLOYMENT")
+    total = os.environ.get("CLOCKOUT_WORKERS", "")
+    change = os.environ.get("CLOCKOUT_CHANGE", total)
+    if len(sys.argv) != 2 or not (total.isdecimal() and change.removeprefix("-").isdecimal()):
+        sys.exit("usage: CLOCKOUT_WORKERS=N [CLOCKOUT_CHANGE=N] scale.py DEPLOYMENT")
     try:
-        scale(sys.argv[1], int(os.environ["CLOCKOUT_WORKERS"]))
+        scale(sys.argv[1], int(total), int(change))
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)
     except OSError as error:

@@ -9,6 +9,7 @@ from tests.support.fleet import ROOT
 from tests.support.servers import wait_until
 
 DEPLOY = ROOT / "deploy"
+BRISKLY = ["--min=0", "--max=3", "--wait=1s", "--down-after=2s"]
 
 
 def put_on_path(fleet, **programs):
@@ -21,12 +22,12 @@ def put_on_path(fleet, **programs):
     fleet.env["PATH"] = f"{folder}:{Path(sys.executable).parent}:{fleet.env['PATH']}"
 
 
-def scale(fleet, workers, script, *arguments, status=0):
-    """Run a recipe as `starter autoscale` does. Returns its stderr."""
+def scale(fleet, total, change, script, *arguments, status=0):
+    """Run a recipe as `starter autoscale` does, whose total counts draining and retired workers too. Returns stderr."""
     done = subprocess.run(
         [DEPLOY / script, *arguments],
         cwd=fleet.folder,
-        env={**fleet.env, "CLOCKOUT_WORKERS": str(workers)},
+        env={**fleet.env, "CLOCKOUT_WORKERS": str(total), "CLOCKOUT_CHANGE": str(change)},
         capture_output=True,
         text=True,
         timeout=90,
@@ -47,7 +48,7 @@ def serving(fleet, count):
 
 def occupy(fleet, key):
     """Start a task that runs until its gate opens. Returns its worker's name."""
-    fleet.client.enqueue(app.polite.options(id=key), key)
+    fleet.client.enqueue(app.polite, key)
     return fleet.sees(f"begin {key}")["worker"]
 
 
@@ -62,3 +63,20 @@ def finish(fleet, *keys):
     for key in keys:
         assert not fleet.sees(f"cleanup {key}")["cancelled"]
         assert fleet.events().count(f"begin {key}") == 1
+
+
+def grow_and_shrink(fleet, meanwhile=lambda: None):
+    """Give an autoscaler with a maximum of 3 the work for that many, and then for one. Returns the one."""
+
+    def has(count):
+        meanwhile()
+        return len(fleet.states()) == count
+
+    for key in "abc":
+        fleet.client.enqueue(app.polite, key)
+    wait_until(lambda: has(3) and len(fleet.events("begin")) == 3, 100, "three busy workers")
+    finish(fleet, "b", "c")
+    wait_until(lambda: has(1), 60, "one worker")
+    busy = fleet.sees("begin a")["worker"]
+    assert fleet.states() == {busy: "busy"}
+    return busy

@@ -1,8 +1,10 @@
 """The `--scale` recipes that need no platform. `make recipes` runs the others."""
 
+import runpy
+
 import pytest
 
-from tests.deploy.scaling import drain, finish, occupy, put_on_path, scale, serving
+from tests.deploy.scaling import DEPLOY, drain, occupy, put_on_path, scale, serving
 from tests.support.servers import free_port, wait_until
 
 # A file in containers/ is a container, and holds its worker's port. It is empty once the container has been stopped.
@@ -18,17 +20,19 @@ esac
 """
 
 
-def test_one_machine_grows_past_a_draining_worker_and_a_repeat_adds_none(fleet, machine):
-    def scale_to(count):
-        scale(fleet, count, "machine/scale.py", machine, "worker", "--app", "tests.support.app")
-        return {path.stem for path in machine.glob("*.worker")}
+def test_one_machine_starts_no_more_than_the_change_or_the_total(fleet, machine):
+    def count_after(total, change):
+        scale(fleet, total, change, "machine/scale.py", machine, "worker", "--app", "tests.support.app")
+        return len(list(machine.glob("*.worker")))
 
-    first = scale_to(1)
-    drain(fleet, busy := occupy(fleet, "a"))
-    both = scale_to(1)
-    assert (first, both - serving(fleet, 1), scale_to(1)) == ({busy}, {busy}, both)
-    finish(fleet, "a")
-    wait_until(lambda: scale_to(0) == both - first)
+    assert [count_after(3, 1), count_after(1, 1), count_after(0, -1)] == [1, 1, 1]
+    serving(fleet, 1)
+    fleet.client.shutdown(count=1)
+    wait_until(lambda: count_after(0, -1) == 0)
+
+
+def test_one_machine_reports_a_worker_that_cannot_start(fleet, machine):
+    assert "a new worker exited with 127" in scale(fleet, 1, 1, "machine/scale.py", machine, "./missing", status=1)
 
 
 def test_compose_removes_only_parked_containers_and_grows_past_a_draining_one(fleet):
@@ -43,14 +47,37 @@ def test_compose_removes_only_parked_containers_and_grows_past_a_draining_one(fl
     fleet.client.shutdown(count=1)
     worker.says("parked until TERM")
 
-    scale(fleet, 0, "compose/scale.sh", "worker")
+    scale(fleet, 0, -2, "compose/scale.sh", "worker")
     assert ([path.name for path in containers.iterdir()], (fleet.folder / "ups").exists()) == (["draining"], False)
-    scale(fleet, 2, "compose/scale.sh", "worker")
+    scale(fleet, 4, 2, "compose/scale.sh", "worker")
     assert (fleet.folder / "ups").read_text() == "compose up --detach --no-deps --no-recreate --scale worker=3 worker\n"
+
+
+@pytest.mark.parametrize(
+    ("phase", "init_waits_for", "waits_for", "state"),
+    [
+        ("Pending", None, "ContainerCreating", "creating"),
+        ("Pending", None, "ImagePullBackOff", "stalled"),
+        ("Pending", "CrashLoopBackOff", "PodInitializing", "stalled"),
+        ("Running", None, "CrashLoopBackOff", "stalled"),
+        ("Running", None, None, "starting"),
+    ],
+)
+def test_kubernetes_tells_a_pod_that_cannot_start_from_one_that_is_about_to(phase, init_waits_for, waits_for, state):
+    def statuses(reason):
+        return [{"state": {"waiting": {"reason": reason}} if reason else {"running": {}}, "started": False}]
+
+    status = {
+        "phase": phase,
+        "initContainerStatuses": statuses(init_waits_for),
+        "containerStatuses": statuses(waits_for),
+    }
+    pod = {"spec": {"nodeName": "node", "containers": [{}]}, "status": status}
+    assert runpy.run_path(DEPLOY / "kubernetes/scale.py")["state_of"](pod) == state
 
 
 @pytest.mark.parametrize("script", ["compose/scale.sh", "kubernetes/scale.py", "aws/scale.py", "machine/scale.py"])
 def test_a_count_that_is_no_number_is_refused(fleet, script):
     put_on_path(fleet, docker="false", kubectl="false", aws="false")
     arguments = ["folder", "false"] if script.startswith("machine") else ["name"]
-    assert scale(fleet, "-2", script, *arguments, status=1).startswith("usage: CLOCKOUT_WORKERS=N")
+    assert scale(fleet, 2, "1+1", script, *arguments, status=1).startswith("usage: CLOCKOUT_WORKERS=N")

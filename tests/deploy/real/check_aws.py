@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.deploy.scaling import DEPLOY, drain, finish, occupy, put_on_path, scale
+from tests.deploy.scaling import BRISKLY, DEPLOY, drain, finish, grow_and_shrink, occupy, put_on_path, scale
 from tests.support.fleet import ROOT, Process
-from tests.support.servers import free_port
+from tests.support.servers import free_port, wait_until
 
 HOOK = f'{shlex.quote(str(DEPLOY / "aws/leave-auto-scaling-group"))} "$INSTANCE_ID"'
 REGION = "eu-west-1"
@@ -64,10 +64,9 @@ class Group:
     def boot(self):
         for id in self.size()[1] - self.workers.keys():
             self.workers[id] = self._fleet.worker("--host", id, "--host-hook", HOOK, name=id, env={"INSTANCE_ID": id})
-        return set(self.workers)
 
-    def scale(self, workers, name="workers", status=0):
-        return scale(self._fleet, workers, "aws/scale.py", name, status=status)
+    def scale(self, total, change, name="workers", status=0):
+        return scale(self._fleet, total, change, "aws/scale.py", name, status=status)
 
 
 @pytest.fixture
@@ -92,7 +91,7 @@ def test_growing_allows_for_an_instance_that_is_yet_to_leave(group, fleet):
     group.boot()
     drain(fleet, busy := occupy(fleet, "a"))
     for _ in ("once", "again"):
-        group.scale(3)
+        group.scale(4, 2)
     capacity, instances = group.size()
     assert (capacity, group.suspended()) == (4, ["AZRebalance"])
     finish(fleet, "a")
@@ -102,14 +101,24 @@ def test_growing_allows_for_an_instance_that_is_yet_to_leave(group, fleet):
 
 def test_it_never_lowers_the_group(group):
     before = group.size()
-    group.scale(0)
+    group.scale(0, -2)
     assert group.size() == before
 
 
 def test_it_grows_to_the_maximum_and_says_so(group):
-    assert "workers is at its maximum size, 4" in group.scale(9, status=1)
+    assert "workers is at its maximum size, 4" in group.scale(9, 7, status=1)
     assert group.size()[0] == 4
 
 
 def test_an_unknown_group_is_named(group):
-    assert "no Auto Scaling group named 'other'" in group.scale(1, "other", status=1)
+    assert "no Auto Scaling group named 'other'" in group.scale(1, 1, "other", status=1)
+
+
+def test_the_autoscaler_takes_a_group_up_and_down_to_zero(group, fleet):
+    group.boot()
+    autoscaler = fleet.background("autoscale", *BRISKLY, f"--scale={shlex.quote(str(DEPLOY))}/aws/scale.py workers")
+    busy = grow_and_shrink(fleet, meanwhile=group.boot)
+    assert group.size() == (1, {busy})
+    finish(fleet, "a")
+    wait_until(lambda: group.size() == (0, set()), 60)
+    assert "failed" not in autoscaler.says("shrink to 0").term().exits().log

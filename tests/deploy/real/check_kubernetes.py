@@ -1,4 +1,5 @@
 import secrets
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,7 +7,7 @@ import yaml
 
 from tests.deploy.real.control_plane import TOOLS, ControlPlane
 from tests.deploy.real.kubelet import Kubelet
-from tests.deploy.scaling import DEPLOY, drain, finish, occupy, put_on_path, scale, serving
+from tests.deploy.scaling import BRISKLY, DEPLOY, drain, finish, grow_and_shrink, occupy, put_on_path, scale, serving
 from tests.support.servers import free_port, wait_until
 
 DEPLOYMENT = "deployment/clockout-worker"
@@ -44,8 +45,8 @@ class Cluster:
     def apply(self, manifests):
         self.kubectl("apply", "--filename=-", input=manifests)
 
-    def scale(self, workers, status=0):
-        return scale(self._fleet, workers, "kubernetes/scale.py", "clockout-worker", status=status)
+    def scale(self, total, change, status=0):
+        return scale(self._fleet, total, change, "kubernetes/scale.py", "clockout-worker", status=status)
 
     def replicas(self):
         return int(self.kubectl("get", DEPLOYMENT, "--output=jsonpath={.spec.replicas}"))
@@ -92,7 +93,7 @@ def workers(cluster, fleet):
 def test_scaling_down_removes_exactly_the_retired_pods(cluster, fleet, workers):
     before, retired = cluster.pods(), cluster.retire(*workers[2:])
     for _ in ("once", "again"):
-        cluster.scale(2)
+        cluster.scale(2, -2)
         assert (cluster.replicas(), cluster.pods()) == (2, before - retired)
     wait_until(lambda: set(cluster.kubelet.pods()) == before - retired)
     assert cluster.kubelet.stopped == retired
@@ -105,11 +106,11 @@ def test_draining_and_quiet_pods_outlast_a_retired_one_that_still_shows_ready(cl
     cluster.shows_ready(2)
     cluster.kubelet.probes = False
     before, retired = cluster.pods(), cluster.retire(workers[2])
-    assert "to fail their readiness probes" in cluster.scale(2, status=1)
+    assert "to fail their readiness probes" in cluster.scale(3, -1, status=1)
     assert cluster.pods() == before
 
     with ThreadPoolExecutor() as pool:
-        scaling = pool.submit(cluster.scale, 2)
+        scaling = pool.submit(cluster.scale, 3, -1)
         cluster.kubelet.probes = True
         scaling.result()
     assert (cluster.replicas(), cluster.pods()) == (3, before - retired)
@@ -129,46 +130,45 @@ def test_a_plain_kubectl_scale_takes_the_draining_pod_instead(cluster, fleet, wo
 def test_growing_allows_for_draining_and_retired_pods(cluster, fleet, workers):
     drain(fleet, workers[0])
     draining, retired = cluster.pod_of(workers[0]), cluster.retire(workers[2])
-    for _ in ("once", "again"):
-        cluster.scale(4)
+    cluster.scale(6, 2)
     serving(fleet, 4)
     assert (cluster.replicas(), cluster.kubelet.stopped) == (5, retired)
 
     finish(fleet, "a")
     wait_until(lambda: workers[0] not in fleet.states())
     before = cluster.pods()
-    cluster.scale(4)
+    cluster.scale(4, -2)
     assert (cluster.replicas(), cluster.pods()) == (4, before - draining)
     finish(fleet, "b")
 
 
 def test_it_removes_no_pod_that_has_not_retired(cluster, fleet, workers):
     before = cluster.pods()
-    cluster.scale(0)
+    cluster.scale(0, -4)
     assert (cluster.replicas(), cluster.pods()) == (4, before)
 
 
 def test_pods_that_found_no_node_go_with_the_retired(cluster, fleet, workers):
     before, cluster.kubelet.schedules = cluster.pods(), False
-    cluster.scale(7)
+    cluster.scale(7, 3)
     wait_until(lambda: len(cluster.pods()) == 7)
     retired = cluster.retire(workers[2])
-    cluster.scale(3)
+    cluster.scale(3, -4)
     assert (cluster.replicas(), cluster.pods()) == (3, before - retired)
     finish(fleet, "a", "b")
 
 
 def test_a_pod_that_is_being_created_is_not_taken_for_a_retired_one(cluster, fleet, workers):
     cluster.kubelet.starts = False
-    cluster.scale(5)
+    cluster.scale(5, 1)
     wait_until(lambda: sum("nodeName" in pod["spec"] for pod in cluster.kubelet.pods().values()) == 5)
     before, retired = cluster.pods(), cluster.retire(workers[2])
-    assert "is being created" in cluster.scale(4, status=1)
+    assert "is being created" in cluster.scale(4, -1, status=1)
     assert cluster.pods() == before
 
     cluster.kubelet.starts = True
     cluster.shows_ready(4)
-    cluster.scale(4)
+    cluster.scale(4, -1)
     assert cluster.pods() == before - retired
     finish(fleet, "a", "b")
 
@@ -180,7 +180,7 @@ def test_in_a_rollout_the_replicas_are_not_lowered(cluster, fleet, workers):
     cluster.kubectl("set", "image", DEPLOYMENT, "worker=your-app:2.0")
     wait_until(lambda: len(cluster.pods()) == 6)
     retired = cluster.retire(*workers[2:])
-    assert "a rollout is under way" in cluster.scale(2)
+    assert "a rollout is under way" in cluster.scale(2, -2)
     wait_until(lambda: cluster.kubelet.stopped >= retired)
     assert (cluster.replicas(), cluster.kubelet.stopped) == (4, retired)
     finish(fleet, "a", "b")
@@ -189,5 +189,18 @@ def test_in_a_rollout_the_replicas_are_not_lowered(cluster, fleet, workers):
 def test_a_pod_that_does_not_answer_is_kept_and_named(cluster, fleet, workers):
     before, (pod,) = cluster.pods(), cluster.pod_of(workers[2])
     cluster.kubelet.containers[pod].process.kill()
-    assert f"pod {pod} does not answer" in cluster.scale(3, status=1)
+    assert f"pod {pod} does not answer" in cluster.scale(3, -1, status=1)
     assert cluster.pods() == before
+
+
+def test_the_autoscalers_deployment_takes_the_workers_down_to_zero_and_up_and_down(cluster, fleet):
+    (container,) = cluster.autoscaler["spec"]["template"]["spec"]["containers"]
+    folder = shlex.quote(str(DEPLOY / "kubernetes"))
+    container["args"] = [it.replace("/usr/local/bin", folder) for it in container["args"]] + BRISKLY
+    cluster.apply(yaml.safe_dump(cluster.autoscaler))
+    wait_until(lambda: cluster.pods() == set(), 60)
+
+    busy = cluster.pod_of(grow_and_shrink(fleet))
+    wait_until(lambda: cluster.pods() == busy, 60)
+    assert (cluster.replicas(), busy & cluster.kubelet.stopped) == (1, set())
+    finish(fleet, "a")
