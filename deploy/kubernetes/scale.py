@@ -83,13 +83,24 @@ def is_rolling_out(deployment, pods):
     )
 
 
-def wait_for(deployment, what, condition):
+def waiting_for(what):
     until = time.monotonic() + WAIT_SECONDS
-    while not condition(pods := pods_of(deployment)):
-        if time.monotonic() > until:
-            sys.exit(f"waited {WAIT_SECONDS} s for {what}")
+    while time.monotonic() < until:
+        yield
         time.sleep(0.5)
-    return pods
+    sys.exit(f"waited {WAIT_SECONDS} s for {what}")
+
+
+def look(name):
+    """The Deployment, its pods and their states, once no retired pod shows as ready."""
+    for _ in waiting_for("the retired pods to fail their readiness probes"):
+        deployment = json.loads(kubectl("get", "deployment", name, "--output=json"))
+        pods = pods_of(deployment)
+        with ThreadPoolExecutor(32) as pool:
+            states = dict(zip(pods, pool.map(state_of, pods.values()), strict=True))
+        if not any(state == "parked" and is_ready(pods[pod]) for pod, state in states.items()):
+            break
+    return deployment, pods, states
 
 
 def resize(deployment, replicas):
@@ -97,18 +108,16 @@ def resize(deployment, replicas):
     kubectl("scale", "deployment", name, f"--current-replicas={current}", f"--replicas={replicas}")
 
 
-def shrink(deployment, replicas, spare):
+def shrink(deployment, replicas, pods, spare):
     """Returns the pods that are left."""
-    pods = wait_for(
-        deployment,
-        "the retired pods to fail their readiness probes",
-        lambda pods: not any(is_ready(pods[name]) for name in spare if name in pods),
-    )
     marked = {name for name, pod in pods.items() if COST in pod["metadata"].get("annotations", ())}
     for_pods("annotate", marked - spare, f"{COST}-")
-    for_pods("annotate", spare & pods.keys(), "--overwrite", f"{COST}=-1")
+    for_pods("annotate", spare, "--overwrite", f"{COST}=-1")
     resize(deployment, replicas)
-    return wait_for(deployment, "the ReplicaSet to shrink", lambda pods: len(pods) <= replicas)
+    for _ in waiting_for("the ReplicaSet to shrink"):
+        if len(pods := pods_of(deployment)) <= replicas:
+            break
+    return pods
 
 
 def delete(names):
@@ -117,10 +126,7 @@ def delete(names):
 
 
 def scale(name, total, change):
-    deployment = json.loads(kubectl("get", "deployment", name, "--output=json"))
-    pods = pods_of(deployment)
-    with ThreadPoolExecutor(32) as pool:
-        states = dict(zip(pods, pool.map(state_of, pods.values()), strict=True))
+    deployment, pods, states = look(name)
 
     def those(*kinds):
         return {name for name, state in states.items() if state in kinds}
@@ -138,7 +144,7 @@ def scale(name, total, change):
         delete(sorted(parked)[: max(wanted - (len(pods) - len(parked)), 0)])
         sys.exit(f"pod {min(creating)} is being created, and would go in place of a retired one; run this again")
     elif replicas < current:
-        parked &= shrink(deployment, replicas, spare).keys()
+        parked &= shrink(deployment, replicas, pods, spare).keys()
     delete(parked)
     if replicas > wanted and (silent := those("silent")):
         sys.exit(f"pod {min(silent)} does not answer on a port named http, so it is kept; run this inside the cluster")
