@@ -271,6 +271,7 @@ class Schedule(StoredHash):
     next_tick = "next"
     last_fired = "last"
     last_id = "last_id"
+    last_deploy = "last_deploy"
     skipped = "skipped"
     is_paused = "paused"
     is_removed = "removed"

@@ -9,7 +9,11 @@ import pytest
 from rq import Callback, Queue
 from rq.job import Dependency
 
-from clockout import Client, Refused
+from clockout import Activity, Client, Refused
+from clockout._store.fleet import versions
+from clockout._store.runs import decisions
+from clockout._store.store import Store
+from clockout._store.tasks import parked
 from tests.rq_jobs import jobs
 from tests.rq_jobs.scenarios import ended, observed
 from tests.support import app, stored
@@ -105,8 +109,19 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     wait_until(lambda: "autoscale/stand_in.lua" in proxy.lost)
     scaler.says("grow to 2").term().exits()
     assert len(client.autoscale_history()) == 1
+    assert [it.outcome for it in client.restart(count=1).workers] == ["restarted"]
+    sleeper = client.start(app.sleeper, 600)
+    client.enqueue(Activity.named("add").options(delay=600), 1)
+    fleet.launch("--check", "--url", proxy.url, app="mine").exits().says("1 open run and 1 task")
     report = client.shutdown(count=1)
     worker.exits()
+    # These are for rare moments of a deploy.
+    store = Store(proxy.url)
+    versions.note_schemas(store, schemas=["activity add 0"])
+    decisions.free_neighbours(store, incarnation="gone", poller="decider1", run_id=sleeper.id)
+    assert not parked.has_taker(store, task_list="default", requirement="activity add")
+    assert not decisions._has_decider(store, run_id=sleeper.id, requirement="workflow sleeper")
+    decisions.hasten(store)
 
     assert ([it.outcome for it in report.workers], (fleet.folder / "off").read_text()) == (["drained"], "x\n")
     assert collections.Counter(fleet.events()) == {

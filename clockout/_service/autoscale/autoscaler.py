@@ -206,7 +206,8 @@ class Autoscaler:
                 Shutdown(self._store).request(self._pool.leaving(step.workers), request)
         else:
             timeout = min(_COMMAND_TIMEOUT, self._goal.boot_timeout)
-            self._running = _Running(ScaleCommand(self._scale, step.workers, step.change, timeout), step, now)
+            fleet = {"CLOCKOUT_URL": self._store.redis.url, "RQ_KEY_PREFIX": self._store.keys.prefix}
+            self._running = _Running(ScaleCommand(self._scale, step.workers, step.change, timeout, fleet), step, now)
         self._on_decision(decision)
 
     def _conclude_command(self) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Mapping
 
 from clockout._core.text import span
 
@@ -14,7 +15,8 @@ _STDERR = 2
 class ScaleCommand:
     """It has a session of its own and no pipe, so that the workers which it starts outlive it and the autoscaler."""
 
-    def __init__(self, text: str, workers: int, change: int, timeout: float) -> None:
+    def __init__(self, text: str, workers: int, change: int, timeout: float, fleet: Mapping[str, str]) -> None:
+        """`fleet` has the variables by which a worker finds Redis."""
         self._timeout = timeout
         self._began = time.monotonic()
         self._process: subprocess.Popen[bytes] | None = None
@@ -23,7 +25,7 @@ class ScaleCommand:
         try:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", text],
-                env={**os.environ, "CLOCKOUT_WORKERS": str(workers), "CLOCKOUT_CHANGE": str(change)},
+                env={**os.environ, **fleet, "CLOCKOUT_WORKERS": str(workers), "CLOCKOUT_CHANGE": str(change)},
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,
                 start_new_session=True,

@@ -1,5 +1,16 @@
 local name, tick = args.name, args.tick
-local schedule = Schedule.read(name, 'deploy', 'next_tick', 'is_paused', 'last_id')
+local schedule = Schedule.read(name, 'deploy', 'next_tick', 'is_paused', 'last_id', 'last_deploy')
+
+-- One that waits for the build of another deploy, as after a rollback, may never end.
+local function is_last_unfinished()
+  local last = schedule.last_id
+  local task, is_of_another = load_task(last), schedule.last_deploy ~= schedule.deploy
+  if is_unfinished(task) then return not (is_of_another and task.parked_in) end
+  local run = Run.read(last, 'status', 'decider_list', 'requirement')
+  return run.status == 'running'
+    and not (is_of_another and run.requirement and not has_decider(run.decider_list, run.requirement))
+end
+
 if not schedule.deploy then return Firing.STALE end
 if tick then
   if schedule.deploy ~= tick.deploy or tonumber(schedule.next_tick) ~= tick.time or tick.time > now then
@@ -7,12 +18,11 @@ if tick then
   end
   Schedule.set(name, {next_tick = whole(tick.following)})
   if schedule.is_paused then return Firing.PAUSED end
-  local last = schedule.last_id
-  if not tick.may_overlap and last and (is_unfinished(load_task(last)) or is_open_run(last)) then
+  if not tick.may_overlap and schedule.last_id and is_last_unfinished() then
     Schedule.add(name, 'skipped', 1)
     return Firing.SKIPPED
   end
 end
 if args.task then create_task(args.task.spec, args.task.id, args.task.data) else start_run(args.run) end
-Schedule.set(name, {last_fired = now, last_id = (args.task or args.run).id})
+Schedule.set(name, {last_fired = now, last_id = (args.task or args.run).id, last_deploy = schedule.deploy})
 return Firing.FIRED
