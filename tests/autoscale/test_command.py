@@ -17,9 +17,10 @@ GOAL = ("--max", 2, "--wait", "1s")
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_it_logs_and_stores_its_decisions_and_stops_cleanly(fleet, stop):
-    scale = 'echo "given $CLOCKOUT_WORKERS $CLOCKOUT_CHANGE"'
-    starter = fleet.background("autoscale", "--min", 2, *GOAL, "--scale", scale, "--json", "--label", "a=b")
-    starter.says("given 2 2").signal(stop)
+    scale = 'echo "given $CLOCKOUT_WORKERS $CLOCKOUT_CHANGE $CLOCKOUT_URL"'
+    url = f"{fleet.url}?client_name=scaler"
+    starter = fleet.background("autoscale", "--min", 2, *GOAL, "--scale", scale, "--json", "--label", "a=b", "-u", url)
+    starter.says(f"given 2 2 {url}").signal(stop)
     (printed,) = (json.loads(line) for line in starter.exits().log.splitlines() if line.startswith("{"))
     assert fleet.json("autoscale", "--history") == [printed]
     assert "grow to 2 (+2, " in fleet.starter("autoscale", "--history").stdout

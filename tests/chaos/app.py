@@ -5,14 +5,16 @@ import os
 
 from clockout import App, activity, workflow
 from clockout._store.scripting import library
-from tests.support.ledger import note
+from tests.support.ledger import folder, note
 
 app = App()
 RETENTION = 4
+NEWEST = 3
+# A worker has the version that was deployed when it started. The producer has the newest throughout.
+VERSION = int((folder() / "deployed").read_text()) if "TEST_FOLDER" in os.environ else NEWEST
 
 
-@app.activity(keep_result=RETENTION, keep_failure=RETENTION)
-def work(key: str, seconds: float = 0) -> str:
+def _work(key, seconds):
     mark = f"{key} {os.urandom(4).hex()}"
     note("begin", key=key, mark=mark)
     if seconds:
@@ -21,10 +23,29 @@ def work(key: str, seconds: float = 0) -> str:
     return mark
 
 
+def _work_1(key: str, seconds: float = 0) -> str:
+    return _work(key, seconds)
+
+
+def _work_2(key: str, seconds: float = 0, since_2: bool = False) -> str:
+    return _work(key, seconds)
+
+
+def _work_3(key: str, seconds: float = 0, since_2: bool = False, since_3: bool = False) -> str:
+    return _work(key, seconds)
+
+
+work = app.activity(
+    (_work_1, _work_2, _work_3)[VERSION - 1], name="work", keep_result=RETENTION, keep_failure=RETENTION
+)
+
+
 @app.workflow(keep_history=RETENTION)
 async def flow(key: str) -> list[str]:
+    pauses = 2 if VERSION > 1 and workflow.patched("pause-twice") else 1
     first = await workflow.execute(work, f"{key}-0")
-    await workflow.sleep(0.05)
+    for _ in range(pauses):
+        await workflow.sleep(0.05)
     return [first, *await asyncio.gather(*(workflow.execute(work, f"{key}-{n}", 0.01 * n) for n in (1, 2)))]
 
 

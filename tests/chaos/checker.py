@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 from collections import Counter, defaultdict
 
 import hiredis
@@ -10,14 +11,15 @@ import hiredis
 SLACK = 2.0  # From a task's claim to its first line, and from its last line to its settlement.
 PERMANENT = {"rq:clockout:format", "rq:clockout:decider-lists", "rq:queues"}
 INDEXES = ("rq:clockout:runs:", "rq:clockout:timers")
+REQUEST = re.compile(r"\b(shutdown|restart|autoscale)-[0-9a-f]{10}$")
 KEPT_LONGER = (
+    "autoscaler:",
     "bell:",
     "fleet",
-    "history:shutdown-",
     "lost:",
     "once:",
     "request:",
-    "run:shutdown-",
+    "scalings",
     "types:",
     "worker:",
 )
@@ -52,7 +54,7 @@ def check_work(tasks, runs, entries, results, faults):
         end = ends.get(attempt["mark"], math.inf)
         for fault in faults.get(attempt["worker"], ()):
             overlaps = fault["from"] <= end + SLACK and attempt["time"] - SLACK <= fault["until"]
-            if fault["kind"] in ("term", "shutdown"):  # An orderly stop repeats only what it had to cancel.
+            if fault["kind"] in ("term", "shutdown", "restart"):  # An orderly stop repeats only what it had to cancel.
                 overlaps = end == math.inf
             if overlaps and fault.get("pid", attempt["pid"]) == attempt["pid"]:
                 return True
@@ -89,11 +91,9 @@ def leftovers(server):
     found = []
     for key in server.key_names():
         if key.startswith(INDEXES):
-            found += [f"{it} in {key}" for it in server.raw.zrange(key, 0, -1) if b"shutdown-" not in it]
+            found += [f"{it} in {key}" for it in server.raw.zrange(key, 0, -1) if not REQUEST.search(it.decode())]
         elif key not in PERMANENT:
-            by_design = key.removeprefix("rq:clockout:").startswith(KEPT_LONGER) or key.startswith(
-                "rq:results:shutdown-"
-            )
+            by_design = key.removeprefix("rq:clockout:").startswith(KEPT_LONGER) or REQUEST.search(key)
             if not by_design or server.raw.ttl(key) == -1:
                 found.append(key)
     return found

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -19,17 +20,18 @@ from pathlib import Path
 
 from clockout import Client, Refused
 from tests.chaos import app, checker
+from tests.chaos.autoscaling import POOL, Autoscalers
 from tests.support import servers
 from tests.support.fleet import Fleet, children_of, is_alive
 from tests.support.proxy import Proxy
 from tests.support.servers import wait_until
 
 LEASE = 4
-WORKERS = 5
+WORKERS = 4
 PAUSE = 0.9
 # Dealt like cards, so that even a short run has every kind.
-DECK = ["kill", "kill child", "term", "freeze", "shutdown", "cut", "kill redis"]
-DECK_REST = ["kill", "kill child", "term", "shutdown", "cut"] * 3 + ["freeze"] * 2
+DECK = ["kill", "kill child", "term", "freeze", "shutdown", "cut", "kill redis", "deploy", "restart", "kill autoscaler"]
+DECK_REST = ["kill", "kill child", "term", "shutdown", "cut"] * 3 + ["freeze", "deploy", "restart"] * 2
 
 
 class Chaos:
@@ -44,6 +46,9 @@ class Chaos:
         self.pool = stack.enter_context(ThreadPoolExecutor(64))
         self.faults, self.dealt, self.requests = defaultdict(list), Counter(), []
         self.spent, self.pids, self.thaws = set(), set(), []
+        self.fixed, self.spare, self.rolls = [], [], []
+        self.deploy(1)
+        self.autoscalers = Autoscalers(self.fleet)
 
     def close_fleet(self):
         with contextlib.redirect_stdout(io.StringIO()):
@@ -55,19 +60,23 @@ class Chaos:
         client._service._store.retrying_for(math.inf).call("PING")
         return client
 
+    def deploy(self, version):
+        self.version = version
+        (self.fleet.folder / "deploying").write_text(str(version))
+        (self.fleet.folder / "deploying").replace(self.fleet.folder / "deployed")
+
     def serving(self):
-        return [
-            it for it in self.fleet.processes if it.running and it.name not in self.spent and "stopping" not in it.log
-        ]
+        running = [it for it in (*self.fixed, *self.spare) if it.running and it.name not in self.spent]
+        return [it for it in running if not re.search(r"stopping \((?!restart)", it.log)]
 
     def top_up(self):
-        for _ in range(WORKERS - len(self.serving())):
-            number = len(self.fleet.processes)
-            shape = [("--processes", 2), ("--concurrency", 8), ("--concurrency", 4, "--url", self.proxy.url)][
-                number % 3
-            ]
-            stopping = ("--term-timeout", 0.05, "--cancel-timeout", 1)
-            self.fleet.launch("-q", "--lease", LEASE, *stopping, *shape, app="tests.chaos.app", env=self.env)
+        self.fixed += [self.launch() for _ in range(WORKERS - sum(it in self.fixed for it in self.serving()))]
+        self.spare += [self.launch(*POOL) for _ in range(self.autoscalers.workers_to_start())]
+
+    def launch(self, *flags):
+        shapes = [("--processes", 2), ("--concurrency", 8), ("--concurrency", 4, "--url", self.proxy.url)]
+        flags += (*shapes[len(self.fleet.processes) % 3], "--term-timeout", 0.05, "--cancel-timeout", 1)
+        return self.fleet.launch("-q", "--lease", LEASE, *flags, app="tests.chaos.app", env=self.env)
 
     def strike(self, kind):
         ready = wait_until(lambda: self.top_up() or [it for it in self.serving() if "ready on" in it.log], 90)
@@ -82,6 +91,14 @@ class Chaos:
             return self.server.start()
         if kind == "shutdown":
             return self.requests.append(self.pool.submit(self.request, self.chance.choice([1, 1, 2])))
+        if kind == "deploy":  # Or a rollback. The workers that start or restart from now on have it.
+            return self.deploy(
+                self.chance.choice([it for it in (self.version - 1, self.version + 1) if 1 <= it <= app.NEWEST])
+            )
+        if kind == "restart":
+            return self.rolls.append(self.pool.submit(self.roll, count=2, timeout=0.05))
+        if kind == "kill autoscaler":
+            return self.autoscalers.kill(self.chance.randrange(2))
         self.faults[victim.name].append(fault)
         if kind == "kill child":
             fault["pid"] = self.chance.choice(children or [0])
@@ -111,10 +128,21 @@ class Chaos:
             self.faults[worker.name].append({"kind": "shutdown", "from": 0, "until": 0})
         return count, report
 
+    def roll(self, **selection):
+        try:
+            report = self.client().restart(**selection)
+        except Refused:
+            return []
+        for worker in report.workers:
+            self.faults[worker.name].append({"kind": "restart", "from": 0, "until": 0})
+        return [worker.outcome for worker in report.workers]
+
     def produce(self, client, tasks, runs, seed):
         chance = random.Random(seed)
         if tasks:
             inputs = [{"key": key, "seconds": chance.uniform(0.05, 0.4) * (chance.random() < 0.03)} for key in tasks]
+            for input in chance.sample(inputs, len(inputs) // 10):
+                input[chance.choice(["since_2", "since_3"])] = True
             client.enqueue_many(app.work.options(id=tasks[0].rpartition("-")[0]), inputs)
         for run in runs:
             client.start(app.flow.options(id=run), run)
@@ -143,18 +171,24 @@ class Chaos:
         for thaw in self.thaws:
             thaw.join()
         requests = [done for request in self.requests if (done := self.top_up() or request.result(120))]
+        self.deploy(app.NEWEST)
+        self.outcomes = Counter(it for roll in self.rolls for it in self.top_up() or roll.result(120))
+        wait_until(lambda: self.top_up() or all("ready on" in it.log for it in self.serving()), 90)
+        self.outcomes.update(self.roll(all=True, batch=WORKERS))
+        self.autoscalers.stop()
+        requests += self.autoscalers.requests(self.client())
         retired = {worker.name for _, report in requests for worker in report.workers if worker.outcome != "withdrawn"}
         raw = self.server.raw
 
         def is_quiet():
             self.top_up()
-            serving = {it.name for it in self.fleet.processes if it.running}
+            serving = {it.name for it in (*self.fixed, *self.spare) if it.running}
             busy = raw.exists("rq:queue:default", "rq:wip:default", "rq:finished:default", "rq:clockout:runs:running")
             return not (busy or serving & retired or raw.zcard("rq:clockout:leases") != len(serving))
 
         with contextlib.suppress(AssertionError):  # Whatever is unfinished then, the checker reports.
             wait_until(lambda: is_quiet() and not any(" in rq:" in it for it in checker.leftovers(self.server)), 240)
-        running = [it for it in self.fleet.processes if it.running]
+        running = [it for it in (*self.fixed, *self.spare) if it.running]
         for worker in running:
             self.pids.update(children_of(worker.pid))
             worker.term()
@@ -178,14 +212,18 @@ def run(folder, *, seed, tasks, runs, faults, stale_check=True):
         wrong += [f"process {pid} is left over" for pid in chaos.pids if is_alive(pid)]
         logs = "".join(process.log for process in chaos.fleet.processes)
         wrong += ["a worker logged a traceback"] * ("Traceback" in logs)
+        wrong += ["a run was stuck"] * ("is stuck: " in logs)
     return {
         "seed": seed,
         "tasks": len(task_ids),
         "runs": len(run_ids),
         "faults": dict(chaos.dealt),
-        "workers started": len(chaos.fleet.processes),
+        "workers started": len(chaos.fixed) + len(chaos.spare),
+        "of them by an autoscaler": len(chaos.spare),
+        "restarts": dict(chaos.outcomes),
         "requests met": len(requests),
-        "requests refused": len(chaos.requests) - len(requests),
+        "of them an autoscaler's": sum(report.id.startswith("autoscale-") for _, report in requests),
+        "requests refused": sum(request.result() is None for request in chaos.requests),
         "repeated attempts": repeats,
         "stale results rejected": logs.count("was rejected"),
         "seconds": round(time.monotonic() - began),

@@ -110,7 +110,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     scaler.says("grow to 2").term().exits()
     assert len(client.autoscale_history()) == 1
     assert [it.outcome for it in client.restart(count=1).workers] == ["restarted"]
-    sleeper = client.start(app.sleeper, 600)
+    sleeper = client.start(app.nap, 600)
     client.enqueue(Activity.named("add").options(delay=600), 1)
     fleet.launch("--check", "--url", proxy.url, app="mine").exits().says("1 open run and 1 task")
     report = client.shutdown(count=1)
@@ -120,7 +120,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     versions.note_schemas(store, schemas=["activity add 0"])
     decisions.free_neighbours(store, incarnation="gone", poller="decider1", run_id=sleeper.id)
     assert not parked.has_taker(store, task_list="default", requirement="activity add")
-    assert not decisions._has_decider(store, run_id=sleeper.id, requirement="workflow sleeper")
+    assert not decisions._has_decider(store, run_id=sleeper.id, requirement="workflow nap")
     decisions.hasten(store)
 
     assert ([it.outcome for it in report.workers], (fleet.folder / "off").read_text()) == (["drained"], "x\n")

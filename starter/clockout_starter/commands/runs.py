@@ -8,7 +8,7 @@ import click
 from clockout._cli.flags import as_flags
 from clockout._cli.shared import say
 from clockout._core.models import RUN_STATUSES, TaskInfo
-from clockout._core.text import inert
+from clockout._core.text import inert, span
 from clockout._core.wording import Parameter
 from clockout._service.inspect import ListedRun, RunFilter
 from clockout_starter.render.progress import document, summary
@@ -27,7 +27,7 @@ _limit = click.option(
 @_limit
 @click.option("--before", metavar="CURSOR", help="The next page, as the last one said.")
 def runs(session: Session, status: RunFilter | None, name: str | None, limit: int, before: str | None) -> None:
-    """List runs, the newest first. Shutdown requests are runs too."""
+    """List runs, the newest first. Shutdowns and restarts are runs too."""
     found = session.service.inspect.runs(status=status, name=name, limit=limit + 1, before=before)
     page, now = found[:limit], session.service.inspect.now()
     rows = [_run_row(listed, now) for listed in page]
@@ -56,7 +56,8 @@ def _run_row(listed: ListedRun, now: datetime) -> tuple[str, ...]:
 def _request(asked: dict[str, Any] | None) -> str:
     if asked is None:
         return ""
-    flags = " ".join(as_flags(Parameter(*given)) for given in asked["selection"].items())
+    given = {name: span(value) if name == "timeout" else value for name, value in asked["selection"].items()}
+    flags = " ".join(as_flags(Parameter(*it)) for it in given.items())
     return f"{flags}, by {asked['by']} on {asked['origin']}"
 
 
