@@ -11,13 +11,13 @@ from benchmarks.autoscale.chart import chart
 from benchmarks.autoscale.loads import LOADS, Load
 from benchmarks.autoscale.world import Outcome, Setting
 
-# The policy's constants were chosen on the seeds 101 and 102.
+# The policy's constants were chosen on the seeds 101 to 110.
 SEEDS = (1, 2, 3, 4, 5)
 MOST_COST = 1.3
 SETTING = Setting()
 SCALERS: dict[str, Callable[[Load, Setting], Outcome]] = {
     "autoscale": scalers.autoscale,
-    "autoscale --down-after 30s": partial(scalers.autoscale, down_after=30),
+    "autoscale --down-after 2m": partial(scalers.autoscale, down_after=120),
     "KEDA's rule": scalers.queue_length,
     "Fixed": scalers.fixed,
     "Oracle": scalers.oracle,
@@ -33,7 +33,7 @@ def simulate() -> None:
         panels[title] = loads[0], {name: outcomes[0] for name, outcomes in found.items()}
         oracle = [it.worker_seconds for it in found["Oracle"]]
         for name, outcomes in found.items():
-            rows.append([title, name, *_figures(outcomes, oracle, is_judged=name.startswith("autoscale"))])
+            rows.append([title, name, *_figures(outcomes, oracle, is_judged=name == "autoscale")])
             print(*rows[-1], sep=" | ", file=sys.stderr)
         floors = [scalers.floor(load, SETTING) / cost for load, cost in zip(loads, oracle, strict=True)]
         rows.append([title, "The work alone", rig.spread(floors), "", "", "", ""])

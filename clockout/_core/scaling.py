@@ -11,7 +11,7 @@ from clockout._core.limits import Duration, seconds
 from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
 
-DOWN_AFTER = 60.0
+DOWN_AFTER = 30.0
 BOOT_TIMEOUT = 300.0
 
 _MOST_WORKERS = 100_000

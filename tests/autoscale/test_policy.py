@@ -70,6 +70,21 @@ def test_a_backlog_gets_the_slots_that_start_it_in_time_and_is_asked_for_once(ru
     assert scene.run(30, backlog=backlog) == [("grow", wanted, wanted)]
 
 
+@pytest.mark.parametrize(("seconds", "is_believed"), [(8, False), (40, True)])
+def test_a_spell_in_which_nothing_ends_changes_the_run_time_only_once_chance_cannot_explain_it(seconds, is_believed):
+    scene = Scene(1, run_time=4)
+    scene.change("a", running=2)
+    scene.run(seconds)
+    assert (scene.state.estimate.run_time > 4) == is_believed
+
+
+@pytest.mark.parametrize(("running", "steps"), [("abcd", []), ("abc", [("retire", 3, -1)])])
+def test_for_a_slight_surplus_only_an_idle_worker_is_retired(running, steps):
+    scene = Scene(4, min=3)
+    scene.change(running, running=1)
+    assert scene.run(30) == steps
+
+
 def test_steady_arrivals_keep_their_workers_though_nothing_waits():
     scene = Scene(6)
     scene.change("abcde", running=2)

@@ -175,6 +175,9 @@ class Chaos:
         self.outcomes = Counter(it for roll in self.rolls for it in self.top_up() or roll.result(120))
         wait_until(lambda: self.top_up() or all("ready on" in it.log for it in self.serving()), 90)
         self.outcomes.update(self.roll(all=True, batch=WORKERS))
+        wait_until(
+            lambda: self.top_up() or not any(it.running for it in self.spare), 240, "the spare workers to retire"
+        )
         self.autoscalers.stop()
         requests += self.autoscalers.requests(self.client())
         retired = {worker.name for _, report in requests for worker in report.workers if worker.outcome != "withdrawn"}

@@ -11,6 +11,7 @@ _RATE_WINDOWS = (5.0, 15.0, 45.0, 120.0)
 # The run time is that of about this many tasks, or of this many seconds' if they are fewer.
 _TASKS_REMEMBERED = 1000
 _SECONDS_REMEMBERED = 60.0
+_ENDINGS_MISSED_BY_CHANCE = 8
 # Samples that are further apart say nothing of the load now.
 _LONGEST_GAP = 15.0
 
@@ -58,8 +59,9 @@ class Estimate:
 
     @property
     def run_time(self) -> float | None:
-        """Tasks that outlast the samples show how long they take before any has finished."""
-        return max(self.mean or 0, self.stalled) or None
+        """Tasks that go on for longer than chance explains show how long they take before any has finished."""
+        mean, running = self.mean or 0, self.last.running if self.last else 0
+        return max(mean, self.stalled - _ENDINGS_MISSED_BY_CHANCE * mean / max(running, 1)) or None
 
     def follows(self, sample: Sample) -> bool:
         return self.last is not None and 0 < sample.time - self.last.time < _LONGEST_GAP

@@ -13,7 +13,9 @@ from clockout._service.autoscale.places import Places, is_any_exposed
 _HEADROOM = 0.05
 # The share of a backlog to come that is provided for. Of many noisy estimates the highest is acted on, and a worker
 # that is booting cannot be called off.
-_FORESEEN = 0.8
+_FORESEEN = 0.85
+# A busy worker may drain for long, unused and paid for, so none is retired for a surplus of this share or less.
+_SLIGHT_SURPLUS = 0.25
 # Arrivals that would fill less of a slot than this are served by whichever comes free.
 _NEGLIGIBLE_SLOTS = 0.3
 
@@ -142,6 +144,9 @@ def _retire(goal: Goal, state: State, sample: Sample, reason: str) -> Step | Non
         return None
     # The idle go by themselves, so that no long task keeps the platform from being told of them.
     count = min(surplus, sum(not member.running for member in serving)) or surplus
+    is_slight = surplus <= _SLIGHT_SURPLUS * len(serving) and len(serving) <= goal.max
+    if is_slight and all(member.running for member in serving):
+        return None
     eligible = len(serving) + sum(member.state == "quiet" for member in sample.members)
     if len(serving) <= goal.max:
         reason = f"no more than {lasting} wanted for {span(goal.down_after)}; {reason}"

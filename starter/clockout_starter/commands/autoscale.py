@@ -34,7 +34,7 @@ _POSITIVE = DurationType(least=0.001)
 @click.option("--wait", type=_POSITIVE, help="The longest that a task should wait for a slot.")
 @click.option("--scale", metavar="CMD", help="Run in /bin/sh, with CLOCKOUT_WORKERS and CLOCKOUT_CHANGE set.")
 @click.option(
-    "--down-after", type=DURATION, default=DOWN_AFTER, help="Retire workers that were spare this long.  [default: 1m]"
+    "--down-after", type=DURATION, default=DOWN_AFTER, help="Retire workers that were spare this long.  [default: 30s]"
 )
 @click.option(
     "--boot-timeout", type=_POSITIVE, default=BOOT_TIMEOUT, help="Give up on a worker to join.  [default: 5m]"
