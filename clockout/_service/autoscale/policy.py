@@ -13,7 +13,7 @@ from clockout._service.autoscale.places import Places, is_any_exposed
 _HEADROOM = 0.05
 # The share of a backlog to come that is provided for. Of many noisy estimates the highest is acted on, and a worker
 # that is booting cannot be called off.
-_FORESEEN = 0.85
+_FORESEEN = 0.93
 # A busy worker may drain for long, unused and paid for, so none is retired for a surplus of this share or less.
 _SLIGHT_SURPLUS = 0.25
 # Arrivals that would fill less of a slot than this are served by whichever comes free.
