@@ -15,7 +15,7 @@ _HEADROOM = 0.05
 # that is booting cannot be called off.
 _FORESEEN = 0.93
 # A busy worker may drain for long, unused and paid for, so none is retired for a surplus of this share or less.
-_SLIGHT_SURPLUS = 0.5
+_SLIGHT_SURPLUS = 0.25
 # Arrivals that would fill less of a slot than this are served by whichever comes free.
 _NEGLIGIBLE_SLOTS = 0.3
 
