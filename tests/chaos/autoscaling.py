@@ -23,9 +23,17 @@ class Autoscalers:
         self.processes[place] = self._start()
 
     def workers_to_start(self):
+        self.revive()
         asked = sum(max(int(line), 0) for line in self._changes.read_text().split("\n")[:-1])
         more, self._obeyed = asked - self._obeyed, asked
         return more
+
+    def revive(self):
+        """One that starts while Redis is down exits, and its service manager would start it again."""
+        for place, process in enumerate(self.processes):
+            if not process.running:
+                assert "error: cannot use Redis" in process.log, process.log
+                self.processes[place] = self._start()
 
     def stop(self):
         for process in self.processes:
