@@ -11,8 +11,8 @@ from benchmarks.autoscale.chart import chart
 from benchmarks.autoscale.loads import LOADS, Load
 from benchmarks.autoscale.world import Outcome, Setting
 
-# The policy's constants were chosen on the seeds 1 to 5 and 101 to 110.
-SEEDS = (6, 7, 8, 9, 10)
+# The policy's constants were chosen on the seeds 1 to 10 and 101 to 110.
+SEEDS = (11, 12, 13, 14, 15)
 MOST_COST = 1.3
 SETTING = Setting()
 SCALERS: dict[str, Callable[[Load, Setting], Outcome]] = {
