@@ -26,6 +26,13 @@ _KILL_AFTER = 3 * MAX_STALL
 _SPARE_LINGERS = 10.0
 
 
+def _frames_of_the_decision(frame: FrameType | None) -> list[traceback.FrameSummary]:
+    """Those further out may be the user's too, if a script of theirs started the worker, but are not to blame."""
+    stack = traceback.extract_stack(frame)
+    ours = [place for place, it in enumerate(stack) if it.filename == __file__]
+    return stack[max(ours, default=0) :]
+
+
 class Watchdog:
     """Called as workflow code is entered and left. It shows the supervisor when that code last made progress."""
 
@@ -61,7 +68,7 @@ class Watchdog:
         if self._looks * _LOOK_EVERY >= MAX_STALL:
             self._execution = None  # Finding the line reads files, and the next look must not blame that.
             try:
-                line = users_line(traceback.extract_stack(frame)) or users_line(execution.waiting_at())
+                line = users_line(_frames_of_the_decision(frame)) or users_line(execution.waiting_at())
             finally:
                 self._execution = execution
             where = f" at {line}" if line else ""
