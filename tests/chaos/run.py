@@ -189,12 +189,8 @@ class Chaos:
             busy = raw.exists("rq:queue:default", "rq:wip:default", "rq:finished:default", "rq:clockout:runs:running")
             return not (busy or serving & retired or raw.zcard("rq:clockout:leases") != len(serving))
 
-        def is_over():
-            """A task may move from a timer to its list between the two readings, so the lists are read again."""
-            return is_quiet() and not any(" in rq:" in it for it in checker.leftovers(self.server)) and is_quiet()
-
         with contextlib.suppress(AssertionError):  # Whatever is unfinished then, the checker reports.
-            wait_until(is_over, 240)
+            wait_until(lambda: is_quiet() and not any(" in rq:" in it for it in checker.leftovers(self.server)), 240)
         running = [it for it in (*self.fixed, *self.spare) if it.running]
         for worker in running:
             self.pids.update(children_of(worker.pid))
