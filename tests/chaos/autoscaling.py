@@ -13,6 +13,7 @@ class Autoscalers:
         self._changes = fleet.folder / "changes"
         self._changes.touch()
         self._obeyed = 0
+        self._is_stopped = False
         self.processes = [self._start(), self._start()]
 
     def _start(self):
@@ -31,11 +32,12 @@ class Autoscalers:
     def revive(self):
         """One that starts while Redis is down exits, and its service manager would start it again."""
         for place, process in enumerate(self.processes):
-            if not process.running:
+            if not (process.running or self._is_stopped):
                 assert "error: cannot use Redis" in process.log, process.log
                 self.processes[place] = self._start()
 
     def stop(self):
+        self._is_stopped = True
         for process in self.processes:
             process.term().exits()
 
