@@ -11,8 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from clockout import ActivityFailed, Cancelled, InvalidInput, Refused, WorkflowFailed, workflow
-from clockout._core.selection import Selection
+from clockout import ActivityFailed, Cancelled, Refused, WorkflowFailed, workflow
 from clockout._replay.execution import current
 from clockout._service.restart import report
 from clockout._store.fields import TurnState
@@ -21,7 +20,7 @@ from clockout._store.shutdown import choosing
 from clockout._store.shutdown.choosing import Action, Chosen
 from clockout._store.shutdown.requests import RESTART
 from clockout._store.store import Store
-from clockout_workflows.shutdown import app
+from clockout_workflows.shutdown import _load_selection, app
 
 __all__ = ["app", "restart", "restart_worker", "roll_through"]
 
@@ -42,10 +41,7 @@ async def roll_through(*, selection: dict[str, Any], batch: int, by: str, origin
     """Choose the workers, wait for any other roll that has one of them, and restart them a batch at a time."""
     run = current()
     id, roll = run.start["run_id"], run.start["key"]
-    try:
-        wanted = Selection.load(selection)
-    except InvalidInput as error:
-        raise WorkflowFailed(str(error), type="InvalidInput") from None
+    wanted = _load_selection(selection)
 
     def read_turns(store: Store) -> list[turns.Turn]:
         progress = turns.progress(store, roll)

@@ -32,6 +32,14 @@ def graceful_shutdown(*, timeout: float | None, running: int, **_: Any) -> ExitR
     return drain.get()(timeout, running)
 
 
+def _load_selection(selection: dict[str, Any]) -> Selection:
+    """A bad one fails the run, which would otherwise be stuck."""
+    try:
+        return Selection.load(selection)
+    except InvalidInput as error:
+        raise WorkflowFailed(str(error), type="InvalidInput") from None
+
+
 @app.workflow(name=orders.WORKFLOW, decider_list=SHUTDOWN_LIST)
 async def shut_down(*, selection: dict[str, Any], by: str, origin: str, **_: Any) -> dict[str, Any]:
     """Reserve the workers, send each the activity, and gather what became of them.
@@ -40,10 +48,7 @@ async def shut_down(*, selection: dict[str, Any], by: str, origin: str, **_: Any
     """
     run = current()
     id, key = run.start["run_id"], run.start["key"]
-    try:
-        wanted = Selection.load(selection)
-    except InvalidInput as error:
-        raise WorkflowFailed(str(error), type="InvalidInput") from None
+    wanted = _load_selection(selection)
 
     def choose(store: Store) -> list[dict[str, Any]] | str:
         try:
