@@ -45,12 +45,18 @@ def scale(folder, command, total, change):
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "scaling").open("w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        started = [start(folder, command) for _ in range(min(change, total - count_alive(folder)))]
+        alive = count_alive(folder)
+        started = [start(folder, command) for _ in range(min(change, total - alive))]
     until = time.monotonic() + WATCH_SECONDS
     for worker in started:
         with contextlib.suppress(subprocess.TimeoutExpired):
             if status := worker.wait(until - time.monotonic()):
                 sys.exit(f"a new worker exited with {status}; see {folder / 'log'}")
+    if "CLOCKOUT_CHANGE" in os.environ and len(started) < change:
+        sys.exit(
+            f"started {len(started)} of {change}, since the total is {total} and {folder} had {alive} already. "
+            "If this lasts, see that no other autoscaler has that folder, and that the workers do not --park"
+        )
 
 
 if __name__ == "__main__":

@@ -21,11 +21,11 @@ esac
 
 
 def test_one_machine_starts_no_more_than_the_change_or_the_total(fleet, machine):
-    def count_after(total, change):
-        scale(fleet, total, change, "machine/scale.py", machine, "worker", "--app", "tests.support.app")
+    def count_after(total, change, status=0):
+        scale(fleet, total, change, "machine/scale.py", machine, "worker", "--app", "tests.support.app", status=status)
         return len(list(machine.glob("*.worker")))
 
-    assert [count_after(3, 1), count_after(1, 1), count_after(0, -1)] == [1, 1, 1]
+    assert [count_after(3, 1), count_after(1, 1, status=1), count_after(0, -1)] == [1, 1, 1]
     serving(fleet, 1)
     fleet.client.shutdown(count=1)
     wait_until(lambda: count_after(0, -1) == 0)
