@@ -24,7 +24,7 @@ from tests.chaos.autoscaling import POOL, Autoscalers
 from tests.support import servers
 from tests.support.fleet import Fleet, children_of, is_alive
 from tests.support.proxy import Proxy
-from tests.support.servers import wait_until
+from tests.support.servers import WaitedInVain, wait_until
 
 LEASE = 4
 WORKERS = 4
@@ -65,8 +65,11 @@ class Chaos:
         (self.fleet.folder / "deploying").write_text(str(version))
         (self.fleet.folder / "deploying").replace(self.fleet.folder / "deployed")
 
+    def running(self):
+        return [it for it in (*self.fixed, *self.spare) if it.running]
+
     def serving(self):
-        running = [it for it in (*self.fixed, *self.spare) if it.running and it.name not in self.spent]
+        running = [it for it in self.running() if it.name not in self.spent]
         return [it for it in running if not re.search(r"stopping \((?!restart)", it.log)]
 
     def top_up(self):
@@ -185,13 +188,13 @@ class Chaos:
 
         def is_quiet():
             self.top_up()
-            serving = {it.name for it in (*self.fixed, *self.spare) if it.running}
+            serving = {it.name for it in self.running()}
             busy = raw.exists("rq:queue:default", "rq:wip:default", "rq:finished:default", "rq:clockout:runs:running")
             return not (busy or serving & retired or raw.zcard("rq:clockout:leases") != len(serving))
 
-        with contextlib.suppress(AssertionError):  # Whatever is unfinished then, the checker reports.
+        with contextlib.suppress(WaitedInVain):  # Whatever is unfinished then, the checker reports.
             wait_until(lambda: is_quiet() and not any(" in rq:" in it for it in checker.leftovers(self.server)), 240)
-        running = [it for it in (*self.fixed, *self.spare) if it.running]
+        running = self.running()
         for worker in running:
             self.pids.update(children_of(worker.pid))
             worker.term()

@@ -13,13 +13,17 @@ from redis.retry import Retry
 PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
 
 
+class WaitedInVain(AssertionError):
+    pass
+
+
 def wait_until(condition, timeout=30, what=None):
     """Returns the condition's first true value."""
     until = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > until:
             code = getattr(condition, "__code__", None)
-            raise AssertionError(
+            raise WaitedInVain(
                 f"timed out waiting for {what or (code and f'{code.co_filename}:{code.co_firstlineno}')}"
             )
         time.sleep(0.01)
