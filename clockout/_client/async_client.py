@@ -2,6 +2,8 @@
 
 import asyncio
 import concurrent.futures.thread  # noqa: F401  asyncio would import it late, perhaps with no descriptor left.
+import inspect
+import logging
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -184,11 +186,16 @@ class AsyncClient:
         dry_run: bool = False,
         on_decision: Callable[[ScalingDecision], object] | None = None,
     ) -> None:
-        """It runs until it is cancelled, on a thread of its own, which is where `on_decision` is called."""
+        """It runs until it is cancelled, on a thread of its own, which is where a plain `on_decision` is called.
+
+        An `async def` one runs on the caller's loop, and is not waited for.
+        """
         goal = Goal.of(min=min, max=max, wait=wait, down_after=down_after, boot_timeout=boot_timeout)
         filters = Selection.of(
             all=True, task_list=task_list, host=host, labels=labels, build=build, except_build=except_build
         )
+        if inspect.iscoroutinefunction(on_decision):
+            on_decision = partial(_start_on, asyncio.get_running_loop(), on_decision)
         autoscaler = self._client._service.autoscaler(goal, filters, scale, dry_run=dry_run, on_decision=on_decision)
         stop, thread = threading.Event(), ThreadPoolExecutor(1, "clockout-autoscale")
         running = asyncio.wrap_future(thread.submit(autoscaler.run, stop))
@@ -229,6 +236,16 @@ class AsyncClient:
 
     def __repr__(self) -> str:
         return f"<AsyncClient {self._client._service.shown_url}>"
+
+
+def _start_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], decision: ScalingDecision) -> None:
+    async def call() -> None:
+        try:
+            await callback(decision)
+        except Exception:
+            logging.getLogger("clockout.autoscale").exception("could not pass on the decision to %s", decision)
+
+    asyncio.run_coroutine_threadsafe(call(), loop)
 
 
 async def _follow(request: Callable[..., R]) -> R:

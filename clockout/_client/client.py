@@ -11,6 +11,7 @@ from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, TaskListInfo,
 from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
+from clockout._core.text import quoted
 from clockout._define.definitions import Activity, Workflow, target_of
 from clockout._service.inspect import RunFilter
 from clockout._service.service import Service
@@ -169,6 +170,8 @@ class Client:
         filters = Selection.of(
             all=True, task_list=task_list, host=host, labels=labels, build=build, except_build=except_build
         )
+        if stop is not None and not hasattr(stop, "is_set"):
+            raise InvalidInput(f"stop must be a threading.Event, not {quoted(stop)}")
         autoscaler = self._service.autoscaler(goal, filters, scale, dry_run=dry_run, on_decision=on_decision)
         autoscaler.run(stop or threading.Event())
 

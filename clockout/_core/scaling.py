@@ -78,6 +78,10 @@ class Sample:
     oldest_wait: float = 0
     # Other work that needs a worker, such as "a workflow decision is waiting".
     other_work: str = ""
+    # Only while no member is polling: work that other code might take, such as "3 tasks are parked"; and the time of
+    # the last restart of all, if that has come since the newest member joined.
+    stranded: str = ""
+    last_restart: float = 0
     # The incarnations that the autoscaler's shutdown requests have chosen, and whether one has yet to choose.
     chosen: frozenset[str] = frozenset()
     is_choosing: bool = False

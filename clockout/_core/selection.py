@@ -109,5 +109,17 @@ class Selection:
         return [BUILD_FILTERS] if self.build or self.except_build else []
 
     @property
+    def plain_filters(self) -> dict[str, Any]:
+        return {name: value for name, value in self.plain().items() if name in _FILTERS}
+
+    def excludes(self, other: "Selection") -> bool:
+        """Whether no worker could pass the filters of both."""
+        labels = other.labels or {}
+        pairs = [(self.host, other.host), (self.build, other.build)]
+        pairs += [(value, labels.get(key)) for key, value in (self.labels or {}).items()]
+        is_excepted = any(one.build and one.build == two.except_build for one, two in ((self, other), (other, self)))
+        return is_excepted or any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+    @property
     def filters(self) -> Wording:
-        return joined(" ", [Parameter(name, value) for name, value in self.plain().items() if name in _FILTERS])
+        return joined(" ", [Parameter(name, value) for name, value in self.plain_filters.items()])

@@ -57,6 +57,7 @@ class Keys:
         self.names = ours + "names"
         self.notices = ours + "worker:notices:"
         self.request = ours + "request:"
+        self.restarts = ours + "restarts"
         self.schemas = ours + "types:schemas"
         self.types = ours + "types:"
         self.worker = ours + "worker:"
@@ -88,6 +89,7 @@ class Keys:
 
         # Autoscalers.
         self.autoscaler = ours + "autoscaler:"
+        self.pools = ours + "pools"
         self.scalings = ours + "scalings"
 
         # Bells: lists of at most one token, on which idle processes block.

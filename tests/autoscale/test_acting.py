@@ -1,12 +1,13 @@
 """An autoscaler beside real workers: what it asks of its command, and when it keeps still."""
 
 import asyncio
+import threading
 
 import pytest
 
 from clockout import AsyncClient, InvalidInput
 from clockout._core.scaling import ScalingDecision
-from clockout._service.autoscale import autoscaler, policy
+from clockout._service.autoscale import autoscaler, cautions, policy
 from clockout._store.autoscale import leadership
 from tests.support import app
 from tests.support.fleet import is_alive
@@ -168,12 +169,57 @@ def test_stored_decisions_are_bounded_and_every_key_expires(fleet, server, autos
     assert [key for key in server.key_names() if server.raw.ttl(key) == -1] == []
 
 
-def test_the_async_twin_runs_until_it_is_cancelled_and_then_gives_up_the_lead(fleet, server):
+def test_the_command_follows_a_link_that_has_moved(fleet, client, autoscale, monkeypatch):
+    current = fleet.folder / "current"
+    for version in ("v1", "v2"):
+        (fleet.folder / version).mkdir()
+    current.symlink_to("v1")
+    monkeypatch.chdir(current)
+    monkeypatch.setenv("PWD", str(current))
+    scaler = autoscale(scale=f'echo "$PWD $(pwd -P)" >> {fleet.folder}/scaled')
+    scaler.looks()
+    current.unlink()
+    current.symlink_to("v2")
+    client.enqueue(app.add, 1)
+    scaler.runs(f"{current} {fleet.folder}/v2")
+
+
+def test_a_worker_that_misses_the_filters_is_named(fleet, autoscale, caplog, monkeypatch):
+    autoscale(min=1, labels={"pool": "a"}).runs("1 1")
+    fleet.worker(name="unlabelled")
+    monkeypatch.setattr(cautions, "_LEAST_TIME_TO_BOOT", 0)
+    wait_until(lambda: 'unlabelled joined, and did not pass the filters {"labels": {"pool": "a"}}' in caplog.text)
+
+
+def test_filters_that_overlap_draw_a_warning(fleet, autoscale, caplog):
+    fleet.worker("--label", "pool=a", name="both")
+    autoscale(min=1).looks()
+    autoscale(min=1, labels={"pool": "a"})
+    wait_until(lambda: "worker both also belongs to an autoscaler with the filters {}" in caplog.text)
+
+
+def test_a_callback_that_raises_does_not_stop_it(client, caplog):
+    stop = threading.Event()
+
+    def raising(decision):
+        if decision.action == "shrink":
+            stop.set()
+        raise KeyError("mistake")
+
+    client.autoscale(min=1, max=1, wait=1, boot_timeout=0.1, scale="true", on_decision=raising, stop=stop)
+    assert caplog.text.count("KeyError: 'mistake'") == 2
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_async_twin_runs_until_it_is_cancelled_and_then_gives_up_the_lead(fleet, server, is_async):
     async def main():
         client, decisions = AsyncClient(fleet.url), []
-        running = asyncio.create_task(
-            client.autoscale(min=1, max=1, wait=1, scale="true", on_decision=decisions.append)
-        )
+
+        async def note(decision):
+            decisions.append(decision)
+
+        on_decision = note if is_async else decisions.append
+        running = asyncio.create_task(client.autoscale(min=1, max=1, wait=1, scale="true", on_decision=on_decision))
         while not decisions and not running.done():
             await asyncio.sleep(0.01)
         running.cancel()
@@ -196,6 +242,8 @@ def test_the_async_twin_runs_until_it_is_cancelled_and_then_gives_up_the_lead(fl
         ({"wait": 0}, "wait must be more than zero"),
         ({"scale": None}, "give scale="),
         ({"scale": ["ls"]}, "must be a shell command"),
+        ({"stop": True}, "stop must be a threading.Event"),
+        ({"on_decision": asyncio.sleep}, "only AsyncClient awaits one"),
         ({"task_list": "a,b"}, "cannot hold a comma"),
     ],
 )

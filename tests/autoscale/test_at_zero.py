@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 from rq import Queue
 
+from clockout import Refused
+from clockout._service.autoscale import rest
 from clockout._store.fields import Schedule
 from tests.rq_jobs import jobs
 from tests.support import app, stored
@@ -18,14 +20,14 @@ TICKING = "from tests.support.app import app, mark\napp.schedule(mark, {}, args=
 def rested(fleet, autoscale):
     """An autoscaler that has seen one worker, and has retired it."""
 
-    def rest(*flags, **options):
+    def retire(*flags, **options):
         worker = fleet.worker(*flags)
         scaler = autoscale(**options)
         scaler.runs("0 -1")
         worker.exits()
         return scaler
 
-    return rest
+    return retire
 
 
 def test_a_delayed_task_wakes_it_only_when_it_is_due(client, server, autoscale):
@@ -156,3 +158,37 @@ def test_a_tick_fires_once_among_autoscalers_and_a_worker(fleet, autoscale):
     wait_until(lambda: count()[1] >= fired_before + 8)
     ticks, fired = count()
     assert fired - fired_before <= ticks - ticks_before
+
+
+def test_a_restart_wakes_it_once_for_the_new_code(fleet, client, rested):
+    scaler = rested()
+    assert "an autoscaler" in fleet.starter("restart", "--all").stderr
+    scaler.runs("0 -1", "1 1")
+    fleet.worker(app=fleet.write("mine", TICKING.format("cron='@yearly'")))
+    scaler.runs("0 -1", "1 1", "0 -1")
+    scaler.looks()
+    assert (len(scaler.commands), [it.name for it in client._service.inspect.schedules()]) == (3, ["mark"])
+
+
+def test_a_restart_with_filters_wakes_only_the_pool_that_has_them(fleet, client, rested):
+    fleet.worker("elsewhere", "--label", "pool=b")
+    scaler = rested("--label", "pool=a", labels={"pool": "a"})
+    client.restart(all=True, labels={"pool": "b"})
+    with pytest.raises(Refused, match="no eligible worker matches"):
+        client.restart(all=True, labels={"pool": "misspelt"})
+    scaler.looks()
+    assert scaler.commands == ["0 -1"]
+    assert client.restart(all=True, labels={"pool": "a"}).ok
+    scaler.runs("0 -1", "1 1")
+
+
+@pytest.mark.parametrize("work", ["parked task", "task and no worker", "run is waiting for code"])
+def test_stranded_work_gets_a_worker_after_a_while(fleet, client, rested, monkeypatch, work):
+    if work == "run is waiting for code":
+        fleet.starter("start", "unheard_of", "--decider-list", "default")
+    else:
+        stored.enqueue(fleet.store, ["lost"], "unknown", task_list="default" if "parked" in work else "unserved")
+    scaler = rested("default", down_after=1)
+    monkeypatch.setattr(rest, "FIRST_TRY_AFTER", 0.1)
+    scaler.runs("0 -1", "1 1")
+    assert work in wait_until(lambda: scaler.decisions[2:])[0].reason

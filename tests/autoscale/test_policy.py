@@ -226,6 +226,29 @@ def test_a_worker_that_stays_away_is_replaced(had_order, first):
     assert scene.run(30) == [*first, ("grow", 2, 1)]
 
 
+def test_workers_that_stop_as_soon_as_they_join_are_replaced_less_and_less_often_until_one_works():
+    scene, gaps = Scene(min=1), []
+    scene.run(1)
+    for finishing in (0, 0, 0, 0, 0, 1):
+        scene.join("a")
+        scene.run(2, finishing=finishing)
+        scene.leave("a")
+        gaps.append(next(second for second in range(200) if scene.run(1)))
+    assert gaps == [10, 20, 40, 80, 80, 10]
+
+
+def test_work_that_stays_stranded_gets_a_worker_less_and_less_often():
+    scene, gaps = Scene(), []
+    for _ in range(6):
+        gaps.append(next(second for second in range(5000) if scene.run(1, stranded="a task is parked")))
+        scene.join("a")
+        assert scene.run(60) == [("retire", 0, -1)]
+        scene.change("a", state="retiring")
+        scene.leave("a")
+        assert scene.run(1, stranded="a task is parked") == [("shrink", 0, -1)]
+    assert [round(gap / 60) for gap in gaps] == [5, 10, 20, 40, 60, 60]
+
+
 def test_a_quiet_worker_serves_nothing_but_counts_in_the_total():
     scene = Scene(2, min=2)
     scene.change("a", state="quiet")

@@ -70,6 +70,15 @@ def test_reload_survives_broken_code_and_picks_up_the_fix(fleet, client, site):
     assert "Traceback" not in worker.term().exits().log
 
 
+def test_reload_outlives_a_start_hook_that_keeps_failing(fleet, site):
+    worker = site.worker("--reload")
+    site.deploy("v2", "app.on_process_start(lambda: {}['pool'])")
+    fleet.sees("start v2", 4)
+    site.deploy("v3")
+    fleet.sees("start v3")
+    assert (site.version(), worker.running) == ("v3", True)
+
+
 def test_a_roll_does_not_wait_for_the_fix_that_a_reloading_worker_waits_for(fleet, client, site):
     site.deploy("v1", "assert IS_TRIAL or not launch.current().handover, 'too late'")
     worker = site.worker("--reload", "--lease", 2)

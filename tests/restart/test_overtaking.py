@@ -65,3 +65,16 @@ def test_in_the_gap_a_worker_is_healthy_holds_its_host_and_can_be_retired(fleet,
     assert "drained" in starter.exits().log
     worker.exits()
     assert (fleet.folder / "off").exists()
+
+
+def test_a_shutdown_that_overtakes_a_restart_counts_only_what_it_waited_for(fleet, client, site):
+    worker = site.worker("--concurrency", 2)
+    first, _ = client.enqueue_many("hold", [{"key": key} for key in "ab"])
+    wait_until(lambda: len(fleet.events("begin")) == 2)
+    client.restart(all=True, wait=False)
+    worker.says("stopping (restart)")
+    fleet.open("a")
+    first.result(30)
+    id = client.shutdown(1, wait=False).id
+    fleet.open("b")
+    assert client.shutdown(id=id).workers[0].tasks_finished == 1

@@ -5,6 +5,8 @@ import os
 import py_compile
 import signal
 
+import pytest
+
 from clockout import AsyncClient
 from tests.restart.site import GAP
 from tests.support.fleet import children_of
@@ -116,3 +118,34 @@ def test_a_restart_outwaits_an_outage_and_keeps_its_flags(fleet, client, site, p
     worker.says("still trying")
     proxy.refusing = False
     assert [(it.outcome, it.build) for it in client.restart(id=id).workers] == [("restarted", "given")]
+
+
+@pytest.mark.parametrize(("flags", "version"), [((), "v2"), (("--label", "pool=other"), "v1")])
+def test_a_worker_that_was_booting_restarts_once_it_has_joined_if_the_roll_was_for_it(fleet, site, flags, version):
+    site.worker("elsewhere", "--label", "pool=other")
+    site.deploy("v1", "note('booting'); wait_at('boot')")
+    late = fleet.launch(app="shop")
+    fleet.sees("booting")
+    site.deploy("v2")
+    fleet.starter("restart", "--all", *flags)
+    fleet.open("boot")
+    late.says("ready on", 2 if version == "v2" else 1)
+    assert (site.version(), "so it restarts too" in late.log) == (version, version == "v2")
+
+
+def test_code_that_is_broken_during_the_drain_leaves_the_old_serving_and_can_be_mended(fleet, client, site):
+    worker = site.worker()
+    handle = client.enqueue("hold", key="a")
+    fleet.sees("begin a")
+    site.deploy("v2")
+    id = client.restart(all=True, timeout=600, wait=False).id
+    worker.says("stopping (restart)")
+    site.deploy("v3", "raise KeyError('half copied')")
+    fleet.open("a")
+    (reported,) = client.restart(id=id).workers
+    assert (reported.outcome, "half copied" in reported.error) == ("failed", True)
+    assert (handle.result(1), site.version(), client.workers()[0].restarting) == ("v1", "v1", False)
+    site.deploy("v4")
+    assert (client.restart(all=True).ok, site.version()) == (True, "v4")
+    worker.term().exits()
+    assert fleet.events("exit") == ["exit v4 signal"]

@@ -1,7 +1,9 @@
 """The autoscaler's loop: take the lead, look, decide, store the decision, and only then act on it."""
 
 import contextlib
+import inspect
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +12,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from clockout._core.errors import ClockoutError, InvalidInput, Refused
+from clockout._core.folders import folder_as_entered
 from clockout._core.ids import new_id
 from clockout._core.models import TaskListInfo
 from clockout._core.scaling import Goal, ScalingAction, ScalingDecision
@@ -18,6 +21,7 @@ from clockout._core.text import quoted, span
 from clockout._core.threads import spawn
 from clockout._core.wording import Parameter, Wording
 from clockout._service.autoscale import policy
+from clockout._service.autoscale.cautions import Cautions
 from clockout._service.autoscale.command import ScaleCommand
 from clockout._service.autoscale.memory import Memory
 from clockout._service.autoscale.policy import State, Step
@@ -67,11 +71,17 @@ class Autoscaler:
             raise InvalidInput(Wording("give {} the command that starts workers", Parameter("scale")))
         if scale is not None and (not isinstance(scale, str) or not scale.strip() or "\0" in scale):
             raise InvalidInput(Wording("{} must be a shell command, not {}", Parameter("scale"), quoted(scale)))
+        if on_decision is not None and (not callable(on_decision) or inspect.iscoroutinefunction(on_decision)):
+            raise InvalidInput(
+                f"on_decision must be a function, not {quoted(on_decision)}; only AsyncClient awaits one"
+            )
         # A call that is tried for long could land after the lead has passed.
         self._store = store.retrying_for(0)
         self._goal = goal
         self._pool = Pool(self._store, goal, filters)
+        self._cautions = Cautions(self._pool, goal)
         self._scale = scale or ""
+        self._folder = folder_as_entered(sys.argv[0] if sys.argv else "")
         self._is_dry_run = dry_run
         self._on_decision = on_decision or _log_decision
         self._id = new_id()
@@ -133,10 +143,12 @@ class Autoscaler:
         is_acting = not self._is_dry_run and self._lead()
         if has_command_ended:
             self._conclude_command()
-        look = self._pool.look(self._serves, self._requests)
+        look = self._pool.look(self._serves, self._requests, self._state.rest.last_join)
         self._serves, self._requests = look.serves, look.requests
         self._state, step = policy.decide(self._goal, self._state, look.sample, is_command_failing=self._failures > 0)
         self._reading = time.monotonic(), Reading(look.lists, self._state.wanted, is_acting)
+        if is_acting:
+            self._cautions.review(look, self._state.places)
         if self._is_dry_run:
             self._pretend(step, look.sample.time)
         elif is_acting and step and self._may_take(step):
@@ -144,8 +156,11 @@ class Autoscaler:
         elif is_acting and self._memory() != self._stored:
             self._commit(None)
 
+    def _ask_for_lead(self) -> leadership.Turn:
+        return leadership.lead(self._store, self._pool.id, self._pool.filters_text, self._id)
+
     def _lead(self) -> bool:
-        standing, stored = leadership.lead(self._store, self._pool.id, self._id)
+        standing, stored = self._ask_for_lead()
         was_leading = self._standing in (Standing.LEADING, Standing.TAKING_OVER)
         if standing is not Standing.LEADING or not was_leading:
             self._recall(stored)
@@ -164,7 +179,7 @@ class Autoscaler:
         if memory is not None:
             state = self._state
             estimate = replace(state.estimate, mean=state.estimate.mean or memory.run_time)
-            self._state = replace(state, estimate=estimate, places=memory.places, slots=memory.slots)
+            self._state = replace(state, estimate=estimate, places=memory.places, slots=memory.slots, rest=memory.rest)
             self._serves, self._requests = memory.serves, memory.requests
             if self._running:  # Another has led since it began, so its total may be too low.
                 self._running.command.end()
@@ -173,7 +188,7 @@ class Autoscaler:
     def _memory(self) -> Memory:
         state = self._state
         run_time = state.estimate.mean and float(f"{state.estimate.mean:.2g}")  # So that it seldom changes.
-        return Memory(state.places, state.slots, run_time, self._serves, self._requests)
+        return Memory(state.places, state.slots, run_time, self._serves, self._requests, state.rest)
 
     def _commit(self, decision: ScalingDecision | None, memory: Memory | None = None) -> bool:
         memory = memory or self._memory()
@@ -207,8 +222,9 @@ class Autoscaler:
         else:
             timeout = min(_COMMAND_TIMEOUT, self._goal.boot_timeout)
             fleet = {"CLOCKOUT_URL": self._store.redis.url, "RQ_KEY_PREFIX": self._store.keys.prefix}
-            self._running = _Running(ScaleCommand(self._scale, step.workers, step.change, timeout, fleet), step, now)
-        self._on_decision(decision)
+            command = ScaleCommand(self._scale, step.workers, step.change, timeout, fleet, self._folder)
+            self._running = _Running(command, step, now)
+        self._announce(decision)
 
     def _conclude_command(self) -> None:
         if self._running is None:
@@ -227,7 +243,7 @@ class Autoscaler:
         self._state = replace(self._state, places=places.not_asked_for(decided_at))
         reason = f"the scale command {command.failure}; it will not run again for {span(backoff)}"
         decision = self._decision("failed", step, reason, now)
-        self._on_decision(decision)
+        self._announce(decision)
         self._commit(decision)
 
     def _pretend(self, step: Step | None, now: float) -> None:
@@ -236,7 +252,14 @@ class Autoscaler:
         last, self._last_step = self._last_step, step
         is_repeat = step and last and (step.action, step.workers) == (last.action, last.workers)
         if step and step.action != "shrink" and not is_repeat:
-            self._on_decision(self._decision(step.action, step, step.reason, now))
+            self._announce(self._decision(step.action, step, step.reason, now))
+
+    def _announce(self, decision: ScalingDecision) -> None:
+        """A fleet must not lose its autoscaler to a mistake in a callback."""
+        try:
+            self._on_decision(decision)
+        except Exception:
+            log.exception("could not pass on the decision to %s", decision)
 
     def _decision(
         self, action: ScalingAction, step: Step, reason: str, now: float, request: str | None = None
@@ -252,7 +275,7 @@ class Autoscaler:
             self._running.command.end()
         if self._standing in (Standing.LEADING, Standing.TAKING_OVER):
             with contextlib.suppress(ClockoutError):
-                if leadership.lead(self._store, self._pool.id, self._id).standing is Standing.LEADING:
+                if self._ask_for_lead().standing is Standing.LEADING:
                     self._conclude_command()
                     leadership.commit(self._store, self._pool.id, self._id, self._memory().dump(), None, lease=0)
 

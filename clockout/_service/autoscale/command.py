@@ -15,17 +15,21 @@ _STDERR = 2
 class ScaleCommand:
     """It has a session of its own and no pipe, so that the workers which it starts outlive it and the autoscaler."""
 
-    def __init__(self, text: str, workers: int, change: int, timeout: float, fleet: Mapping[str, str]) -> None:
+    def __init__(
+        self, text: str, workers: int, change: int, timeout: float, fleet: Mapping[str, str], folder: str
+    ) -> None:
         """`fleet` has the variables by which a worker finds Redis."""
         self._timeout = timeout
         self._began = time.monotonic()
         self._process: subprocess.Popen[bytes] | None = None
         # Once it has ended, why it failed, if it did.
         self.failure = ""
+        counts = {"CLOCKOUT_WORKERS": str(workers), "CLOCKOUT_CHANGE": str(change)}
         try:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", text],
-                env={**os.environ, **fleet, "CLOCKOUT_WORKERS": str(workers), "CLOCKOUT_CHANGE": str(change)},
+                cwd=folder,
+                env={**os.environ, **fleet, **counts, "PWD": folder},
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,
                 start_new_session=True,

@@ -6,6 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from clockout._service.autoscale.places import Places
 from clockout._service.autoscale.pool import Serves
+from clockout._service.autoscale.rest import Rest
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Memory:
     run_time: float | None = None
     serves: Serves | None = None
     requests: tuple[str, ...] = ()
+    rest: Rest = field(default_factory=Rest)
 
     def dump(self) -> bytes:
         return _ADAPTER.dump_json(self)

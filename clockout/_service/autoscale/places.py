@@ -10,6 +10,8 @@ from clockout._core.scaling import Goal, Member, Sample
 
 # Its platform may restart a worker that stops unasked. It gets this long while it drains, and again once it is gone.
 GRACE = 10.0
+# One that stops unasked this soon, with no task done, has made a false start. Each doubles the time until the next.
+_SOUND_AFTER = 60.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Filled:
     name: str
     has_order: bool = False
     draining_since: float | None = None
+    is_sound: bool = True
+
+
+_NEW = Filled("", is_sound=False)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Places:
     # How long a boot takes, and how often in a row boots have been given up.
     boot_time: float = 0
     boots_missed: int = 0
+    false_starts: int = 0
 
     @property
     def taken(self) -> int:
@@ -68,21 +75,24 @@ class Places:
             if member.incarnation not in self.filled:
                 places = _with_newcomer(places, member)
         filled = {member.incarnation: _filled_by(self, member, sample.time) for member in sample.members}
-        return _without_the_overdue(replace(places, filled=filled), goal, sample)
+        has_proved = any(it.is_sound and not self.filled.get(id, _NEW).is_sound for id, it in filled.items())
+        places = replace(places, filled=filled, false_starts=0 if has_proved else places.false_starts)
+        return _without_the_overdue(places, goal, sample)
 
 
 def _filled_by(places: Places, member: Member, now: float) -> Filled:
-    if member.state != "draining":
-        return Filled(member.name, member.has_order)
-    before = places.filled.get(member.incarnation, Filled(member.name)).draining_since
-    return Filled(member.name, member.has_order, now if before is None else before)
+    before = places.filled.get(member.incarnation, _NEW)
+    is_sound = before.is_sound or member.finished > 0 or now - member.joined > _SOUND_AFTER
+    since = now if before.draining_since is None else before.draining_since
+    return Filled(member.name, member.has_order, since if member.state == "draining" else None, is_sound)
 
 
 def _without_the_gone(places: Places, sample: Sample) -> Places:
     gone = places.filled.keys() - {member.incarnation for member in sample.members}
     unasked = [places.filled[incarnation] for incarnation in sorted(gone - sample.chosen)]
     away = {**places.away, **{it.name: Away(sample.time, it.has_order) for it in unasked}}
-    return replace(places, away=away, vacant=places.vacant + len(gone & sample.chosen))
+    false_starts = places.false_starts + sum(not (it.is_sound or it.has_order) for it in unasked)
+    return replace(places, away=away, vacant=places.vacant + len(gone & sample.chosen), false_starts=false_starts)
 
 
 def _with_newcomer(places: Places, member: Member) -> Places:
@@ -97,7 +107,8 @@ def _with_newcomer(places: Places, member: Member) -> Places:
 
 def _without_the_overdue(places: Places, goal: Goal, sample: Sample) -> Places:
     """The place of a worker that crashed or was sent TERM is not vacant, since its platform may be refilling it."""
-    away = {name: it for name, it in places.away.items() if sample.time - it.since < GRACE}
+    grace = GRACE * 2 ** min(max(places.false_starts - 1, 0), 3)
+    away = {name: it for name, it in places.away.items() if sample.time - it.since < grace}
     retired = sum(it.had_order for name, it in places.away.items() if name not in away)
     places = replace(places, away=away, vacant=places.vacant + retired)
     if places.booting and sample.time - places.booting[-1] > places.patience(goal) and not is_any_exposed(sample):

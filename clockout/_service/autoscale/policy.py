@@ -8,6 +8,7 @@ from clockout._core.scaling import Goal, Sample
 from clockout._core.text import counted, span
 from clockout._service.autoscale.estimate import Estimate
 from clockout._service.autoscale.places import Places, is_any_exposed
+from clockout._service.autoscale.rest import Rest
 
 # Slots beyond those that the arrivals keep busy, as a share of them.
 _HEADROOM = 0.05
@@ -40,6 +41,7 @@ class State:
 
     estimate: Estimate = field(default_factory=Estimate)
     places: Places = field(default_factory=Places)
+    rest: Rest = field(default_factory=Rest)
     # Those of one worker, once one has been seen.
     slots: float | None = None
     wanted: int = 0
@@ -55,6 +57,7 @@ def decide(goal: Goal, state: State, sample: Sample, *, is_command_failing: bool
         state,
         estimate=state.estimate.after(sample),
         places=state.places.after(goal, sample),
+        rest=state.rest.after(sample),
         slots=sum(member.slots for member in members) / len(members) if members else state.slots,
     )
     needed, reason = _needed(goal, state, sample)
@@ -78,7 +81,8 @@ def decide(goal: Goal, state: State, sample: Sample, *, is_command_failing: bool
 def _needed(goal: Goal, state: State, sample: Sample) -> tuple[int, str]:
     estimate = state.estimate
     if not estimate.is_active:
-        return (1, sample.other_work) if sample.other_work else (0, "there is no work")
+        other_work = sample.other_work or state.rest.why_wake
+        return (1, other_work) if other_work else (0, "there is no work")
     facts = f"{counted(sample.backlog, 'task')} waiting"
     if sample.backlog:
         facts += f", the oldest for {span(sample.oldest_wait)}"
@@ -118,6 +122,8 @@ def _still_running(running: int, run_time: float, seconds: float) -> int:
 def _grow(goal: Goal, state: State, sample: Sample, reason: str) -> Step | None:
     places = state.places
     change = min(state.wanted - len(sample.serving) - places.coming(sample.time), goal.max - places.taken)
+    if places.false_starts:
+        reason += f"; the last {counted(places.false_starts, 'worker')} stopped soon after joining, with no task done"
     return Step("grow", places.taken + places.vacant + change, change, reason) if change > 0 else None
 
 

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from clockout._core.models import TaskListInfo
 from clockout._core.scaling import Goal, Member, MemberState, Sample
 from clockout._core.selection import Selection
+from clockout._core.text import counted
 from clockout._define.calls import Kind
-from clockout._store.autoscale import survey
+from clockout._store.autoscale import leadership, survey
 from clockout._store.autoscale.survey import Surveyed
 from clockout._store.fields import OrderState
 from clockout._store.fleet import overview
+from clockout._store.restart import recent
 from clockout._store.shutdown import orders
 from clockout._store.shutdown.requests import SHUTDOWN, earlier
 from clockout._store.store import Store
@@ -40,6 +42,8 @@ class Look(NamedTuple):
     serves: Serves | None
     # Those of the autoscaler's shutdown requests that are not over.
     requests: tuple[str, ...]
+    # The workers that do not pass the filters.
+    outsiders: list[Surveyed]
 
 
 class Pool:
@@ -47,8 +51,9 @@ class Pool:
         self._store = store
         self._goal = goal
         self._selection = filters
-        self.filters: dict[str, Any] = {name: value for name, value in filters.plain().items() if name != "all"}
-        self.id = hashlib.sha256(json.dumps(self.filters, sort_keys=True).encode()).hexdigest()[:16]
+        self.filters: dict[str, Any] = filters.plain_filters
+        self.filters_text = json.dumps(self.filters, sort_keys=True)
+        self.id = hashlib.sha256(self.filters_text.encode()).hexdigest()[:16]
 
     def leaving(self, count: int) -> Selection:
         return replace(self._selection, all=False, to=count, timeout=_ENDLESS)
@@ -61,7 +66,7 @@ class Pool:
         is_new = not self.filters and list_name not in serves.known
         return is_new or list_name in (serves.task_lists if kind == "activity" else serves.decider_lists)
 
-    def look(self, serves: Serves | None, requests: Sequence[str]) -> Look:
+    def look(self, serves: Serves | None, requests: Sequence[str], last_join: float) -> Look:
         store = self._store
         # The lists first, so that a task which is claimed meanwhile is not missed.
         lists, decider_lists = overview.task_lists(store, ()), survey.decider_lists(store)
@@ -80,7 +85,39 @@ class Pool:
             scheduled = [it.name for it in served if it.scheduled] if serves is None or serves.rq_jobs else []
             sample = self._with_backlog(sample, served, others)
             sample = replace(sample, other_work=self._other_work(now, decided, scheduled, others))
-        return Look(sample, lists, serves, open_requests)
+            if not any(it.is_polling for it in ours):
+                stranded = self._stranded([it for it in lists if it.parked or it not in served], decider_lists, others)
+                sample = replace(sample, stranded=stranded, last_restart=self._last_restart(last_join))
+        return Look(sample, lists, serves, open_requests, [it for it in fleet if not it.is_member])
+
+    def shared_with_others(self, members: Sequence[Member]) -> dict[str, str]:
+        """For the filters of each other autoscaler that some of these workers pass, the name of one."""
+        names = {member.name for member in members}
+        return {
+            filters: worker.name
+            for filters in leadership.pools(self._store)
+            if filters != self.filters_text
+            for worker in survey.workers(self._store, Selection.load({"all": True, **json.loads(filters)}))
+            if worker.is_member and worker.name in names
+        }
+
+    def _stranded(self, lists: Sequence[TaskListInfo], decider_lists: Sequence[str], others: Sequence[Surveyed]) -> str:
+        """Work that the pool's last workers could not take, and that no other worker is taking."""
+        served = _served_by(others)
+        stock = {name for names in overview.stock_workers(self._store).values() for name in names}
+        for it in lists:
+            if it.parked:
+                return f"task list {it.name} has {counted(it.parked, 'parked task')}"
+            if it.queued and it.name not in served.task_lists | stock:
+                return f"task list {it.name} has {counted(it.queued, 'task')} and no worker"
+        undecided = [name for name in decider_lists if name not in served.decider_lists]
+        if survey.has_stuck_runs(self._store) or survey.has_decisions(self._store, undecided):
+            return "a run is waiting for code that can take it"
+        return ""
+
+    def _last_restart(self, since: float) -> float:
+        restarts = recent.since(self._store, since)
+        return max((time for time, selection in restarts if not selection.excludes(self._selection)), default=0)
 
     def _with_backlog(self, sample: Sample, lists: Sequence[TaskListInfo], others: Sequence[Surveyed]) -> Sample:
         """This is where tasks count or not. What is delayed or parked is on no list, and so is not `queued`."""

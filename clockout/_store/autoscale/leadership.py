@@ -28,7 +28,7 @@ class Turn(NamedTuple):
 
 
 @script("autoscale/lead.lua", WhenFull.RUN)
-def _lead(*, pool: str, leader: str, lease: int, keep: int) -> Turn:
+def _lead(*, pool: str, filters: str, leader: str, lease: int, keep: int) -> Turn:
     """Take or renew the lead, unless another has it."""
 
 
@@ -39,8 +39,8 @@ def _commit(
     """Store what the leader knows and has decided, and renew its lease. False, with no change, if that has ended."""
 
 
-def lead(store: Store, pool: str, leader: str) -> Turn:
-    return _lead(store, pool=pool, leader=leader, lease=millis(LEASE), keep=_KEEP)
+def lead(store: Store, pool: str, filters: str, leader: str) -> Turn:
+    return _lead(store, pool=pool, filters=filters, leader=leader, lease=millis(LEASE), keep=_KEEP)
 
 
 def commit(
@@ -62,6 +62,11 @@ def commit(
 def memory(store: Store, pool: str) -> bytes | None:
     stored: bytes | None = store.call("HGET", store.keys.autoscaler + pool, Autoscaler.memory)
     return stored
+
+
+def pools(store: Store) -> list[str]:
+    """The filters of each autoscaler that is acting, as JSON."""
+    return [it.decode() for it in store.call("ZRANGEBYSCORE", store.keys.pools, int(1000 * store.clock()), "+inf")]
 
 
 def decisions(store: Store) -> list[ScalingDecision]:

@@ -57,6 +57,7 @@ for i, worker in ipairs(pick(fleet, candidates, wanted)) do
     ring(Key.worker_bell .. worker.id)
   end
 end
+if action == Action.RESTART and selection.all then note_restart_of_all(key, args.run_id, args.selection) end
 reply = cjson.encode(reply)
 if is_request then
   Request.set(key, {['round' .. round] = reply})

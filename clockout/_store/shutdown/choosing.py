@@ -14,6 +14,7 @@ from clockout._core.models import ChosenWorker
 from clockout._core.selection import Selection
 from clockout._core.text import counted, suggest
 from clockout._core.wording import Parameter, Wording
+from clockout._store.autoscale import leadership
 from clockout._store.fleet import overview
 from clockout._store.keys import OWN_LIST
 from clockout._store.scripting.script import WhenFull, script
@@ -78,9 +79,17 @@ def choose(store: Store, action: Action, selection: Selection, key: str = "", ru
     reply = json.loads(
         _choose(store, action=action, selection=plain, key=key or new_id(), run_id=run_id, in_place_of=None)
     )
-    if reply["outcome"] != Choice.OK or (selection.filters and action in _PLANS and not reply["eligible"]):
+    matches_none = selection.filters and action in _PLANS and not reply.get("eligible")
+    if reply["outcome"] != Choice.OK or (matches_none and not _is_for_resting_pool(store, action, selection)):
         raise Refused(_refusal(store, action, selection, reply))
     return list(map(Chosen.load, reply["chosen"]))
+
+
+def _is_for_resting_pool(store: Store, action: Action, selection: Selection) -> bool:
+    """Filters that match no worker are taken for a mistake, unless a restart of all has those of an autoscaler."""
+    if action is not Action.PLAN_RESTART or not selection.all:
+        return False
+    return selection.plain_filters in map(json.loads, leadership.pools(store))
 
 
 def replace(store: Store, selection: Selection, key: str, run_id: str, withdrawn: Chosen) -> list[Chosen]:

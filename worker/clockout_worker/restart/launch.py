@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from clockout._core.folders import folder_as_entered
+
 _HANDOVER = "CLOCKOUT_HANDOVER"
 # A release that knows no restarts would pass over the variable and run as a worker. It refuses this instead.
 TRIAL_FLAG = "--restart-trial"
@@ -80,6 +82,7 @@ class SignalLog:
 class Launch:
     def __init__(self) -> None:
         self.time = time.time()
+        self._began = time.monotonic()
         text = os.environ.pop(_HANDOVER, None)
         self.handover = handover = Handover.load(text) if text else None
         self.is_trial = handover is not None and handover.verdict is not None
@@ -91,9 +94,14 @@ class Launch:
             sys.argv.remove(TRIAL_FLAG)
         self._environment = dict(os.environ)
         self.command = _command()
-        self.folder = handover.folder if handover else _folder(self.command[0])
+        self.folder = handover.folder if handover else folder_as_entered(self.command[0])
+        self.real_folder = Path(os.path.realpath(self.folder))
         # Those that whoever started the worker gave it.
         self.descriptors = inheritable_descriptors()
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
 
     def environment(self, handover: Handover) -> dict[str, str]:
         return {**self._environment, _HANDOVER: json.dumps(handover._asdict())}
@@ -124,15 +132,3 @@ def _command() -> list[str]:
                 return [arguments[0] if os.sep in arguments[0] else os.path.join(".", arguments[0]), *arguments[1:]]
     is_relative = os.sep in interpreter and not os.path.isabs(interpreter) and os.path.exists(interpreter)
     return [interpreter if is_relative else sys.executable, *arguments]
-
-
-def _folder(program: str) -> str:
-    """The current folder, by way of the link through which it was entered, if `PWD` or the program's path shows one."""
-    for path in (Path(os.environ.get("PWD", "")), *Path(program).parents):
-        with contextlib.suppress(OSError):
-            if path.is_absolute() and path.samefile(".") and path != Path.cwd():
-                return str(path)
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return os.curdir

@@ -54,7 +54,8 @@ class Trial:
                 return None if answer == _PASSED else answer
             if not has_ended:
                 return took_too_long(self._limit)
-            return self._error or f"the process that was to import it ended: {_end_of(said, _LAST_WORDS) or 'silently'}"
+            last_words = _end_of(said, _LAST_WORDS) or "it printed nothing, so look for a call of os._exit, or a kill"
+            return self._error or f"the process that was to import it ended: {last_words}"
 
     def _start(self, verdict: IO[bytes], said: IO[bytes]) -> None:
         started = launch.current()

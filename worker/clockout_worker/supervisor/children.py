@@ -91,6 +91,13 @@ class ChildPool:
                 child.status.command = command
             self.wake()
 
+    def resume(self) -> None:
+        """Start them again, once they have all been dismissed."""
+        self._command = Command.SERVE
+        self.tasks_killed = 0
+        for child in self.all:
+            child.status.command = Command.SERVE
+
     def wake(self) -> None:
         for child in self.all:
             child.tell()

@@ -7,10 +7,12 @@ thread. It is the new code's `Restarter` that says how it went.
 import contextlib
 import logging
 import math
+import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from clockout._core.callbacks import do_nothing
@@ -18,8 +20,9 @@ from clockout._core.errors import ClockoutError
 from clockout._core.limits import millis
 from clockout._core.threads import BackgroundQueue
 from clockout._store.fields import TurnState
-from clockout._store.restart import turns
+from clockout._store.restart import recent, turns
 from clockout._store.store import Store
+from clockout_worker import source
 from clockout_worker.restart import launch, reloading
 from clockout_worker.restart.arrival import described, time_to_import
 from clockout_worker.restart.launch import Handover, SignalLog
@@ -36,7 +39,7 @@ _STOPPING = (TurnState.SKIPPED, "it is stopping")
 
 
 class Restarter:
-    """`post` has the supervisor's main thread make a call, and `drain` is made there with a timeout."""
+    """`post` has the supervisor's main thread make a call, and `drain` and `resume` are made there."""
 
     def __init__(
         self,
@@ -44,16 +47,21 @@ class Restarter:
         store: Store,
         post: Callable[[Callable[[], None]], None],
         drain: Callable[[float | None], None],
+        resume: Callable[[], None],
     ) -> None:
         self._settings = settings
         self._incarnation = settings.identity.incarnation
         self._store = store.retrying_for(math.inf)
         self._post = post
         self._drain = drain
+        self._resume = resume
         self._thread = BackgroundQueue("restart")
         # How the restart that is under way has ended, as the main thread tells it. The first word counts.
         self._endings: queue.SimpleQueue[tuple[TurnState, str]] = queue.SimpleQueue()
         self._is_stopping = threading.Event()
+        self._has_drained = threading.Event()
+        # Whether what was on disk at the end of the drain has passed a trial.
+        self._is_code_sound = False
         self._roll: str | None = None
         self._is_reload_due = False
         # Whether this is the new code, and its children have yet to start.
@@ -64,6 +72,9 @@ class Restarter:
             self._thread.reserve()
             self.is_starting = True
             self.in_turn(lambda: self._finish(handover.roll, *self._endings.get()))
+        else:
+            with contextlib.suppress(ClockoutError):
+                self._catch_up()
         if self._settings.reload:
             self._thread.reserve()
             reloading.watch(self._settings.source_roots, self._on_change)
@@ -76,6 +87,25 @@ class Restarter:
         """Try the new code, and then have the supervisor drain. Call it `in_turn`."""
         if why_not := self._advance(roll, TurnState.CHECKING):
             return self._finish(roll, TurnState.SKIPPED, why_not)
+        on_disk = self._code_on_disk()
+        if ending := self._try(roll):
+            return self._finish(roll, *ending)
+        if why_not := self._advance(roll, TurnState.DRAINING):
+            log.info("not restarting: %s", why_not)
+            return self._finish(roll, TurnState.SKIPPED, why_not)
+        self._roll = roll
+        self._post(partial(self._drain, timeout))
+        self._has_drained.wait()
+        while not self._is_stopping.is_set() and on_disk != (on_disk := self._code_on_disk()):
+            if ending := self._try(roll):
+                self._serve_again()
+                return self._finish(roll, *ending)
+        self._is_code_sound = True
+        self._post(do_nothing)
+        return self._finish(roll, *self._endings.get())
+
+    def _try(self, roll: str | None) -> tuple[TurnState, str] | None:
+        """Returns how the restart ends, if the trial ends it."""
         log.info("trying the code that is on disk")
         try:
             trial = Trial(self._handover(roll), time_to_import(self._settings.hook_timeout))
@@ -83,16 +113,39 @@ class Restarter:
         except OSError as trouble:
             error = f"cannot try the new code: {trouble}"
         if self._is_stopping.is_set():
-            return self._finish(roll, *_STOPPING)
+            return _STOPPING
         if error:
             log.error("not restarting, and going on with the old code: %s", error)
-            return self._finish(roll, TurnState.FAILED, error)
-        if why_not := self._advance(roll, TurnState.DRAINING):
-            log.info("not restarting: %s", why_not)
-            return self._finish(roll, TurnState.SKIPPED, why_not)
-        self._roll = roll
-        self._post(partial(self._drain, timeout))
-        return self._finish(roll, *self._endings.get())
+            return TurnState.FAILED, error
+        return None
+
+    def _code_on_disk(self) -> tuple[str, str]:
+        """Where a `current` link now leads, and a digest of the app's files there."""
+        folder, first = Path(os.path.realpath(launch.current().folder)), launch.current().real_folder
+        roots = self._settings.source_roots
+        return str(folder), source.digest(
+            [folder / it.relative_to(first) if first in it.parents else it for it in roots]
+        )
+
+    def _serve_again(self) -> None:
+        has_resumed = threading.Event()
+
+        def resume() -> None:
+            if not self._is_stopping.is_set():
+                self._has_drained.clear()
+                self._resume()
+            has_resumed.set()
+
+        self._post(resume)
+        while not (has_resumed.wait(0.05) or self._is_stopping.is_set()):
+            pass
+
+    def _catch_up(self) -> None:
+        """A roll cannot choose a worker that is still booting, though that may have imported the old code."""
+        store = self._store.retrying_for(_REPORT_FOR)
+        for roll in recent.missed(store, incarnation=self._incarnation, age=millis(launch.current().age))[-1:]:
+            log.info("request %s came while this worker was starting, so it restarts too", roll.run_id)
+            self.in_turn(partial(self.restart, None, roll.timeout))
 
     def _on_change(self) -> None:
         if not self._is_reload_due:
@@ -127,7 +180,11 @@ class Restarter:
     # The rest is for the main thread.
 
     def may_replace(self, handed_back: int) -> bool:
-        """Not if a shutdown has chosen the worker, and not during an outage, in which one might have."""
+        """Asked once it has drained, until it may. Not if a shutdown has chosen the worker, and not during an outage,
+        in which one might have."""
+        self._has_drained.set()
+        if not self._is_code_sound:
+            return False
         store, incarnation, state = self._store.retrying_for(0), self._incarnation, TurnState.STARTING
         try:
             return not turns.advance(
@@ -155,6 +212,7 @@ class Restarter:
         """The worker is stopping for good."""
         self.is_starting = False
         self._is_stopping.set()
+        self._has_drained.set()
         self._endings.put((TurnState.FAILED, fault) if fault else _STOPPING)
 
     def close(self, error: BaseException | None = None) -> None:

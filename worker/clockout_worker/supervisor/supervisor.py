@@ -66,7 +66,7 @@ class Supervisor:
         self._scheduler = Scheduler(self._store, settings)
         self.children = ChildPool(settings, self._store, self._waker)
         self._idleness = Idleness(settings, self.children, self._lease)
-        self._restarter = Restarter(settings, self._store, self._post, partial(self._stop, "restart"))
+        self._restarter = Restarter(settings, self._store, self._post, partial(self._stop, "restart"), self._resume)
         self._is_quiet = self._is_ordered = False
         self._reason: Reason | Literal["restart"] | None = None
         self._hook_troubles: list[HookReport] = []
@@ -83,11 +83,7 @@ class Supervisor:
         self._join()
         try:
             self._start()
-            while self._reason is None:
-                self._turn()
-            retry_for = self._drain()
-            while self._reason == "restart":  # Until the process is replaced, or a stop wins.
-                self._try_to_restart()
+            reason, retry_for = self._serve_until_stopped()
         except BaseException as error:
             self._restarter.close(error)
             self._abandon()
@@ -95,7 +91,7 @@ class Supervisor:
 
         self._stage = "leaving"
         self._restarter.close()
-        report = self._report(self._reason)
+        report = self._report(reason)
         exit_sequence = ExitSequence(self.settings, self._store, report, reachable=retry_for is not None)
         exit_sequence.store_report(retry_for or 0)
         if reported := exit_sequence.reachable:
@@ -117,6 +113,17 @@ class Supervisor:
             return Exit.NO_REDIS
         log.info("stopped")
         return Exit.OK
+
+    def _serve_until_stopped(self) -> tuple[Reason, float | None]:
+        """Returns why it stopped, and what `_drain` returned."""
+        while True:
+            while self._reason is None:
+                self._turn()
+            retry_for = self._drain()
+            while self._reason == "restart":  # Until the process is replaced, a stop wins, or it is called off.
+                self._try_to_restart()
+            if self._reason is not None:
+                return self._reason, retry_for
 
     def rehearse(self) -> None:
         """In a restart's trial: raise what would keep this worker from joining, and change nothing."""
@@ -192,6 +199,8 @@ class Supervisor:
     def _stop(self, reason: Reason | Literal["restart"], timeout: float | None = None) -> None:
         """Stop polling and ticking. An order's timeout replaces the worker's own, and a signal wins over a restart."""
         first, now = self._reason is None, time.monotonic()
+        if self._reason == "restart" != reason:  # Its report counts from here.
+            self._counts_at_stop = self._counts()
         if first or reason == "shutdown" or (self._reason, reason) == ("restart", "signal"):
             self._reason = reason
             if reason != "restart":
@@ -250,6 +259,14 @@ class Supervisor:
             self._lease.close()
             self._restarter.replace_process(self._signals)
         self._turn()
+
+    def _resume(self) -> None:
+        """Serve the old code again, after a drain for a restart."""
+        self._reason, self._hook_troubles = None, []
+        self._ladder = Ladder(self.settings.cancel_timeout)
+        self.children.resume()
+        self._scheduler = Scheduler(self._store, self.settings)
+        self._scheduler.start()
 
     def _report(self, reason: Reason) -> ExitReport:
         counts = zip(self._counts(), self._counts_at_stop, strict=True)

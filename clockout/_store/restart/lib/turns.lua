@@ -33,3 +33,10 @@ function give_turn(roll, incarnation)
   Request.set(roll, {[incarnation .. 'state'] = TurnState.WAITING, [incarnation .. 'build'] = build or ''})
   if not build then move_turn(roll, incarnation, TurnState.SKIPPED, 'its release of Clockout has no restarts') end
 end
+
+-- For the workers that are not there to be chosen. `selection` is JSON.
+function note_restart_of_all(roll, run_id, selection)
+  call('ZADD', Key.restarts, now_text(), cjson.encode({key = roll, run_id = run_id, selection = selection, time = now}))
+  call('ZREMRANGEBYRANK', Key.restarts, 0, -101)
+  call('EXPIRE', Key.restarts, WEEK)
+end

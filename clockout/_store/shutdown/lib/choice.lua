@@ -28,9 +28,12 @@ function survey(selection)
   for _, name in ipairs(selection.workers or {}) do named[name] = true end
   for _, incarnation in ipairs(call('ZRANGEBYSCORE', Key.leases, '(' .. now, '+inf')) do
     local worker = Worker.read(incarnation, 'name', 'host', 'task_lists', 'order', 'is_draining', 'is_guest',
-      'is_quiet', 'periodic_count', 'lease')
+      'is_quiet', 'periodic_count', 'lease', 'is_restarting')
     if worker.name and not (worker.order or worker.is_draining or worker.is_guest) then
       worker.id, worker.running = incarnation, call('HLEN', Key.claims .. incarnation) + (worker.periodic_count or 0)
+      if worker.is_restarting then  -- Its turn in the roll is a claim, and no task.
+        worker.running = worker.running - call('ZCARD', Key.started .. Const.own_list .. incarnation)
+      end
       fleet[#fleet + 1] = worker
       if passes_filters(selection, named, worker) then eligible[#eligible + 1] = worker end
     end
