@@ -11,7 +11,7 @@ from benchmarks.autoscale.chart import chart
 from benchmarks.autoscale.loads import LOADS, Load
 from benchmarks.autoscale.world import Outcome, Setting
 
-# The policy's constants were chosen on the seeds 1 to 10 and 101 to 110.
+# The policy's constants were chosen on the seeds 1 to 10, 21 to 40 and 101 to 110.
 SEEDS = (11, 12, 13, 14, 15)
 MOST_COST = 1.3
 SETTING = Setting()

@@ -115,6 +115,16 @@ def test_one_long_task_does_not_make_the_short_ones_after_it_seem_long():
     assert scene.state.estimate.run_time == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("takes", "is_believed"), [(5, False), (15, True)])
+def test_a_change_in_the_run_time_is_believed_only_if_chance_cannot_explain_it(takes, is_believed):
+    estimate, member = Estimate(), Member("a", "a", "serving", 1, 0, running=1)
+    for second in range(1, 1381):
+        if second % (took := 4 if second <= 1200 else takes) == 0:
+            member = replace(member, finished=member.finished + 1, seconds_worked=member.seconds_worked + took)
+        estimate = estimate.after(Sample(second, [member]))
+    assert (estimate.mean > (4 + takes) / 2) == is_believed
+
+
 def test_counters_that_leave_with_a_worker_do_not_upset_the_estimate():
     scene = Scene(2, min=2)
     scene.change("ab", running=2)

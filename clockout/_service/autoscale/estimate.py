@@ -11,6 +11,8 @@ _RATE_WINDOWS = (5.0, 15.0, 45.0, 120.0)
 # The run time is that of about this many tasks, or of this many seconds' if they are fewer.
 _TASKS_REMEMBERED = 1000
 _SECONDS_REMEMBERED = 60.0
+# A minute of a light load is too few tasks to size a burst by. So this many seconds' count, while the minute's agree.
+_SECONDS_REMEMBERED_IF_STEADY = 600.0
 _ENDINGS_MISSED_BY_CHANCE = 8
 # Samples that are further apart say nothing of the load now.
 _LONGEST_GAP = 15.0
@@ -30,9 +32,9 @@ class _Sums(NamedTuple):
     held: float = 0
     held_in_flow: float = 0
 
-    def faded_into(self, new: "_Sums", gap: float, running: int) -> "_Sums":
+    def faded_into(self, new: "_Sums", gap: float, running: int, seconds: float) -> "_Sums":
         most = max(_TASKS_REMEMBERED, 4 * running)
-        kept = min(math.exp(-gap / _SECONDS_REMEMBERED), most / max(self.finished + new.finished, 1))
+        kept = min(math.exp(-gap / seconds), most / max(self.finished + new.finished, 1))
         return _Sums(*(kept * old + added for old, added in zip(self, new, strict=True)))
 
     def mean(self, gap: float, running: int) -> float:
@@ -56,6 +58,7 @@ class Estimate:
     # The newest first.
     arrivals: tuple[_Arrivals, ...] = ()
     sums: _Sums = field(default_factory=_Sums)
+    longer_sums: _Sums = field(default_factory=_Sums)
 
     @property
     def run_time(self) -> float | None:
@@ -76,13 +79,16 @@ class Estimate:
         arrivals = _within((_Arrivals(gap, arrived), *self.arrivals), _RATE_WINDOWS[-1])
         stalled = self.stalled + gap if 0 < running <= last.running and not finished else 0
         held = gap * (last.running + running) / 2
-        sums, mean = self.sums, self.mean
+        sums, longer, mean = self.sums, self.longer_sums, self.mean
         if running or finished:
-            sums = sums.faded_into(_Sums(finished, worked, held, 0 if stalled else held), gap, running)
+            new = _Sums(finished, worked, held, 0 if stalled else held)
+            sums = sums.faded_into(new, gap, running, _SECONDS_REMEMBERED)
+            longer = longer.faded_into(new, gap, running, _SECONDS_REMEMBERED_IF_STEADY)
         if finished:
-            mean = sums.mean(gap, running)
+            lately, usual = sums.mean(gap, running), longer.mean(gap, running)
+            mean = usual if abs(lately - usual) < 2 * min(lately, usual) / math.sqrt(sums.finished) else lately
         is_active = bool(sample.backlog or running or finished)
-        return Estimate(mean, _rate(arrivals), is_active, stalled, sample, arrivals, sums)
+        return Estimate(mean, _rate(arrivals), is_active, stalled, sample, arrivals, sums, longer)
 
 
 def _progress(last: Sample, sample: Sample) -> tuple[int, float]:
