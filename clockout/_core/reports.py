@@ -70,7 +70,8 @@ class ShutdownReport(_Report):
 class RestartedWorker(_Report):
     """What became of one worker in a restart: the `error` for which it failed, or the `reason` that it was skipped.
 
-    `build` is the last that it ran. An outcome is `pending` only if the caller did not wait.
+    One that restarted has a `reason` if it found the same code. `build` is the last that it ran. An outcome is
+    `pending` only if the caller did not wait.
     """
 
     name: str

@@ -13,6 +13,7 @@ from clockout._core.wording import Parameter, Wording
 
 DOWN_AFTER = 30.0
 BOOT_TIMEOUT = 300.0
+BOOT_TIMEOUT_VARIABLE = "CLOCKOUT_BOOT_TIMEOUT"
 
 _MOST_WORKERS = 100_000
 

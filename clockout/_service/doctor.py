@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from clockout._core.models import Finding, WorkerInfo
 from clockout._core.text import counted, span
 from clockout._store import server_check
+from clockout._store.autoscale import leadership
 from clockout._store.fleet import apps, overview, types
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing
@@ -25,6 +26,7 @@ def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
         *_or_ok("apps", "no two apps have a function of one name", apps.shared_names(store)),
         *_or_ok("runs", "no run is stuck", _stuck(store)),
         *_or_ok("stock workers", "no stock RQ worker serves a list of Clockout tasks", _stock(store, fleet)),
+        *(Finding("problem", "autoscale", *trouble) for trouble in _autoscalers(store)),
     ]
 
 
@@ -57,6 +59,12 @@ def _parked(store: Store) -> Iterator[tuple[str, str]]:
         yield f"task list {group.task_list} has {counted(group.size, 'task')} {parked.reason(store, group)}", advice
     if others := sum(group.size for group in groups[_MOST_SHOWN:]):
         yield f"{counted(others, 'more task')} cannot be run either", "`starter tasks` says why."
+
+
+def _autoscalers(store: Store) -> Iterator[tuple[str, str]]:
+    for filters, trouble in leadership.troubles(store).items():
+        whose = "the autoscaler" if filters == "{}" else f"the autoscaler for {filters}"
+        yield f"{whose} cannot get workers: {trouble}", "See its log and theirs. After a deploy, roll back."
 
 
 def _deaths(store: Store) -> Finding:

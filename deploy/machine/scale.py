@@ -55,7 +55,7 @@ def scale(folder, command, total, change):
     if "CLOCKOUT_CHANGE" in os.environ and len(started) < change:
         sys.exit(
             f"started {len(started)} of {change}, since the total is {total} and {folder} had {alive} already. "
-            "If this lasts, see that no other autoscaler has that folder, and that the workers do not --park"
+            "If this lasts, see its log, that no other autoscaler has that folder, and that the workers do not --park"
         )
 
 

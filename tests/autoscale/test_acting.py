@@ -117,6 +117,26 @@ def test_a_command_that_fails_backs_off_and_its_workers_are_not_waited_for(fleet
     assert (again.time - failed.time).total_seconds() > 1.9
 
 
+def test_doctor_reports_a_command_that_fails_and_a_restart_ends_its_backoff(fleet, client, autoscale, monkeypatch):
+    monkeypatch.setattr(autoscaler, "_FIRST_BACKOFF", 60)
+    scaler = autoscale(min=1, scale="exit 7")
+    wait_until(lambda: len(client.autoscale_history()) == 2)
+    assert "its scale command exited with status 7" in fleet.starter("doctor", status=1).stdout
+    client.restart(all=True)
+    wait_until(lambda: len(scaler.decisions) > 2)
+
+
+def test_a_worker_whose_import_outlasts_the_boot_timeout_exits(fleet, autoscale):
+    autoscale(min=1, boot_timeout=1, scale=f"echo $CLOCKOUT_BOOT_TIMEOUT >> {fleet.folder}/scaled").looks()
+    limit = wait_until((fleet.folder / "scaled").read_text).split()[0]
+    fleet.fresh = True
+    worker = fleet.launch(
+        app=fleet.write("hangs", "import time\ntime.sleep(600)"), env={"CLOCKOUT_BOOT_TIMEOUT": limit}
+    )
+    assert "not imported within 1s" in worker.exits(1).log
+    assert "hangs.py:2" in worker.log
+
+
 def test_a_command_that_hangs_is_stopped(fleet, autoscale, monkeypatch):
     monkeypatch.setattr(autoscaler, "_COMMAND_TIMEOUT", 1)
     scaler = autoscale(min=1, scale=f"sleep 100 & echo $! > {fleet.folder}/pid; wait")

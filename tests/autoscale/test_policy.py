@@ -10,7 +10,7 @@ from benchmarks.autoscale.world import Setting
 from clockout._core.scaling import Goal, Member, Sample
 from clockout._service.autoscale import policy
 from clockout._service.autoscale.estimate import Estimate
-from clockout._service.autoscale.places import GRACE
+from clockout._service.autoscale.places import GRACE, Away, Places
 
 
 class Scene:
@@ -245,6 +245,13 @@ def test_workers_that_stop_as_soon_as_they_join_are_replaced_less_and_less_often
         scene.leave("a")
         gaps.append(next(second for second in range(200) if scene.run(1)))
     assert gaps == [10, 20, 40, 80, 80, 10]
+
+
+def test_a_restart_ends_the_wait_after_false_starts():
+    scene = Scene(min=1)
+    scene.state = replace(scene.state, places=Places(away={"a": Away(scene.now, False)}, false_starts=9))
+    assert scene.run(30) == []
+    assert scene.run(1, last_restart=scene.now) == [("grow", 1, 1)]
 
 
 def test_work_that_stays_stranded_gets_a_worker_less_and_less_often():

@@ -19,6 +19,7 @@ KEPT_LONGER = (
     "lost:",
     "once:",
     "request:",
+    "restarts",
     "scalings",
     "types:",
     "worker:",

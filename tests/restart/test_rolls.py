@@ -149,3 +149,19 @@ def test_code_that_is_broken_during_the_drain_leaves_the_old_serving_and_can_be_
     assert (client.restart(all=True).ok, site.version()) == (True, "v4")
     worker.term().exits()
     assert fleet.events("exit") == ["exit v4 signal"]
+
+
+def test_code_that_cannot_start_leaves_the_schedules_alone(fleet, client, site):
+    site.deploy("v1", "app.schedule(version, cron='@yearly')")
+    site.worker()
+    schedules = wait_until(client._service.inspect.schedules)
+    site.deploy("v2", "app.on_process_start(lambda: {}['pool'])")
+    assert "is removed" not in fleet.launch(app="shop").exits(1).log
+    assert client._service.inspect.schedules() == schedules
+
+
+def test_the_report_says_when_the_code_was_the_same(fleet, client, site):
+    site.worker()
+    assert client.restart(all=True).workers[0].reason == f"the app's files are unchanged, in {fleet.folder}"
+    site.deploy("v2")
+    assert client.restart(all=True).workers[0].reason is None

@@ -23,7 +23,7 @@ from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.redis import url
-from clockout_worker import leaving, loading, logs, source
+from clockout_worker import boot_timeout, leaving, loading, logs, source
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.restart import launch, reloading, trial
@@ -133,7 +133,8 @@ def command(**flags: Any) -> int:
         arrival = Arrival(started.handover, started.signals, flags["lease"])
         supervisor = arrival.load(lambda: Supervisor(load(), arrival), limit, reloads=flags["reload"])
     else:
-        supervisor = Supervisor(load())
+        with boot_timeout.enforced():
+            supervisor = Supervisor(load())
     settings = supervisor.settings
     LOG_QUEUE.start(handler)
     if settings.http:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import math
 import sys
 import threading
 import time
@@ -15,7 +16,7 @@ from clockout._core.errors import ClockoutError, InvalidInput, Refused
 from clockout._core.folders import folder_as_entered
 from clockout._core.ids import new_id
 from clockout._core.models import TaskListInfo
-from clockout._core.scaling import Goal, ScalingAction, ScalingDecision
+from clockout._core.scaling import BOOT_TIMEOUT_VARIABLE, Goal, ScalingAction, ScalingDecision
 from clockout._core.selection import Selection
 from clockout._core.text import quoted, span
 from clockout._core.threads import spawn
@@ -35,6 +36,7 @@ from clockout._store.store import Store
 log = logging.getLogger("clockout.autoscale")
 
 _COMMAND_TIMEOUT = 60.0
+_FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 60.0
 _COMMAND_GRACE_AT_EXIT = 5.0
 # Workers get this long to show themselves after an outage, before anything is concluded from their absence.
@@ -93,6 +95,8 @@ class Autoscaler:
         self._running: _Running | None = None
         self._last_step: Step | None = None
         self._failures = 0
+        self._last_failure = ""
+        self._last_restart = 0.0
         self._no_command_until = self._no_step_until = 0.0
         self._reading: tuple[float, Reading] | None = None
 
@@ -145,6 +149,8 @@ class Autoscaler:
             self._conclude_command()
         look = self._pool.look(self._serves, self._requests, self._state.rest.last_join)
         self._serves, self._requests = look.serves, look.requests
+        if look.sample.last_restart > self._last_restart:  # It may have mended whatever made the command fail.
+            self._last_restart, self._no_command_until = look.sample.last_restart, 0
         self._state, step = policy.decide(self._goal, self._state, look.sample, is_command_failing=self._failures > 0)
         self._reading = time.monotonic(), Reading(look.lists, self._state.wanted, is_acting)
         if is_acting:
@@ -188,7 +194,8 @@ class Autoscaler:
     def _memory(self) -> Memory:
         state = self._state
         run_time = state.estimate.mean and float(f"{state.estimate.mean:.2g}")  # So that it seldom changes.
-        return Memory(state.places, state.slots, run_time, self._serves, self._requests, state.rest)
+        trouble = f"its scale command {self._last_failure}" if self._failures else state.places.trouble
+        return Memory(state.places, state.slots, run_time, self._serves, self._requests, state.rest, trouble)
 
     def _commit(self, decision: ScalingDecision | None, memory: Memory | None = None) -> bool:
         memory = memory or self._memory()
@@ -222,6 +229,7 @@ class Autoscaler:
         else:
             timeout = min(_COMMAND_TIMEOUT, self._goal.boot_timeout)
             fleet = {"CLOCKOUT_URL": self._store.redis.url, "RQ_KEY_PREFIX": self._store.keys.prefix}
+            fleet[BOOT_TIMEOUT_VARIABLE] = str(math.ceil(memory.places.patience(self._goal)))
             command = ScaleCommand(self._scale, step.workers, step.change, timeout, fleet, self._folder)
             self._running = _Running(command, step, now)
         self._announce(decision)
@@ -237,8 +245,8 @@ class Autoscaler:
             if step.action == "shrink":
                 self._state = replace(self._state, places=places.released(-step.change))
             return
-        self._failures += 1
-        backoff = min(2.0 ** min(self._failures, 10), _LONGEST_BACKOFF)
+        self._failures, self._last_failure = self._failures + 1, command.failure
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
         self._no_command_until = time.monotonic() + backoff
         self._state = replace(self._state, places=places.not_asked_for(decided_at))
         reason = f"the scale command {command.failure}; it will not run again for {span(backoff)}"
@@ -278,6 +286,7 @@ class Autoscaler:
                 if self._ask_for_lead().standing is Standing.LEADING:
                     self._conclude_command()
                     leadership.commit(self._store, self._pool.id, self._id, self._memory().dump(), None, lease=0)
+                    leadership.withdraw(self._store, self._pool.filters_text)
 
 
 def _log_decision(decision: ScalingDecision) -> None:

@@ -18,7 +18,7 @@ class ScaleCommand:
     def __init__(
         self, text: str, workers: int, change: int, timeout: float, fleet: Mapping[str, str], folder: str
     ) -> None:
-        """`fleet` has the variables by which a worker finds Redis."""
+        """`fleet` has the variables that are meant for a worker, such as its Redis."""
         self._timeout = timeout
         self._began = time.monotonic()
         self._process: subprocess.Popen[bytes] | None = None

@@ -17,6 +17,8 @@ class Memory:
     serves: Serves | None = None
     requests: tuple[str, ...] = ()
     rest: Rest = field(default_factory=Rest)
+    # Why it cannot get the workers that it asks for. This one is for `doctor`.
+    trouble: str = ""
 
     def dump(self) -> bytes:
         return _ADAPTER.dump_json(self)

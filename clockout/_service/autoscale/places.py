@@ -51,6 +51,12 @@ class Places:
     def taken(self) -> int:
         return len(self.filled) + len(self.away) + len(self.booting)
 
+    @property
+    def trouble(self) -> str:
+        if self.false_starts > 1:
+            return "the workers that it starts stop soon after joining, with no task done"
+        return "the workers that it last asked for did not join" if self.boots_missed else ""
+
     def coming(self, now: float) -> int:
         """The workers that are not serving, and soon should be."""
         since = [it.draining_since for it in self.filled.values() if it.draining_since is not None]
@@ -76,7 +82,8 @@ class Places:
                 places = _with_newcomer(places, member)
         filled = {member.incarnation: _filled_by(self, member, sample.time) for member in sample.members}
         has_proved = any(it.is_sound and not self.filled.get(id, _NEW).is_sound for id, it in filled.items())
-        places = replace(places, filled=filled, false_starts=0 if has_proved else places.false_starts)
+        is_forgiven = has_proved or sample.last_restart > 0  # A restart may have brought other code.
+        places = replace(places, filled=filled, false_starts=0 if is_forgiven else places.false_starts)
         return _without_the_overdue(places, goal, sample)
 
 

@@ -1,6 +1,5 @@
 """The workers that pass an autoscaler's filters, and the work that is theirs."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +52,7 @@ class Pool:
         self._selection = filters
         self.filters: dict[str, Any] = filters.plain_filters
         self.filters_text = json.dumps(self.filters, sort_keys=True)
-        self.id = hashlib.sha256(self.filters_text.encode()).hexdigest()[:16]
+        self.id = leadership.pool_id(self.filters_text)
 
     def leaving(self, count: int) -> Selection:
         return replace(self._selection, all=False, to=count, timeout=_ENDLESS)

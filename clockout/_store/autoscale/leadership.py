@@ -1,6 +1,7 @@
 """Which of a pool's autoscalers acts, what it remembers for the next, and the decisions that were made."""
 
 import enum
+import hashlib
 import json
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ def _commit(
     """Store what the leader knows and has decided, and renew its lease. False, with no change, if that has ended."""
 
 
+def pool_id(filters: str) -> str:
+    return hashlib.sha256(filters.encode()).hexdigest()[:16]
+
+
 def lead(store: Store, pool: str, filters: str, leader: str) -> Turn:
     return _lead(store, pool=pool, filters=filters, leader=leader, lease=millis(LEASE), keep=_KEEP)
 
@@ -67,6 +72,16 @@ def memory(store: Store, pool: str) -> bytes | None:
 def pools(store: Store) -> list[str]:
     """The filters of each autoscaler that is acting, as JSON."""
     return [it.decode() for it in store.call("ZRANGEBYSCORE", store.keys.pools, int(1000 * store.clock()), "+inf")]
+
+
+def withdraw(store: Store, filters: str) -> None:
+    store.call("ZREM", store.keys.pools, filters)
+
+
+def troubles(store: Store) -> dict[str, str]:
+    """By their filters, what keeps autoscalers from getting workers."""
+    said = {it: json.loads(memory(store, pool_id(it)) or "{}").get("trouble") for it in pools(store)}
+    return {filters: trouble for filters, trouble in said.items() if trouble}
 
 
 def decisions(store: Store) -> list[ScalingDecision]:

@@ -42,7 +42,7 @@ def restart(session: Session, batch: int, id: str | None, no_wait: bool, **flags
     if any(worker.outcome == "pending" for worker in report.workers):
         say(_how_to_follow(roll.id))
     elif not report.workers and flags["all"]:
-        say("if an autoscaler has this fleet at zero, it now starts a worker on the new code")
+        say("if an autoscaler has this fleet at zero, it now tries the new code; `starter doctor` says if that fails")
     elif report.cancelled:
         say(f"request {roll.id} was cancelled")
     return Exit.OK if report.ok else Exit.FAILED

@@ -33,6 +33,8 @@ class Handover(NamedTuple):
     source_roots: list[str]
     # The key of the restart run, unless this is a reload.
     roll: str | None = None
+    # The digest of the app's files, as the old code had them.
+    source: str = ""
     # Descriptors: the socket of `--http`; the pipe of a `SignalLog`; for a trial, the file that gets its verdict.
     listener: int | None = None
     signals: list[int] | None = None

@@ -175,6 +175,7 @@ class Restarter:
             folder=launch.current().folder,
             source_roots=list(map(str, settings.source_roots)),
             roll=roll,
+            source=identity.source,
         )
 
     # The rest is for the main thread.
@@ -206,7 +207,10 @@ class Restarter:
         """The new code's children have all started, or have this trouble."""
         if self.is_starting:
             self.is_starting = False
-            self._endings.put((TurnState.FAILED, trouble) if trouble else (TurnState.RESTARTED, ""))
+            started = launch.current()
+            is_same = started.handover and started.handover.source == self._settings.identity.source
+            remark = f"the app's files are unchanged, in {started.real_folder}" if is_same else ""
+            self._endings.put((TurnState.FAILED, trouble) if trouble else (TurnState.RESTARTED, remark))
 
     def give_way(self, fault: str = "") -> None:
         """The worker is stopping for good."""

@@ -63,8 +63,10 @@ class Scheduler:
         self._stopped = threading.Event()
         self._just_started = self._needs_all = True
         self._check_at = 0.0
+        self.has_started = False
 
     def start(self) -> None:
+        self.has_started = True
         for entry in self._entries:
             if warning := entry.schedule.warning(int(time.time() * 1000)):
                 log.warning("%s", warning)

@@ -170,7 +170,7 @@ class Supervisor:
             self.children.start()
         self._lease.start(self)
         self._has_lease_thread = True
-        self._scheduler.start()
+        self._start_schedules()
         spawn(
             "rq-commands",
             lambda: obey_rq(self._commands, store, identity.incarnation, lambda: self._post(self._stop, "signal")),
@@ -183,6 +183,12 @@ class Supervisor:
         for finding in self._findings:
             if finding.level != "ok":
                 log.warning("%s. %s", finding.found, finding.advice)
+
+    def _start_schedules(self) -> None:
+        """Code that cannot get past `on_process_start` must not replace the schedules of code that works."""
+        may_fail = self.settings.registry.on_process_start and not self.children.have_started()
+        if not (self._scheduler.has_started or may_fail):
+            self._scheduler.start()
 
     def _abandon(self) -> None:
         """The supervisor itself has failed. Leaving frees its name and its tasks now, and not when its lease ends."""
@@ -266,7 +272,6 @@ class Supervisor:
         self._ladder = Ladder(self.settings.cancel_timeout)
         self.children.resume()
         self._scheduler = Scheduler(self._store, self.settings)
-        self._scheduler.start()
 
     def _report(self, reason: Reason) -> ExitReport:
         counts = zip(self._counts(), self._counts_at_stop, strict=True)
@@ -322,6 +327,7 @@ class Supervisor:
             self._lease.beat_now()
         if self._reason is not None:
             return
+        self._start_schedules()
         if self._restarter.is_starting and ((why := self.children.why_not_started()) or self.children.have_started()):
             self._restarter.note_start(why)
         if (why := self.children.why_cannot_start()) and not self.settings.reload:
