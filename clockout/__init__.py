@@ -1,6 +1,6 @@
 """A worker fleet on Redis that scales down without losing work.
 
-The public API is what this module exports, with `clockout.activity`, `clockout.workflow` and `clockout.testing`.
+The public API is what this module exports, with the modules `activity`, `workflow`, `testing`, `otel` and `django`.
 """
 
 from importlib import import_module
@@ -35,7 +35,15 @@ if TYPE_CHECKING:
     from clockout._client.async_client import AsyncClient, AsyncRunHandle, AsyncTaskHandle
     from clockout._client.client import Client
     from clockout._client.handles import RunHandle, TaskHandle
-    from clockout._core.models import ChosenWorker, RunInfo, RunningTask, TaskInfo, TaskListInfo, WorkerInfo
+    from clockout._core.models import (
+        ChosenWorker,
+        Description,
+        RunInfo,
+        RunningTask,
+        TaskInfo,
+        TaskListInfo,
+        WorkerInfo,
+    )
     from clockout._core.reports import (
         ExitReport,
         HookReport,
@@ -63,6 +71,7 @@ __all__ = [
     "ChosenWorker",
     "Client",
     "ClockoutError",
+    "Description",
     "ExitReport",
     "Failure",
     "HeartbeatTimeout",
@@ -104,7 +113,7 @@ _LAZY = {
     "_client.async_client": ("AsyncClient", "AsyncRunHandle", "AsyncTaskHandle"),
     "_client.client": ("Client",),
     "_client.handles": ("RunHandle", "TaskHandle"),
-    "_core.models": ("ChosenWorker", "RunInfo", "RunningTask", "TaskInfo", "TaskListInfo", "WorkerInfo"),
+    "_core.models": ("ChosenWorker", "Description", "RunInfo", "RunningTask", "TaskInfo", "TaskListInfo", "WorkerInfo"),
     "_core.reports": ("ExitReport", "HookReport", "RestartedWorker", "RestartReport", "ShutdownReport", "WorkerReport"),
     "_core.scaling": ("ScalingDecision",),
     "_define.app": ("App",),

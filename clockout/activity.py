@@ -15,9 +15,8 @@ __all__ = ["ActivityInfo", "cancelled", "draining", "heartbeat", "info", "sleep"
 
 
 def info() -> ActivityInfo:
-    """The task's id, its attempt (from 1), its worker, and the details of its last heartbeat."""
-    now = current.get() or Attempt("", "")
-    return ActivityInfo(now.id, now.name, now.number, now.worker, now.task_list, now.run_id, now.details)
+    """The task's id, its attempt (from 1), its worker, its headers, its timeouts and its last heartbeat's details."""
+    return (current.get() or Attempt("", "", is_last=True)).info()
 
 
 def heartbeat(details: Any = None) -> None:

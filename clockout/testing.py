@@ -1,13 +1,14 @@
-"""Test workflows with no server: time is skipped, activities can be mocked, and histories can be replayed."""
+"""Test with no server: what code enqueues is captured, time is skipped, and histories can be replayed."""
 
 import contextlib
 import json
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from clockout._core import events
 from clockout._core.encoding import bounded
@@ -15,7 +16,7 @@ from clockout._core.errors import ClockoutError, InvalidInput, Refused
 from clockout._core.failures import rebuild
 from clockout._core.ids import new_id
 from clockout._core.limits import Duration, check_name, seconds
-from clockout._core.models import Status
+from clockout._core.models import Description, Status
 from clockout._core.text import quoted, suggest
 from clockout._define import signal_payloads
 from clockout._define.app import App, registry_of
@@ -23,8 +24,11 @@ from clockout._define.definitions import Activity, Workflow, definition_of
 from clockout._replay.checking import check_replay
 from clockout._replay.simulation.run import SimulatedRun
 from clockout._replay.simulation.world import Mock, World, resolver
+from clockout._service.captured.held import HeldRun, HeldTask
+from clockout._service.captured.service import CapturedService
+from clockout._service.service import Service
 
-__all__ = ["Environment", "Run", "replay"]
+__all__ = ["Captured", "Environment", "Queue", "Run", "capture", "replay"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -139,6 +143,72 @@ class Environment:
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._world.now / 1000, UTC)
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A task or run as it was stored. `input` is plain JSON data, and `options` has every duration in seconds."""
+
+    id: str
+    name: str
+    input: dict[str, Any]
+    headers: dict[str, str]
+    options: dict[str, Any]
+
+
+class Queue:
+    """What the clients have stored under `capture`. Nothing runs until `drain`, or until a result is waited for."""
+
+    def __init__(self, service: CapturedService) -> None:
+        self._service = service
+
+    @property
+    def tasks(self) -> list[Captured]:
+        """Those that have yet to end, the oldest first. A workflow's activities are not among them."""
+        return self._open(HeldTask)
+
+    @property
+    def runs(self) -> list[Captured]:
+        """Those that are open, the oldest first."""
+        return self._open(HeldRun)
+
+    def drain(self) -> list[Description]:
+        """Run all that can be run, and all that it enqueues, skipping time. Returns what ended, failures too.
+
+        The exception that would leave a run stuck is raised.
+        """
+        over = {id for id, held in self._service.held.items() if _has_ended(held)}
+        self._service.drain()
+        return [held.describe() for id, held in self._service.held.items() if id not in over and _has_ended(held)]
+
+    def _open(self, kind: type[HeldTask | HeldRun]) -> list[Captured]:
+        found = []
+        for held in list(self._service.held.values()):
+            if isinstance(held, kind) and not _has_ended(held):
+                it, options = held.describe(), held.call.options
+                found.append(Captured(it.id, it.name, it.input, it.headers, options.as_given(options.given)))
+        return found
+
+
+def _has_ended(held: HeldTask | HeldRun) -> bool:
+    return held.status not in ("queued", "running")
+
+
+@contextlib.contextmanager
+def capture(app: App | None = None) -> Iterator[Queue]:
+    """Within the block, every `Client` and `AsyncClient` in the process stores here, and none uses Redis.
+
+    Give the `app` if anything is called by name.
+    """
+    if not isinstance(app, App | None):
+        raise InvalidInput(f"capture takes an App, not {quoted(app)}")
+    service, before = CapturedService(app or App()), Service.stand_in
+    Service.stand_in = cast(Service, service)
+    try:
+        yield Queue(service)
+    finally:
+        Service.stand_in = before
+        service.world.drop()
 
 
 def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] | str | os.PathLike[str]) -> None:

@@ -9,7 +9,7 @@ import logging
 import random as _random
 import uuid as _uuid
 from collections.abc import Awaitable, Coroutine, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial as _partial
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
@@ -56,6 +56,7 @@ class WorkflowInfo:
     parent_id: str | None
     continued: int
     history_length: int
+    headers: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @overload
@@ -160,7 +161,10 @@ def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
 def info() -> WorkflowInfo:
     run = _current()
     start = run.start
-    return WorkflowInfo(start["run_id"], start["name"], start["parent_id"], start["continued"], run.event_number)
+    headers = dict(start.get("headers") or {})
+    return WorkflowInfo(
+        start["run_id"], start["name"], start["parent_id"], start["continued"], run.event_number, headers
+    )
 
 
 class _Logger(logging.LoggerAdapter[logging.Logger]):
@@ -188,7 +192,10 @@ def _from_now(what: str, duration: Duration) -> float:
 
 
 def _resolve(kind: Kind, given: object, caller: str) -> Definition:
-    return _current().resolve(kind, given if isinstance(given, str) else _target_of(kind, given, caller))
+    run = _current()
+    return run.resolve(kind, given if isinstance(given, str) else _target_of(kind, given, caller)).inheriting(
+        run.headers
+    )
 
 
 def _result(target: Definition, ending: _events.Event) -> Any:

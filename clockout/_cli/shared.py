@@ -58,15 +58,19 @@ class DurationType(click.ParamType[float]):
 DURATION = DurationType()
 
 
-def parse_labels(given: Iterable[str]) -> dict[str, str]:
-    labels: dict[str, str] = {}
+def parse_pairs(what: str, given: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
     for text in given:
         key, equals, value = text.partition("=")
         if not equals:
-            raise InvalidInput(f"a label is written KEY=VALUE, which {quoted(text)} is not")
-        if labels.setdefault(key, value) != value:
-            raise InvalidInput(f"label {quoted(key)} was given twice, with different values")
-    return check_labels(labels)
+            raise InvalidInput(f"a {what} is written KEY=VALUE, which {quoted(text)} is not")
+        if pairs.setdefault(key, value) != value:
+            raise InvalidInput(f"{what} {quoted(key)} was given twice, with different values")
+    return pairs
+
+
+def parse_labels(given: Iterable[str]) -> dict[str, str]:
+    return check_labels(parse_pairs("label", given))
 
 
 def say(text: str) -> None:

@@ -1,4 +1,4 @@
-"""The client, for asyncio. Short calls run `Client`'s code in a thread; a wait holds no thread."""
+"""The client, for asyncio. `enqueue`, `start` and waits need no thread; other calls run `Client`'s code in one."""
 
 import asyncio
 import concurrent.futures.thread  # noqa: F401  asyncio would import it late, perhaps with no descriptor left.
@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
-from clockout._client.client import Client
+from clockout._client.client import Client, Headers
 from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.limits import Duration
-from clockout._core.models import ChosenWorker, RunInfo, Status, TaskInfo, TaskListInfo, WorkerInfo
+from clockout._core.models import ChosenWorker, Description, RunInfo, Status, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
@@ -31,12 +31,19 @@ class _AsyncHandle(Generic[R]):
     def id(self) -> str:
         return self._handle.id
 
+    @property
+    def is_new(self) -> bool:
+        return self._handle.is_new
+
     async def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises a `Failure` if there is none, and `ResultTimeout` if the wait ends first."""
         return await self._handle._result_async(timeout)
 
     async def status(self) -> Status:
         return await asyncio.to_thread(self._handle.status)
+
+    async def describe(self) -> Description:
+        return await asyncio.to_thread(self._handle.describe)
 
     async def cancel(self) -> None:
         await asyncio.to_thread(self._handle.cancel)
@@ -74,9 +81,17 @@ class AsyncRunHandle(_AsyncHandle[R]):
 class AsyncClient:
     """`Client`, with every method awaited. It is tied to no event loop."""
 
-    def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
-        self._client = Client(url, prefix=prefix)
-        self._client._service.inspect.async_wait()  # Importing it later would fail in a process out of descriptors.
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        prefix: str | None = None,
+        timeout: Duration | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        self._client = Client(url, prefix=prefix, timeout=timeout, headers=headers)
+        # Importing them later would fail in a process out of descriptors.
+        _ = self._client._own.inspect.async_wait(), self._client._own.async_submit
 
     @overload
     async def enqueue(
@@ -87,7 +102,11 @@ class AsyncClient:
     @overload
     async def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> AsyncTaskHandle[Any]: ...
     async def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> AsyncTaskHandle[Any]:
-        return AsyncTaskHandle(await asyncio.to_thread(lambda: self._client.enqueue(activity, *args, **kwargs)))
+        service = self._client._service
+        target = self._client._target("activity", activity, "enqueue")
+        target, call = await service.async_submit.prepare(target, args, kwargs)
+        id, is_new = await service.async_submit.enqueue(call)
+        return AsyncTaskHandle(TaskHandle(service, id, target, is_new))
 
     @overload
     async def enqueue_many(
@@ -110,7 +129,10 @@ class AsyncClient:
     @overload
     async def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> AsyncRunHandle[Any]: ...
     async def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> AsyncRunHandle[Any]:
-        return AsyncRunHandle(await asyncio.to_thread(lambda: self._client.start(workflow, *args, **kwargs)))
+        service = self._client._service
+        target = self._client._target("workflow", workflow, "start")
+        target, call = await service.async_submit.prepare(target, args, kwargs)
+        return AsyncRunHandle(RunHandle(service, await service.async_submit.start(call), target, True))
 
     async def task(self, id: str) -> AsyncTaskHandle[Any]:
         return AsyncTaskHandle(await asyncio.to_thread(self._client.task, id))
@@ -235,7 +257,7 @@ class AsyncClient:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"<AsyncClient {self._client._service.shown_url}>"
+        return f"<AsyncClient {self._client._own.shown_url}>"
 
 
 def _start_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], decision: ScalingDecision) -> None:

@@ -6,18 +6,22 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from clockout._client.handles import RunHandle, TaskHandle
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration
+from clockout._core.limits import Duration, optional_seconds
 from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._core.text import quoted
-from clockout._define.definitions import Activity, Workflow, target_of
+from clockout._define.calls import Kind
+from clockout._define.definitions import Activity, Definition, Workflow, target_of
+from clockout._define.headers import check_headers
 from clockout._service.inspect import RunFilter
 from clockout._service.service import Service
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+Headers = Mapping[str, str] | Callable[[], Mapping[str, str] | None]
 
 
 class Client:
@@ -25,11 +29,31 @@ class Client:
 
     Without a URL it reads `CLOCKOUT_URL`, `RQ_REDIS_URL` or `REDIS_URL`, and then tries localhost.
     Without a `prefix` for its keys it reads `RQ_KEY_PREFIX`, and then takes `rq`.
+    `timeout` limits each call to Redis, with its retries. `headers` go with all that it enqueues or starts, and may be
+    a function, which is called each time.
     """
 
-    def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
-        self._service = Service(url, prefix=prefix)
-        self._submit = self._service.submit  # Importing it later would fail in a process out of descriptors.
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        prefix: str | None = None,
+        timeout: Duration | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        self._own = Service(url, prefix=prefix, timeout=optional_seconds("timeout", timeout))
+        _ = self._own.submit  # Importing it later would fail in a process out of descriptors.
+        self._headers = headers if callable(headers) else check_headers("headers", headers)
+
+    @property
+    def _service(self) -> Service:
+        return Service.stand_in or self._own
+
+    def _target(self, kind: Kind, given: object, caller: str) -> Definition:
+        target, headers = target_of(kind, given, caller), self._headers
+        if headers is None:
+            return target
+        return target.inheriting(check_headers("what headers= returns", headers()) if callable(headers) else headers)
 
     @overload
     def enqueue(self, activity: Activity[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> TaskHandle[R]: ...
@@ -42,9 +66,10 @@ class Client:
 
         Raises `Refused` if anything else has that id.
         """
-        submit = self._submit
-        target = submit.resolve(target_of("activity", activity, "enqueue"))
-        return TaskHandle(self._service, submit.enqueue(submit.prepare(target, args, kwargs)).id, target)
+        service = self._service
+        target = service.submit.resolve(self._target("activity", activity, "enqueue"))
+        id, is_new = service.submit.enqueue(service.submit.prepare(target, args, kwargs))
+        return TaskHandle(service, id, target, is_new)
 
     @overload
     def enqueue_many(
@@ -61,9 +86,9 @@ class Client:
 
         With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
         """
-        submit = self._submit
-        target = submit.resolve(target_of("activity", activity, "enqueue"))
-        return [TaskHandle(self._service, id, target) for id in submit.enqueue_many(target, inputs)]
+        service = self._service
+        target = service.submit.resolve(self._target("activity", activity, "enqueue"))
+        return [TaskHandle(service, id, target, is_new) for id, is_new in service.submit.enqueue_many(target, inputs)]
 
     @overload
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]: ...
@@ -71,9 +96,9 @@ class Client:
     def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
     def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> RunHandle[Any]:
         """Start a run. Raises `AlreadyRunning` if the `id` option names a run that is still open."""
-        submit = self._submit
-        target = submit.resolve(target_of("workflow", workflow, "start"))
-        return RunHandle(self._service, submit.start(submit.prepare(target, args, kwargs)), target)
+        service = self._service
+        target = service.submit.resolve(self._target("workflow", workflow, "start"))
+        return RunHandle(service, service.submit.start(service.submit.prepare(target, args, kwargs)), target, True)
 
     def task(self, id: str) -> TaskHandle[Any]:
         """The handle of a stored task. Its result comes as plain JSON data."""
@@ -199,7 +224,7 @@ class Client:
 
     def close(self) -> None:
         """Close its connections. It opens new ones if it is used again."""
-        self._service.close()
+        self._own.close()
 
     def __enter__(self) -> Self:
         return self
@@ -208,7 +233,7 @@ class Client:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Client {self._service.shown_url}>"
+        return f"<Client {self._own.shown_url}>"
 
     def _expect(self, id: str, *, run: bool) -> None:
         if isinstance(self._service.inspect.read(id), RunInfo) != run:

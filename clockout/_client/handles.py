@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 from clockout._core.events import exported
 from clockout._core.failures import rebuild
 from clockout._core.limits import Duration, optional_seconds
-from clockout._core.models import RunInfo, Status, TaskInfo
+from clockout._core.models import Description, RunInfo, Status, TaskInfo
 from clockout._define.definitions import Definition
 from clockout._service.service import Service
 
@@ -13,10 +13,12 @@ R = TypeVar("R")
 
 
 class _Handle(Generic[R]):
-    __slots__ = ("_definition", "_service", "id")
+    __slots__ = ("_definition", "_service", "id", "is_new")
 
-    def __init__(self, service: Service, id: str, definition: Definition | None) -> None:
+    def __init__(self, service: Service, id: str, definition: Definition | None, is_new: bool = False) -> None:
         self.id = id
+        # False if its id matched something that was stored already.
+        self.is_new = is_new
         self._service = service
         self._definition = definition
 
@@ -26,6 +28,10 @@ class _Handle(Generic[R]):
 
     def status(self) -> Status:
         return self._service.inspect.read(self.id).status
+
+    def describe(self) -> Description:
+        """How it stands: its input, its progress, its times and what it waits for."""
+        return self._service.inspect.describe(self.id)
 
     def cancel(self) -> None:
         """Ask it to stop. Whatever is running gets to clean up, so this returns before it has ended."""

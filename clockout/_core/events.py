@@ -85,6 +85,10 @@ def marks_for(needs: list[str]) -> Event:
     return {"engine": 2, "needs": needs} if needs else {}
 
 
+def carrying(headers: Mapping[str, str] | None) -> Event:
+    return {"headers": headers} if headers else {}
+
+
 def failed_at_limit(why: str) -> Event:
     return {"type": "WorkflowExecutionFailed", "error": record("HistoryLimit", why)}
 

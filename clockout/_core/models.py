@@ -47,6 +47,33 @@ class RunInfo(_Progress):
     stuck: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """All about one task or run. `input`, `progress` and `result` are plain JSON data."""
+
+    id: str
+    name: str
+    status: Status
+    input: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    attempt: int = 1
+    # The details of a task's last heartbeat.
+    progress: Any = None
+    result: Any = None
+    # The `type`, `message` and `traceback` of a failure.
+    error: dict[str, Any] | None = None
+    # The one that is running a task, or that ended it.
+    worker: str | None = None
+    # In words, unless a task is running or it has ended.
+    waits_for: str | None = None
+    enqueued: datetime | None = None
+    # When a delay or the wait for a retry ends.
+    due: datetime | None = None
+    # Of a task's latest attempt.
+    started: datetime | None = None
+    ended: datetime | None = None
+
+
 @dataclass(frozen=True)
 class RunningTask:
     """What a worker is busy with. A periodic run has no id."""

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from clockout._core.errors import InvalidInput
@@ -133,6 +134,22 @@ class App:
         _add(self._registry.schedules, "a schedule", name, made)
 
     @overload
+    def around_task(self, function: Plain, /) -> Plain: ...
+    @overload
+    def around_task(self, /) -> Callable[[Plain], Plain]: ...
+    def around_task(self, function: Any = None, /) -> Any:
+        """Wrap each attempt at an activity in a generator that yields once, as for `contextlib.contextmanager`.
+
+        The task's exception is raised at the `yield`. The first one registered is outermost.
+        """
+
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            self._registry.around_task.append(_as_context_manager(function))
+            return function
+
+        return register if function is None else register(function)
+
+    @overload
     def on_process_start(self, function: Plain, /) -> Plain: ...
     @overload
     def on_process_start(self, /) -> Callable[[Plain], Plain]: ...
@@ -177,6 +194,23 @@ def _hook(hooks: Hooks, moment: str, function: Callable[..., Any] | None) -> Cal
         return function
 
     return register if function is None else register(function)
+
+
+def _as_context_manager(function: Callable[..., Any]) -> Callable[[], AbstractContextManager[Any]]:
+    if not (callable(function) and inspect.isgeneratorfunction(inspect.unwrap(function))):
+        raise InvalidInput(
+            f"@app.around_task takes a plain `def` with one `yield`, for async tasks too, not {quoted(function)}"
+        )
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise InvalidInput("a function for @app.around_task takes no arguments; it can call activity.info()") from None
+
+    def enter() -> AbstractContextManager[Any]:
+        made = function()  # It may have `@contextmanager` on it already.
+        return contextmanager(lambda: made)() if inspect.isgenerator(made) else made
+
+    return enter
 
 
 def _name_of(function: object, name: str | None) -> str:

@@ -1,6 +1,7 @@
 """One call of an activity or workflow, checked and ready to be stored."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from clockout._core.encoding import bounded
@@ -18,6 +19,11 @@ class Input(TypedDict):
 
     args: list[Any]
     kwargs: dict[str, Any]
+
+
+def readable_input(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """As users are shown it: by name, with any arguments that went by position under `*args`."""
+    return {"*args": list(args), **kwargs} if args else dict(kwargs)
 
 
 class UnknownField(InvalidInput):
@@ -39,6 +45,13 @@ class Call:
         # A task's is its job's `data`, as RQ's JSON serializer writes it.
         form = [name, None, input["args"], input["kwargs"]] if kind == "activity" else input
         self.data = bounded(f"the input of {name}", form)
+
+    def with_options(self, options: Options) -> "Call":
+        if options is self.options:
+            return self
+        changed = copy.copy(self)
+        changed.options = options
+        return changed
 
     def plain(self) -> dict[str, Any]:
         plain = {"name": self.name, "input": self.input, "options": self.options.given}

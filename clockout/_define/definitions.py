@@ -5,6 +5,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
@@ -28,6 +29,7 @@ class Owner(Protocol):
 
     name: str | None
     home: str
+    around_task: list[Callable[[], AbstractContextManager[Any]]]
 
 
 def importable_name(module: object) -> str:
@@ -65,9 +67,13 @@ class Definition:
 
     def with_options(self, given: Mapping[str, Any]) -> "Definition":
         changed = copy.copy(self)
-        changed.given = {**self.given, **given}
+        changed.given = Options.combine(self.given, given)
         vars(changed).pop("options", None)
         return changed
+
+    def inheriting(self, headers: Mapping[str, str] | None) -> "Definition":
+        """With these headers too, which are checked already. Its own win."""
+        return self.with_options({"headers": {**headers, **(self.given.get("headers") or {})}}) if headers else self
 
     def as_published(self, published: Published) -> "Definition":
         """With the options and the schema that workers have published. Options that were given here still win."""
@@ -97,7 +103,7 @@ class Definition:
 
 
 class Defined:
-    """What `Activity` and `Workflow` share. They show users a name and little else."""
+    """What `Activity` and `Workflow` share. They show users a name, their options and little else."""
 
     _kind: ClassVar[Kind]
 
@@ -112,8 +118,25 @@ class Defined:
         changed._definition = self._definition.with_options(options)
         return changed
 
+    @property
+    def given_options(self) -> dict[str, Any]:
+        """Those of its decorator and of `.options(...)`, with every duration in seconds."""
+        return OPTIONS[self._kind].as_given(self._definition.given)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Defined):
+            return NotImplemented
+        ours, theirs = self._definition, other._definition
+        return all(getattr(ours, it) == getattr(theirs, it) for it in ("kind", "name", "function", "app", "given"))
+
+    def __hash__(self) -> int:
+        return hash((self._kind, self.name))
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
+        usual = self._definition._origin.given
+        changed = {name: value for name, value in self._definition.given.items() if usual.get(name, ...) != value}
+        shown = "".join(f" {name}={value!r}" for name, value in OPTIONS[self._kind].as_given(changed).items())
+        return f"<{type(self).__name__} {self.name}{shown}>"
 
 
 def definition_of(defined: Defined) -> Definition:

@@ -3,12 +3,14 @@
 Only the options that were given are stored, so the defaults are part of the stored format.
 """
 
+import copy
 import dataclasses
 import functools
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypedDict, get_args, get_type_hints
 
 from clockout._core.encoding import dumps
@@ -16,11 +18,13 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_id, check_list, millis, optional_seconds, seconds
 from clockout._core.selection import BUILD_FILTERS
 from clockout._core.text import quoted, suggest
-from clockout._define.retry import Retry
+from clockout._define.headers import check_headers, matter_to_the_code
+from clockout._define.retry import Retry, load_retry
 
 ChildPolicy = Literal["terminate", "request_cancel", "abandon"]
 
 _WEEK = 7 * 86400.0
+_LAST_YEAR = 2200
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,13 @@ class Option:
     # Whether it is stored with each task, for the worker to read as `claim.options.<name>`.
     for_workers: bool = False
     # Whether a worker of a release that lacks the option must leave the task or run alone, rather than ignore it.
-    is_needed: bool = False
+    # A function decides that by the value.
+    is_needed: bool | Callable[[Any], bool] = False
+    # Turns the JSON form back into what a user would give.
+    as_given: Callable[[Any], Any] = copy.deepcopy
+
+    def is_needed_for(self, value: Any) -> bool:
+        return value != self.default and (self.is_needed(value) if callable(self.is_needed) else self.is_needed)
 
 
 def _retention(name: str, value: Duration) -> float:
@@ -42,6 +52,20 @@ def _retention(name: str, value: Duration) -> float:
 
 def _delay(name: str, value: Duration | None) -> float | None:
     return optional_seconds(name, value, zero=True)
+
+
+def _moment(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidInput(f"{name} must be a datetime with a time zone, not {quoted(value)}")
+    if value.year > _LAST_YEAR:
+        raise InvalidInput(f"{name} must be in the year {_LAST_YEAR} or before")
+    return max(value.timestamp(), 1)
+
+
+def _as_datetime(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC)
 
 
 def _switch(_: str, value: object) -> bool:
@@ -83,16 +107,19 @@ def _as_switch(value: bool) -> str | None:
     return "1" if value else None
 
 
+_HEADERS = Option(None, check_headers, for_workers=True, is_needed=matter_to_the_code)
+
+
 class ActivityKeywords(TypedDict, total=False):
     """For `@app.activity`."""
 
     task_list: Annotated[str, Option("default", check_list, for_scripts=str)]
-    retry: Annotated[Retry | None, Option(None, _retry, for_workers=True)]
-    schedule_to_start: Annotated[Duration | None, Option(None, optional_seconds, for_scripts=_as_millis)]
+    retry: Annotated[Retry | None, Option(None, _retry, for_workers=True, as_given=load_retry)]
+    schedule_to_start: Annotated[Duration | None, Option(None, optional_seconds, _as_millis, for_workers=True)]
     start_to_close: Annotated[
         Duration | None, Option(3600.0, optional_seconds, for_scripts=_as_rq_timeout, for_workers=True)
     ]
-    schedule_to_close: Annotated[Duration | None, Option(None, optional_seconds, for_scripts=_as_millis)]
+    schedule_to_close: Annotated[Duration | None, Option(None, optional_seconds, _as_millis, for_workers=True)]
     heartbeat_timeout: Annotated[Duration | None, Option(None, optional_seconds, for_workers=True)]
     keep_result: Annotated[Duration, Option(600.0, _retention, for_scripts=_as_rq_ttl)]
     keep_failure: Annotated[Duration, Option(_WEEK, _retention, for_scripts=_as_rq_ttl)]
@@ -104,6 +131,8 @@ class TaskKeywords(ActivityKeywords, total=False):
     id: Annotated[str | None, Option(None, _id)]
     delay: Annotated[Duration | None, Option(None, _delay, for_scripts=_as_millis)]
     at_front: Annotated[bool, Option(False, _switch, for_scripts=_as_switch)]
+    run_at: Annotated[datetime | None, Option(None, _moment, for_scripts=_as_millis, as_given=_as_datetime)]
+    headers: Annotated[Mapping[str, str] | None, _HEADERS]
 
 
 class WorkflowKeywords(TypedDict, total=False):
@@ -119,6 +148,7 @@ class RunKeywords(WorkflowKeywords, total=False):
 
     id: Annotated[str | None, Option(None, _id)]
     child_policy: Annotated[ChildPolicy, Option("terminate", _child_policy, for_scripts=str)]
+    headers: Annotated[Mapping[str, str] | None, _HEADERS]
 
 
 def _declared_in(keywords: type) -> dict[str, Option]:
@@ -137,7 +167,7 @@ class Options:
         self.given = given
         vars(self).update({name: given.get(name, option.default) for name, option in self.declared.items()})
         self.needs = sorted(
-            name for name, option in self.declared.items() if option.is_needed and vars(self)[name] != option.default
+            name for name, it in self.declared.items() if name in given and it.is_needed_for(given[name])
         )
 
     if TYPE_CHECKING:
@@ -149,7 +179,25 @@ class Options:
         """A user's keywords in their JSON form, with every duration in seconds."""
         for name in given.keys() - set(allowed):
             raise InvalidInput(f"there is no option {name!r} here.{suggest(name, allowed)}")
+        if given.get("delay") is not None and given.get("run_at") is not None:
+            raise InvalidInput("give delay or run_at, not both")
         return {name: cls.declared[name].check(name, value) for name, value in given.items()}
+
+    @classmethod
+    def as_given(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The reverse of `check`, but that every duration stays in seconds."""
+        return {name: cls.declared[name].as_given(value) for name, value in given.items() if name in cls.declared}
+
+    @staticmethod
+    def combine(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+        """The later win, header by header; and a `delay` and a `run_at` replace each other."""
+        combined = {**earlier, **later}
+        if earlier.get("headers") and later.get("headers"):
+            combined["headers"] = {**earlier["headers"], **later["headers"]}
+        for one, other in (("delay", "run_at"), ("run_at", "delay")):
+            if later.get(one) is not None:
+                combined.pop(other, None)
+        return combined
 
     @classmethod
     def load(cls, given: Mapping[str, Any]) -> Self:

@@ -1,6 +1,7 @@
 """All that an app has registered."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from clockout._define.schedule import Schedule
 Hooks = list[Callable[..., Any]]
 
 
-@dataclass
+@dataclass(eq=False)
 class Registry:
     # The app's name, if it was given one, and the module that made it.
     name: str | None = None
@@ -21,6 +22,7 @@ class Registry:
     workflows: dict[str, Definition] = field(default_factory=dict)
     periodic: dict[str, PeriodicTask] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
+    around_task: list[Callable[[], AbstractContextManager[Any]]] = field(default_factory=list)
     on_process_start: Hooks = field(default_factory=list)
     on_process_exit: Hooks = field(default_factory=list)
     on_exit: Hooks = field(default_factory=list)

@@ -82,6 +82,8 @@ class Schedule:
             raise InvalidInput(f"schedule {name} needs either every= or cron=, and not both")
         if target.options.id:
             raise InvalidInput(f"schedule {name} cannot use the id option: each firing gets an id of its own")
+        if target.given.get("run_at"):
+            raise InvalidInput(f"schedule {name} cannot use the run_at option; for a time after each tick, use delay")
         self.name = name
         self.call = target.prepare(args, kwargs)
         self.overlap = overlap

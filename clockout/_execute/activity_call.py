@@ -33,6 +33,8 @@ class Failed(NamedTuple):
     timed_out: bool = False
     # Why the function was never called, if it does not take this input.
     refusal: InvalidInput | None = None
+    # The error itself.
+    cause: BaseException | None = None
 
 
 class Interrupted(NamedTuple):
@@ -64,6 +66,7 @@ class ActivityCall:
         self._code = stand_in or definition.code()
         self._rejection: InvalidInput | None = None
         attempt.is_last = not self.has_attempts_left()
+        attempt.around_task = definition.app.around_task if definition.app else ()
 
     def run(self) -> Any:
         signature = self._definition.signature
@@ -88,30 +91,33 @@ class ActivityCall:
                 attempt.on_concluded()
 
     def _conclude(self, outcome: Outcome) -> Conclusion:
-        if outcome.ending is Ending.RETURNED:
+        if outcome.ending is Ending.RETURNED and self._rejection is None:  # Which an `around_task` may have caught.
             return self._encode(outcome.value)
         if outcome.ending is Ending.CANCELLED:
             return Interrupted(self._attempt.reason)
         if outcome.ending is Ending.TIMED_OUT:
-            return self.failed_by(self._attempt.reason)
+            return self.failed_by(self._attempt.reason, outcome.error)
         if self._rejection is not None:
-            return Failed(_invalid(self._rejection), refusal=self._rejection)
+            return Failed(_invalid(self._rejection), refusal=self._rejection, cause=self._rejection)
         assert outcome.error is not None
         return self._failed(outcome.error)
 
-    def failed_by(self, reason: StopReason | None) -> Failed:
+    def failed_by(self, reason: StopReason | None, interruption: BaseException | None = None) -> Failed:
         """The failure for a timeout or a crash, which may have to be stored without any outcome."""
         attempt = self._attempt
         if reason is StopReason.CRASHED:
-            return Failed(stored_errors.describe(ActivityFailed(CRASHED, type="ProcessDied")))
-        error: ActivityFailed
+            error = ActivityFailed(CRASHED, type="ProcessDied")
+            return Failed(stored_errors.describe(error), cause=error)
         if reason is StopReason.HEARTBEAT_TIMEOUT:
             error = HeartbeatTimeout(
                 f"no heartbeat came for {span(attempt.heartbeat_timeout)}", details=attempt.details
             )
         else:
             error = StartToCloseTimeout(f"it ran for longer than {span(attempt.timeout)}", details=attempt.details)
-        return self._failed(error)._replace(timed_out=True)
+        failure = self._failed(error)._replace(timed_out=True)
+        if interruption is not None:  # Which shows where it was at the time.
+            error.__traceback__ = stored_errors.frames_of(interruption)
+        return failure
 
     def has_attempts_left(self) -> bool:
         return self._retry is not None and self._attempt.number < self._retry["attempts"]
@@ -121,12 +127,13 @@ class ActivityCall:
         try:
             return Completed(bounded(signature.what_it_returns, signature.dump_result(value)))
         except InvalidInput as error:  # Another attempt would repeat the work to no end.
-            return Failed(_invalid(error))
+            return Failed(_invalid(error), cause=error)
         except BaseException as error:
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Failed:
-        return Failed(stored_errors.describe(error), retry_wait(load_retry(self._retry), self._attempt.number, error))
+        wait = retry_wait(load_retry(self._retry), self._attempt.number, error)
+        return Failed(stored_errors.describe(error), wait, cause=error)
 
 
 def _invalid(error: InvalidInput) -> dict[str, Any]:

@@ -5,14 +5,17 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from clockout._core.callbacks import never
 from clockout._core.errors import Cancelled
 from clockout._core.reasons import StopReason
+from clockout._define.options import Options, TaskOptions
+
+_NO_OPTIONS = TaskOptions({})
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class ActivityInfo:
     task_list: str
     run_id: str | None
     details: Any
+    headers: dict[str, str] = field(default_factory=dict, hash=False)
+    # Whether no retry follows if it fails.
+    is_last_attempt: bool = True
+    # The timeouts, in seconds.
+    start_to_close: float | None = None
+    heartbeat_timeout: float | None = None
+    schedule_to_start: float | None = None
+    schedule_to_close: float | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -44,7 +55,13 @@ class Attempt:
     is_draining: Callable[[], bool] = never
     # Takes a heartbeat's details in place of `record_heartbeat`, where they must also be stored.
     on_heartbeat: Callable[[Any], None] | None = None
+    options: Options = _NO_OPTIONS
+    around_task: Sequence[Callable[[], contextlib.AbstractContextManager[Any]]] = ()
+    # Only a plain RQ job has one.
+    job: Any = None
 
+    # A copy of the innermost context that it has had. Whatever is said of it afterwards is said in there.
+    context: Context | None = None
     started: float = 0
     last_heartbeat: float = 0
     # Why it was cancelled, once it was.
@@ -66,6 +83,31 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.started = self.last_heartbeat = time.monotonic()
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self.options.headers or {}
+
+    @property
+    def function_name(self) -> str:
+        """An RQ job's `name` is its description, which has its arguments too."""
+        if self.job is None:
+            return self.name
+        try:
+            return str(self.job.func_name)
+        except Exception:
+            return "a job that cannot be read"
+
+    def info(self) -> ActivityInfo:
+        return ActivityInfo(
+            *(self.id, self.name, self.number, self.worker, self.task_list, self.run_id, self.details),
+            headers=dict(self.headers),
+            is_last_attempt=self.is_last,
+            start_to_close=None if self.timeout == math.inf else self.timeout,
+            heartbeat_timeout=None if self.heartbeat_timeout == math.inf else self.heartbeat_timeout,
+            schedule_to_start=self.options.schedule_to_start,
+            schedule_to_close=self.options.schedule_to_close,
+        )
 
     @property
     def deadline(self) -> float:

@@ -5,16 +5,18 @@ import enum
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import copy_context
+from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple
 
+from clockout._core.errors import ClockoutError
 from clockout._core.reasons import TIMEOUTS
 from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt, current
 from clockout._execute.forks import end_fork
-
-_NOTHING_AROUND = nullcontext()
+from clockout._execute.integrations import ACTIVE, NOTHING
 
 
 def _note_fork() -> None:
@@ -44,26 +46,23 @@ class Outcome(NamedTuple):
     took: float = 0
 
 
-def invoke(
-    attempt: Attempt, function: Callable[[], Any], around: AbstractContextManager[None] = _NOTHING_AROUND
-) -> Outcome:
+def invoke(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
     """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can."""
-    token, pid = current.set(attempt), _pid
+    token, pid, value = current.set(attempt), _pid, None
     try:
-        with around:
+        with _around(attempt) if ACTIVE or attempt.around_task else NOTHING:
             try:
-                attempt.interruptible = True
+                attempt.context, attempt.interruptible = copy_context(), True
                 value = function()
                 if isinstance(value, CoroutineType):
-                    value = asyncio.run(_awaited(attempt, lambda: value))
+                    coroutine, value = value, None
+                    value = asyncio.run(_awaited(attempt, lambda: coroutine))
             except BaseException as error:
                 attempt.interruptible = False
-                if _pid != pid:
-                    end_fork(error)
+                _leave(attempt, pid, error)
                 raise
             attempt.interruptible = False
-            if _pid != pid:
-                end_fork(None)
+            _leave(attempt, pid, None)
     except BaseException as error:
         return _outcome(attempt, None, error)
     finally:
@@ -74,16 +73,38 @@ def invoke(
 async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
     """Call an async function, in an asyncio task that has no other job."""
     current.set(attempt)
-    pid = _pid
+    pid, value = _pid, None
     try:
-        value = await _awaited(attempt, function)
+        with _around(attempt) if ACTIVE or attempt.around_task else NOTHING:
+            try:
+                attempt.context = copy_context()
+                value = await _awaited(attempt, function)
+            except BaseException as error:
+                _leave(attempt, pid, error)
+                raise
+            _leave(attempt, pid, None)
     except BaseException as error:
-        if _pid != pid:
-            end_fork(error)
         return _outcome(attempt, None, error)
-    if _pid != pid:
-        end_fork(None)
     return _outcome(attempt, value, None)
+
+
+def _around(attempt: Attempt) -> ExitStack:
+    """Enter the integrations, and then the app's own."""
+    ours: list[Callable[[], AbstractContextManager[Any]]] = [partial(it.running, attempt) for it in ACTIVE]
+    with ExitStack() as stack:
+        for enter in (*ours, *attempt.around_task):
+            attempt.context = copy_context()  # In case this one raises.
+            stack.enter_context(enter())
+        return stack.pop_all()
+    # One that is further out has caught the error of one that could not be entered.
+    raise ClockoutError("a function of @app.around_task raised before its yield, so the task did not run")
+
+
+def _leave(attempt: Attempt, pid: int, error: BaseException | None) -> None:
+    """The function has ended, and what is around it has not."""
+    if _pid != pid:
+        end_fork(error)
+    attempt.context = copy_context()
 
 
 async def _awaited(attempt: Attempt, function: Callable[[], Any]) -> Any:
@@ -110,7 +131,8 @@ def _outcome(attempt: Attempt, value: Any, error: BaseException | None) -> Outco
 def without_our_frames(error: BaseException) -> BaseException:
     trace = frames_of(error)
     while trace and trace.tb_next:
-        if not trace.tb_frame.f_globals.get("__name__", "").startswith(("clockout.", "clockout_worker.")):
+        module = trace.tb_frame.f_globals.get("__name__", "")
+        if module != "contextlib" and not module.startswith(("clockout.", "clockout_worker.")):
             break
         trace = trace.tb_next
     return BaseException.with_traceback(error, trace)

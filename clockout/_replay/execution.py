@@ -6,6 +6,7 @@ differ.
 """
 
 import asyncio
+import contextvars
 import copy
 import logging
 import math
@@ -23,6 +24,7 @@ from clockout._core.events import Event
 from clockout._core.limits import MAX_HISTORY, seconds
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
+from clockout._execute import integrations
 from clockout._replay import patching
 from clockout._replay.loop import Loop
 from clockout._replay.main_task import Continue, MainTask
@@ -70,6 +72,8 @@ class Execution:
         self.dropped: list[str] = []
         self.main = MainTask(definition, self.loop, self._on_ending, self._on_end)
         self.start: Event = {}
+        # The headers that integrations added in its first decision, which has them as `trace`.
+        self.trace: dict[str, str] = {}
         # How many events have been consumed.
         self.position = 0
         # Rises with every event and command, so that a watchdog can tell slow progress from none.
@@ -95,6 +99,11 @@ class Execution:
     @property
     def is_replaying(self) -> bool:
         return (self._recorded is not None and not self._recorded.has_run_out) or self.loop.is_dropped
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What its activities and children inherit."""
+        return {**self.start["headers"], **self.trace} if "headers" in self.start else self.trace
 
     @property
     def how_it_ended(self) -> str:
@@ -157,7 +166,7 @@ class Execution:
     def _replay_decision(self, decision: RecordedDecision, batch: Sequence[Event]) -> None:
         engine = self.loop.engine if self.start else batch[0]["engine"]
         self._recorded = recorded = Recorded(decision, self._changed_inputs if engine > 1 else None)
-        self.facts = decision.event
+        self.facts, self.trace = decision.event, decision.event.get("trace", self.trace)
         self.patches.begin(decision.event)
         self._run(batch, decision.event["now"])
         if "limit" in decision.event:
@@ -216,8 +225,9 @@ class Execution:
             if deliver := self._open.pop(event["seq"], None):
                 deliver(event)
         elif kind == "WorkflowExecutionStarted":
-            self.start = event
-            self.main.begin(event)
+            self.start, context = event, contextvars.Context()
+            integrations.tell(lambda it: context.run(it.entering_run, self))
+            self.main.begin(event, context)
         elif kind == "WorkflowExecutionSignaled":
             if self._signals_ahead and self._signals_ahead[0].number == number:
                 self.mailbox.put(self._signals_ahead.popleft())

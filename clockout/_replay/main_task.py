@@ -48,8 +48,8 @@ class MainTask:
         # Whether the function has ended, and only what it left behind is still running.
         self.has_returned = False
 
-    def begin(self, start: Event) -> None:
-        self._task = self._loop.create_task(self._run(start), context=contextvars.Context())
+    def begin(self, start: Event, context: contextvars.Context) -> None:
+        self._task = self._loop.create_task(self._run(start), context=context)
 
     def cancel(self) -> None:
         cancelled = failures.record("Cancelled", "the run was cancelled")
@@ -119,4 +119,5 @@ def _continuation(start: Event, call: Call) -> Event:
     first = events.started(
         start["name"], call.input, call.schema, start["run_id"], key, start["parent_id"], start["continued"] + 1
     )
-    return {"type": "WorkflowExecutionContinuedAsNew", "next": first | events.marks_for(start.get("needs", []))}
+    first |= events.marks_for(start.get("needs", [])) | events.carrying(start.get("headers"))
+    return {"type": "WorkflowExecutionContinuedAsNew", "next": first}

@@ -21,6 +21,13 @@ class Catalog:
         self._store = store
         self._seen: dict[tuple[Kind, str], tuple[float, Published]] = {}
 
+    def remembers(self, target: Definition) -> bool:
+        """Whether the next `find` will ask Redis nothing. What is about to lapse is forgotten."""
+        key = target.kind, target.name
+        if key in self._seen and time.monotonic() - self._seen.get(key, (0, None))[0] > 0.9 * _FRESH_FOR:
+            self._seen.pop(key, None)
+        return key in self._seen
+
     def find(self, target: Definition) -> Published:
         """A name that no worker has published is refused, unless the options say which list it goes to."""
         kind, name = target.kind, target.name

@@ -60,6 +60,8 @@ class Decider:
         for (decision, answer, made), fate in zip(sent, fates, strict=True):
             if made is None:
                 continue
+            if fate in (Fate.PART_COMMITTED, Fate.COMMITTED):
+                made.note_stored(is_whole=fate is Fate.COMMITTED)
             if fate is Fate.PART_COMMITTED:
                 made.parts.advance()
             if fate in (Fate.PART_COMMITTED, Fate.OUTRUN) and decision.run_id in claims:

@@ -13,6 +13,7 @@ from clockout._core.events import Event
 from clockout._core.limits import check_id, check_list, check_name
 from clockout._core.models import (
     RUN_STATUSES,
+    Description,
     Finding,
     RunInfo,
     RunStatus,
@@ -24,7 +25,6 @@ from clockout._core.models import (
 from clockout._core.scaling import ScalingDecision
 from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
-from clockout._service import doctor
 from clockout._store import reading, waiting
 from clockout._store.autoscale import leadership
 from clockout._store.fleet import overview
@@ -115,6 +115,11 @@ class Inspect:
     def read(self, id: str) -> TaskInfo | RunInfo:
         return reading.read(self._store, check_id(id))
 
+    def describe(self, id: str) -> Description:
+        from clockout._store import describing
+
+        return describing.describe(self._store, id)
+
     def explain(self, id: str) -> TaskInfo | RunInfo:
         """As `read`, but an open run's note also says what holds one of its tasks up."""
         return reading.explained(self._store, self.read(id))
@@ -156,6 +161,8 @@ class Inspect:
         return leadership.decisions(self._store)
 
     def findings(self, workers: Sequence[WorkerInfo]) -> list[Finding]:
+        from clockout._service import doctor  # A producer has no need of all that it reads.
+
         return doctor.examine(self._store, workers)
 
     def _for_wait(self, timeout: float | None) -> Store:

@@ -35,6 +35,16 @@ class Namesakes:
                 self._object(target)
                 return
 
+    def is_cleared(self, target: Definition) -> bool:
+        """Whether the next `check` will ask Redis nothing. What is about to lapse is forgotten."""
+        if target.app is None:
+            return True
+        read_at, records = _read.get(self._fleet) or (-_FRESH_FOR, [])
+        if time.monotonic() - read_at > 0.9 * _FRESH_FOR:
+            _read[self._fleet] = -_FRESH_FOR, records
+            return False
+        return not any(_is_another_apps(record, target) for record in records)
+
     def _refresh(self) -> list[AppRecord]:
         records = [it.record for it in apps.read(self._store, with_workers=False).current()]
         _read[self._fleet] = time.monotonic(), records

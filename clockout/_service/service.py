@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from clockout._service.control import Control
 from clockout._service.inspect import Inspect
@@ -11,6 +11,7 @@ from clockout._store.store import Store
 if TYPE_CHECKING:
     from clockout._core.scaling import Goal, ScalingDecision
     from clockout._core.selection import Selection
+    from clockout._service.async_submit import AsyncSubmit
     from clockout._service.autoscale.autoscaler import Autoscaler
     from clockout._service.restart import Restart
     from clockout._service.shutdown import Shutdown
@@ -20,8 +21,11 @@ if TYPE_CHECKING:
 class Service:
     """Its methods return models, and its errors name no flags. It connects on first use."""
 
-    def __init__(self, url: str | None = None, *, prefix: str | None = None) -> None:
-        self._store = Store(url, prefix=prefix)
+    # While `testing.capture` is in force, every client uses this in place of its own.
+    stand_in: ClassVar["Service | None"] = None
+
+    def __init__(self, url: str | None = None, *, prefix: str | None = None, timeout: float | None = None) -> None:
+        self._store = Store.limited_to(timeout, url, prefix=prefix) if timeout else Store(url, prefix=prefix)
         self.url = self._store.redis.url
         self.shown_url = self._store.redis.shown
         self.inspect = Inspect(self._store)
@@ -34,6 +38,12 @@ class Service:
         from clockout._service.submit import Submit
 
         return Submit(self._store)
+
+    @cached_property
+    def async_submit(self) -> "AsyncSubmit":
+        from clockout._service.async_submit import AsyncSubmit
+
+        return AsyncSubmit(self._store, self.submit)
 
     @cached_property
     def shutdown(self) -> "Shutdown":

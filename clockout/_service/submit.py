@@ -12,6 +12,8 @@ from clockout._core.text import counted, quoted
 from clockout._core.wording import Parameter, Wording
 from clockout._define.calls import Call
 from clockout._define.definitions import Definition
+from clockout._define.options import Options
+from clockout._execute import integrations
 from clockout._service.catalog import Catalog
 from clockout._service.namesakes import Namesakes
 from clockout._store.runs import records
@@ -38,18 +40,22 @@ class Submit:
 
     def prepare(self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         call = target.prepare(args, kwargs)
-        self._namesakes.check(target)
+        self._check_namesakes(target)
         return call
 
-    def enqueue(self, call: Call) -> Submitted:
-        id = call.options.id or new_id()
-        created = queue.enqueue(
-            self._store, queue.task_spec(call.name, call.options, call.schema), [TaskData(id, call.data)]
-        )
-        return Submitted(id, created == 1)
+    def can_prepare_from_memory(self, target: Definition) -> bool:
+        """Whether `resolve` and `prepare` would ask Redis nothing."""
+        return self._namesakes.is_cleared(target) if target.function else self._catalog.remembers(target)
 
-    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> list[str]:
-        """All are checked before any is stored. Returns their ids."""
+    def enqueue(self, call: Call) -> Submitted:
+        """An id that we made up can have been stored only by an earlier try at this very call."""
+        id = call.options.id or new_id()
+        with integrations.sending("activity", call.name, call.options, (id,)) as options:
+            matched = self._store_tasks(call.name, options, call.schema, [TaskData(id, call.data)])
+        return Submitted(id, not (matched and call.options.id))
+
+    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> list[Submitted]:
+        """All are checked before any is stored."""
         tasks, stem = [], target.options.id
         for number, kwargs in enumerate(inputs, 1):
             try:
@@ -60,13 +66,10 @@ class Submit:
                 )
             except InvalidInput as error:
                 raise InvalidInput(f"input {number}: {error}") from None
-        self._namesakes.check(target)
-        groups = list(queue.in_groups(tasks))
-        if stem and len(groups) > 1:
-            queue.check_ids(self._store, target.name, (task.id for task in tasks))
-        for group in groups:
-            queue.enqueue(self._store, queue.task_spec(target.name, target.options, target.batch_schema), group)
-        return [task.id for task in tasks]
+        self._check_namesakes(target)
+        with integrations.sending("activity", target.name, target.options, [task.id for task in tasks]) as options:
+            matched = set(self._store_tasks(target.name, options, target.batch_schema, tasks))
+        return [Submitted(task.id, not (stem and task.id in matched)) for task in tasks]
 
     def enqueue_batch(
         self, target: Definition, id: str, total: int, payloads: Iterable[bytes], on_progress: Callable[[int], object]
@@ -89,9 +92,30 @@ class Submit:
         spec = queue.task_spec(target.name, target.options, target.batch_schema)
         for group in queue.in_groups(TaskData(f"{id}-{n}", data) for n, data in enumerate(payloads, done + 1)):
             digest.update(b"".join(task.data for task in group))
-            new += queue.enqueue(self._store, spec, group, BatchMark(id, f"{done + len(group)} {digest.hexdigest()}"))
+            mark = BatchMark(id, f"{done + len(group)} {digest.hexdigest()}")
+            new += len(group) - len(queue.enqueue(self._store, spec, group, mark))
             on_progress(done := done + len(group))
         return new
 
     def start(self, call: Call) -> str:
-        return records.start(self._store, call)
+        key = new_id()
+        id: str = call.options.id or key
+        with integrations.sending("workflow", call.name, call.options, (id,)) as options:
+            self._store_run(call.with_options(options), id, key)
+        return id
+
+    def _check_namesakes(self, target: Definition) -> None:
+        self._namesakes.check(target)
+
+    def _store_tasks(self, activity: str, options: Options, schema: str | None, tasks: list[TaskData]) -> list[str]:
+        """Returns the ids that were there already."""
+        spec = queue.task_spec(activity, options, schema)
+        if len(tasks) == 1:
+            return queue.enqueue(self._store, spec, tasks)
+        groups = list(queue.in_groups(tasks))
+        if options.id and len(groups) > 1:
+            queue.check_ids(self._store, activity, (task.id for task in tasks))
+        return [id for group in groups for id in queue.enqueue(self._store, spec, group)]
+
+    def _store_run(self, call: Call, id: str, key: str) -> None:
+        records.check_started(id, records.starting(call, id, key).run(self._store))

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 from clockout._core import failures
 from clockout._core.errors import NonDeterminism, RedisUnavailable
-from clockout._core.events import ENGINE, Decided
+from clockout._core.events import ENGINE, Decided, Event
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
 from clockout._define.registry import Registry
+from clockout._execute import integrations
 from clockout._replay import deciding
 from clockout._replay.execution import Execution, Halt
 from clockout._replay.matching import Mismatch
@@ -30,7 +31,7 @@ from clockout._store.tasks import builds
 
 T = TypeVar("T")
 
-log = logging.getLogger("clockout.decider")
+log = logging.getLogger("clockout.stuck")
 
 
 Watchdog = Callable[[Execution | None, str], object]
@@ -43,6 +44,15 @@ class Made:
     run: LiveRun
     decided: Decided
     parts: Parts
+    # What integrations want done once any of it has been stored.
+    when_stored: list[Callable[[], object]]
+
+    def note_stored(self, *, is_whole: bool) -> None:
+        while self.when_stored:
+            self.when_stored.pop()()
+        if is_whole and (closing := self.decided.closing):
+            execution = self.run.execution
+            integrations.tell(lambda it: it.closed_run(execution.start, execution.headers, closing))
 
 
 class WorkflowRunner:
@@ -107,6 +117,7 @@ class WorkflowRunner:
             if raises_engine:
                 news[0]["engine"] = ENGINE
             run.size += size
+            when_stored = [] if decision.has_begun or self._services else _begin_run(news[0], execution.trace)
             decided = self._watched(
                 decision.run_id,
                 execution,
@@ -119,9 +130,11 @@ class WorkflowRunner:
             if decided.bug is not None and not decided.commands:
                 raise decided.bug  # Storing nothing leaves the way open for code that mends it.
             note = decided.note if decided.bug is None else stuck(decision, decided.bug).note
+            if when_stored and execution.trace:
+                decided.facts["trace"] = execution.trace
             is_resumed = bool(execution.unfinished)
             parts = Parts(self._store, decided, note=note, raises_engine=raises_engine, leaves_news=is_resumed)
-            made = Made(run, decided, parts)
+            made = Made(run, decided, parts, when_stored)
             return made
         except (RedisUnavailable, NonDeterminism, deciding.LookAgain):
             raise
@@ -154,6 +167,12 @@ class WorkflowRunner:
             self._watchdog(None, "")
 
 
+def _begin_run(start: Event, headers: dict[str, str]) -> list[Callable[[], object]]:
+    wanted: list[Callable[[], object] | None] = []
+    integrations.tell(lambda it: wanted.append(it.beginning_run(start, headers)))
+    return [call for call in wanted if call]
+
+
 def stuck(decision: Decision, error: BaseException) -> Answer:
     described = stored_errors.describe(error)
     kind = NonDeterminism.__name__ if isinstance(error, NonDeterminism) else described["type"]
@@ -162,4 +181,5 @@ def stuck(decision: Decision, error: BaseException) -> Answer:
     if trace is not None and (line := failures.users_line(traceback.extract_tb(error.__traceback__))):
         note += f" (at {line}, deciding after event {decision.length})"
     log.error("run %s is %s", decision.run_id, note, exc_info=trace, extra={"run_id": decision.run_id})
+    integrations.tell(lambda it: it.stuck(decision.run_id, decision.name, error))
     return decision.answer(Verb.STUCK, failures.record("", note)["message"])

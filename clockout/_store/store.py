@@ -7,6 +7,7 @@ import copy
 import functools
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
@@ -46,11 +47,24 @@ class Store:
         self.keys = Keys(prefix)
         self.retry_for = retry_for
         self.gives_up: Callable[[], bool] = never
+        # The seconds that a call may take, with its retries.
+        self.limit = math.inf
+
+    @classmethod
+    def limited_to(cls, seconds: float, url: str | None, *, prefix: str | None) -> Self:
+        store = cls(url, prefix=prefix, timeout=seconds, retry_for=seconds)
+        store.limit, store.redis.deadlines = seconds, threading.local()
+        return store
+
+    def with_less_time(self, spent: float) -> Self:
+        twin = copy.copy(self)
+        twin.limit = self.limit - spent
+        return twin
 
     def retrying_for(self, seconds: float, *, unless: Callable[[], bool] = never) -> Self:
         """The same connections with another limit on retries, which ends early once `unless()` is true."""
         twin = copy.copy(self)
-        twin.retry_for, twin.gives_up = seconds, unless
+        twin.retry_for, twin.gives_up, twin.limit = seconds, unless, math.inf
         return twin
 
     def call(self, *command: Word, blocks: float = 0) -> Any:
@@ -82,7 +96,9 @@ class Store:
 
     def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
         """Run an action that talks to Redis and may be repeated, turning redis-py's errors into ours."""
-        failed_at, pause, logged = None, 0.0, False
+        failed_at, pause, logged, until = None, 0.0, False, math.inf
+        if self.redis.deadlines:
+            until = self.redis.deadlines.at = time.monotonic() + self.limit
         while True:
             try:
                 if not self.redis.has_answered:
@@ -101,7 +117,8 @@ class Store:
             # A pooled connection may just have been closed while idle.
             is_first = failed_at is None and self.redis.has_answered
             failed_at = failed_at or time.monotonic()
-            if not self._tries_again(error, is_first or time.monotonic() - failed_at < self.retry_for):
+            in_time = (is_first or time.monotonic() - failed_at < self.retry_for) and time.monotonic() + pause < until
+            if not self._tries_again(error, in_time):
                 raise error
             if not is_first and not logged:
                 log.warning("%s; still trying", error)

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from clockout import App, InvalidInput, __version__
+from clockout import InvalidInput, __version__
 from clockout._cli.address import parse_address
 from clockout._cli.shared import DURATION, URL_HELP, DurationType, parse_labels
 from clockout._core.limits import check_list, check_name, max_payload
@@ -23,7 +23,9 @@ from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.redis import url
-from clockout_worker import boot_timeout, leaving, loading, logs, source
+from clockout_worker import boot_timeout, integrations, leaving, loading, source
+from clockout_worker.logs.records import name_the_worker
+from clockout_worker.logs.set_up import Logs
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.restart import launch, reloading, trial
@@ -113,14 +115,18 @@ def command(**flags: Any) -> int:
     """
     output.relay_streams()
     leaving.flush_at_exit()
-    level = "DEBUG" if flags["verbose"] else flags["logging_level"] or "INFO"
-    handler = logs.set_up(as_json=flags["log_format"] == "json", level=getattr(logging, level), quiet=flags["quiet"])
+    level = "DEBUG" if flags["verbose"] else flags["logging_level"]
+    logs = Logs(
+        as_json=flags["log_format"] == "json", level=getattr(logging, level) if level else None, quiet=flags["quiet"]
+    )
     started, limit = launch.current(), time_to_import(flags["hook_timeout"])
-    handler.worker = started.handover.name if started.handover else ""
+    name_the_worker(started.handover.name if started.handover else "")
 
     def load() -> Settings:
         settings = _settings(flags)
-        handler.worker = settings.identity.name
+        name_the_worker(settings.identity.name)
+        integrations.discover()
+        logs.apply_flags()
         return settings
 
     if flags["check"]:
@@ -136,7 +142,7 @@ def command(**flags: Any) -> int:
         with boot_timeout.enforced():
             supervisor = Supervisor(load())
     settings = supervisor.settings
-    LOG_QUEUE.start(handler)
+    LOG_QUEUE.start(logs.handler)
     if settings.http:
         from clockout_worker.supervisor import http
 
@@ -158,24 +164,24 @@ def _settings(flags: dict[str, Any]) -> Settings:
     if flags["reload"]:
         reloading.check_installed()
     sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
-    if not (flags["app"] or flags["rq_jobs"] or flags["decider_only"]):
-        raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
     loading.set_up_django()
     config = rq_flags.read_config(flags["config"])
-    app = loading.load_app(flags["app"]) if flags["app"] else App()
+    app, app_spec = loading.find_app(flags["app"])
+    if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
+        raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
     registry = registry_of(app)
     if (flags["host_hook"] or registry.on_host_exit) and not flags["host"] and _in_container():
         raise InvalidInput(
             "a host hook needs --host in a container, where the hostname names the container and not the machine"
         )
-    source_roots = source.roots(registry, loading.module_of(flags["app"] or ""))
+    source_roots = source.roots(registry, loading.module_of(app_spec))
     as_given = (
         *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
         *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
     )
     return Settings(
         registry=registry,
-        app_name=(flags["app"] or "").removesuffix(":app").removesuffix(".py"),
+        app_name=app_spec.removesuffix(":app").removesuffix(".py"),
         url=url.resolve(flags["url"] or rq_flags.url_of(config)),
         identity=_identity(flags, config, registry, source.digest(source_roots)),
         source_roots=source_roots,

@@ -19,6 +19,11 @@ def module_of(spec: str) -> str:
     return os.path.relpath(name).removesuffix(".py").replace(os.sep, ".") if is_file else name
 
 
+def find_app(spec: str | None) -> tuple[App, str]:
+    """The app that `--app` names, and that name; or else an empty app, and a blank."""
+    return (load_app(spec), spec) if spec else (App(), "")
+
+
 def load_app(spec: str) -> App:
     module_name, attribute = module_of(spec), spec.partition(":")[2]
     module = import_module(module_name, "the app")

@@ -56,7 +56,8 @@ class SimulatedRun:
         self._parent = parent
         self._cancel_requested = False
         self._is_queued = False
-        self._begin(events.started(definition.name, call.input, call.schema, id, key, parent[0].id if parent else None))
+        first = events.started(definition.name, call.input, call.schema, id, key, parent[0].id if parent else None)
+        self._begin(first | events.carrying(call.options.headers))
 
     def _begin(self, started: Event) -> None:
         self.history: list[Event] = []

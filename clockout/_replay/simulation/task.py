@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 
 from clockout._core import failures
 from clockout._core.encoding import bounded
 from clockout._core.errors import ActivityTimedOut, Cancelled, InvalidInput
 from clockout._core.events import Event
-from clockout._core.limits import MAX_DETAILS
+from clockout._core.limits import MAX_DETAILS, millis
 from clockout._core.reasons import StopReason
 from clockout._define.calls import Call
 from clockout._define.codec import ANY
@@ -29,7 +30,7 @@ class SimulatedTask:
         self,
         world: World,
         command: Event,
-        run_id: str,
+        run_id: str | None,
         *,
         is_open: Callable[[], bool],
         append: Callable[[Event], None],
@@ -44,16 +45,25 @@ class SimulatedTask:
             raise InvalidInput(
                 f"the code of activity {command['name']} is not at hand; mock it, or give Environment the app"
             )
-        self._number, self._details = 1, None
+        self.number, self.details = 1, None
+        self.is_running = False
+        # When its last attempt began, and when its next may.
+        self.started: int | None = None
+        self.due = 0
         options = self._stored.options
-        world.later(options.delay or 0, is_open, self._begin)
+        delay = max(options.run_at - world.now / 1000, 0) if options.run_at else options.delay or 0
+        self._begin_after(delay)
         if options.schedule_to_close:
             late = failures.record("ScheduleToCloseTimeout", "the task did not finish within schedule_to_close")
-            wait = (options.delay or 0) + options.schedule_to_close
-            world.later(wait, is_open, lambda: self._end("TimedOut", error=late))
+            world.later(delay + options.schedule_to_close, is_open, lambda: self._end("TimedOut", error=late))
+
+    def _begin_after(self, wait: float) -> None:
+        self.due = self._world.now + millis(wait)
+        self._world.later(wait, self._is_open, self._begin)
 
     def _begin(self) -> None:
-        if self._number == 1:
+        self.started = self._world.now
+        if self.number == 1:
             self._append({"type": "ActivityTaskStarted", "seq": self._command["seq"], "attempt": 1, "worker": "test"})
         limit = self._stored.options.start_to_close or math.inf
         if self._mock.takes > limit:
@@ -68,21 +78,30 @@ class SimulatedTask:
         attempt = Attempt(
             self._command["task_id"],
             self._stored.name,
-            number=self._number,
+            number=self.number,
             worker="test",
             task_list=options.task_list,
             run_id=self._run_id,
-            details=self._details,
+            details=self.details,
             timeout=options.start_to_close or math.inf,
             heartbeat_timeout=options.heartbeat_timeout or math.inf,
+            options=options,
         )
-        attempt.on_heartbeat = lambda details: attempt.record_heartbeat(_as_stored(details))
+
+        def heartbeat(details: object) -> None:
+            attempt.record_heartbeat(_as_stored(details))
+            self.details = attempt.details
+
+        attempt.on_heartbeat = heartbeat
         return attempt, ActivityCall(self._definition, attempt, args, kwargs, options.retry, self._mock.function)
 
     def _call(self) -> None:
         attempt, call = self._prepare()
-        outcome = invoke_in_test(attempt, call.run, is_mock=self._mock.function is not None)
-        self._details = attempt.details
+        context, self.is_running = self._world.context, True
+        try:
+            outcome = invoke_in_test(attempt, call.run, is_mock=self._mock.function is not None, context=context)
+        finally:
+            self.is_running = False
         mock_raised = (
             outcome.error if self._mock.function else None
         )  # A mock may stand for a timeout or a cancellation.
@@ -98,11 +117,11 @@ class SimulatedTask:
         if failure.retry_in is None:
             self._end("TimedOut" if failure.timed_out else "Failed", error=failure.error)
         else:
-            self._number += 1
-            self._world.later(failure.retry_in, self._is_open, self._begin)
+            self.number += 1
+            self._begin_after(failure.retry_in)
 
     def _end(self, suffix: str, **outcome: object) -> None:
-        attempts = {"attempt": self._number} if self._number > 1 else {}
+        attempts = {"attempt": self.number} if self.number > 1 else {}
         self._on_end({"type": f"ActivityTask{suffix}", **attempts, **outcome})
 
 
@@ -110,9 +129,11 @@ def _as_stored(details: object) -> object:
     return json.loads(bounded("the heartbeat's details", ANY.dump("the heartbeat's details", details), MAX_DETAILS))
 
 
-def invoke_in_test(attempt: Attempt, function: Callable[[], object], *, is_mock: bool) -> Outcome:
+def invoke_in_test(
+    attempt: Attempt, function: Callable[[], object], *, is_mock: bool, context: Context | None = None
+) -> Outcome:
     """With its timeouts enforced in real time. What should end the test, and not just the task, is raised."""
-    ended = threading.Event()
+    ended, context = threading.Event(), copy_context() if context is None else context.copy()
 
     def enforce() -> None:
         while not ended.wait(attempt.deadline - time.monotonic()):
@@ -124,10 +145,10 @@ def invoke_in_test(attempt: Attempt, function: Callable[[], object], *, is_mock:
         threading.Thread(target=enforce, daemon=True).start()
     try:
         if asyncio._get_running_loop() is None:
-            outcome = invoke(attempt, function)
+            outcome = context.run(invoke, attempt, function)
         else:  # In an async test, whose loop must not be taken for the activity's.
             with ThreadPoolExecutor(1) as thread:
-                outcome = thread.submit(invoke, attempt, function).result()
+                outcome = thread.submit(context.run, invoke, attempt, function).result()
     finally:
         ended.set()
     error = outcome.error

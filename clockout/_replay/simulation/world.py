@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any, NamedTuple
 
 from clockout._core.errors import ClockoutError
@@ -35,8 +36,10 @@ def resolver(app: App, seen: dict[tuple[str, str], Definition]) -> Resolver:
 
 
 class World:
-    def __init__(self, app: App, now: int) -> None:
+    def __init__(self, app: App, now: int, context: Context | None = None) -> None:
+        """Each attempt runs in a copy of the `context`, or else of whichever is current."""
         self.now = now
+        self.context = context
         self.mocks: dict[tuple[Kind, str], Mock] = {}
         # Whether each task or run that has had an id still holds it.
         self.holders: dict[str, Callable[[], bool]] = {}
@@ -77,11 +80,16 @@ class World:
 
     def run_until(self, condition: Callable[[], bool]) -> bool:
         """False if nothing is left to happen, and the condition does not hold."""
+        if has_held := self.run_to(condition, None):
+            self.advance(0)
+        return has_held
+
+    def run_to(self, condition: Callable[[], bool], until: int | None) -> bool:
+        """Not a step further than it takes, and not past the time `until`."""
         self._decisions = 0
         while not condition():
-            if not self._step(None):
+            if not self._step(until):
                 return False
-        self.advance(0)
         return True
 
     def _step(self, until: int | None) -> bool:

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import math
 import os
 import queue
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +25,7 @@ Command = tuple[bytes | str | int | float, ...]
 MOST_SHARED = 16  # Connections for short calls, however many threads make them.
 NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 
-_pack: Callable[[Any], bytes] = hiredis.pack_command
+pack: Callable[[Any], bytes] = hiredis.pack_command
 _PASSING = ("BUSY ", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 _SLOWEST_LINK = 32 * 1024  # Bytes a second.
 
@@ -37,10 +39,12 @@ class Connections:
         self.timeout = timeout
         self.has_answered = False
         self.is_fake = False
+        # If calls have a limit, this has the time `at` which each thread's must end.
+        self.deadlines: threading.local | None = None
         self._begin()
 
     def send(self, commands: Sequence[Command], blocks: float = 0) -> list[Any]:
-        packed = b"".join(map(_pack, commands))
+        packed = b"".join(map(pack, commands))
         if blocks:
             with self.for_blocking() as connection:
                 connection.send_packed_command([packed], check_health=False)
@@ -56,6 +60,8 @@ class Connections:
             connection = self._one_more()
         try:
             exchange = _exchange if len(packed) < _SLOWEST_LINK else _exchange_slowly
+            if self.deadlines:
+                exchange = self._exchange_in_time
             replies = exchange(connection, packed, len(commands))
             self._answers += 1
         except BaseException:
@@ -118,6 +124,16 @@ class Connections:
         if int(version.split(".")[0]) < 7:
             raise Refused(f"Redis at {self.shown} is version {version}; Clockout needs Redis 7.0 or later, or Valkey.")
         self.is_fake = facts.get(b"server") == b"fakeredis"
+
+    def _exchange_in_time(self, connection: Any, packed: bytes, count: int) -> list[Any]:
+        def time_left() -> float:
+            return min(max(getattr(self.deadlines, "at", math.inf) - time.monotonic(), 0.001), self.timeout)
+
+        if connection._sock is None:
+            connection.socket_connect_timeout = connection.socket_timeout = time_left()
+            connection.connect()
+        connection._sock.settimeout(time_left())
+        return _exchange(connection, packed, count)
 
     def _begin(self) -> None:
         """A forked child starts afresh."""

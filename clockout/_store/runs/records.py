@@ -8,11 +8,10 @@ from clockout._core import events
 from clockout._core.encoding import dumps, loads
 from clockout._core.errors import AlreadyRunning, NotFound, Refused
 from clockout._core.events import Event
-from clockout._core.ids import new_id
 from clockout._define.calls import Call
 from clockout._define.options import RunOptions
 from clockout._store.fields import Run
-from clockout._store.scripting.script import WhenFull, script
+from clockout._store.scripting.script import ScriptCall, WhenFull, script
 from clockout._store.store import Store
 from clockout._store.vocabulary import Start
 
@@ -48,14 +47,12 @@ def run_spec(call: Call, id: str, key: str, parent: str | None = None, needs: Se
     first = events.started(call.name, call.input, call.schema, id, key, parent) | events.marks_for(
         [*call.options.needs, *needs]
     )
-    return RunSpec(id, key, call.name, call.options, attributes(first))
+    return RunSpec(id, key, call.name, call.options, attributes(first | events.carrying(call.options.headers)))
 
 
-def start(store: Store, call: Call) -> str:
-    key = new_id()
-    id: str = call.options.id or key
-    check_started(id, _start(store, spec=run_spec(call, id, key)))
-    return id
+def starting(call: Call, id: str, key: str) -> ScriptCall[Start]:
+    """Its reply is for `check_started`."""
+    return _start.bind(spec=run_spec(call, id, key))
 
 
 def check_started(id: str, reply: Start) -> None:

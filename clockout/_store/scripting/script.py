@@ -5,6 +5,7 @@ import functools
 import hashlib
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
@@ -55,6 +56,9 @@ class Script(Generic[P, R]):
         reply: R = self._read(store.run_script(self, self._write(arguments)))
         return reply
 
+    def bind(self, *_: P.args, **arguments: P.kwargs) -> "ScriptCall[R]":
+        return ScriptCall(self, self._write(arguments), self._read)
+
     @functools.cached_property
     def _write(self) -> Callable[[Mapping[str, Any]], list[wire.Word]]:
         return wire.writer(self._arguments)
@@ -81,6 +85,18 @@ class Script(Generic[P, R]):
         places = [line.place for line in (*(Line(f"the arguments of {self.file}", text) for text in head), *code)]
         text = "\n".join([*head, body])
         return Assembled(text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(), tuple(places))
+
+
+@dataclass(slots=True)
+class ScriptCall(Generic[R]):
+    """A script with its arguments, for a caller that may await it."""
+
+    script: Script[..., R]
+    words: list[wire.Word]
+    read: Callable[[Any], R]
+
+    def run(self, store: Runner) -> R:
+        return self.read(store.run_script(self.script, self.words))
 
 
 def script(file: str, when_full: WhenFull) -> Callable[[Callable[P, R]], Script[P, R]]:

@@ -1,7 +1,7 @@
 local before = args.nonce and earlier_reply(args.nonce)
-if before then return tonumber(before) end
+if before then return cjson.decode(before) end
 
-local spec, tasks, created = args.spec, args.tasks, 0
+local spec, tasks, matched = args.spec, args.tasks, {}
 
 -- The first task needs no look ahead, since nothing has been written when it fails.
 for i = 2, #tasks do
@@ -10,12 +10,11 @@ for i = 2, #tasks do
 end
 for i = 1, #tasks do
   local task = tasks[i]
-  if create_task(spec, task.id, task.data) then
-    created = created + 1
-  elseif i == 1 and is_held_by_another(task.id, spec.name) then
-    return task.id
+  if not create_task(spec, task.id, task.data) then
+    if i == 1 and is_held_by_another(task.id, spec.name) then return task.id end
+    matched[#matched + 1] = i
   end
 end
 if args.mark then call('SET', Key.batch .. args.mark.batch, args.mark.progress, 'EX', WEEK) end
-if args.nonce then remember_reply(args.nonce, created) end
-return created
+if args.nonce then remember_reply(args.nonce, cjson.encode(matched)) end
+return matched

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._core.errors import NotFound, Refused
@@ -12,7 +12,7 @@ from clockout._define.calls import Call
 from clockout._define.options import Options, TaskOptions
 from clockout._store.fields import Run, Task
 from clockout._store.keys import FORMAT
-from clockout._store.scripting.script import WhenFull, script
+from clockout._store.scripting.script import ScriptCall, WhenFull, script
 from clockout._store.store import Store
 from clockout._store.vocabulary import REPEAT_WINDOW
 
@@ -58,11 +58,11 @@ class Retried(NamedTuple):
 
 
 @script("tasks/enqueue.lua", WhenFull.REFUSE)
-def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> int | bytes:
+def _enqueue(*, spec: TaskSpec, tasks: list[TaskData], mark: BatchMark | None, nonce: str | None) -> Any:
     """Create tasks of one activity. An id that a task of this activity has already is left as it is.
 
-    Returns how many were new; or, with nothing written, an id that something else holds.
-    The nonce is needed only if the tasks could run and expire before this call is repeated.
+    Returns the numbers, from 1, of those that were there; or, with nothing written, an id that something else holds.
+    The nonce is needed if a repeat of this call could find them run and expired, or must not say they were there.
     """
 
 
@@ -103,14 +103,27 @@ def in_groups(tasks: Iterable[TaskData]) -> Iterator[list[TaskData]]:
         yield group
 
 
-def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> int:
-    """Returns how many were new. The `mark` is stored in the same step."""
-    nonce = new_id() if spec.options.keep_result < REPEAT_WINDOW or spec.options.keep_failure < REPEAT_WINDOW else None
-    reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=nonce)
+def enqueueing(spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> ScriptCall[Any]:
+    """The `mark` is stored in the same step."""
+    options = spec.options
+    may_be_misread = options.id or options.keep_result < REPEAT_WINDOW or options.keep_failure < REPEAT_WINDOW
+    return _enqueue.bind(spec=spec, tasks=group, mark=mark, nonce=new_id() if may_be_misread else None)
+
+
+def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> list[str]:
+    """Returns the ids that were there already."""
+    reply = enqueueing(spec, group, mark).run(store)
     if isinstance(reply, bytes):
-        check_ids(store, spec.name, [reply.decode()])  # Which says what holds it, unless that has just gone.
-        raise Refused(f"the id {reply.decode()} belonged to another task or run until a moment ago")
-    return reply
+        raise refusal(store, spec.name, reply)
+    return [group[number - 1].id for number in reply] if reply else []
+
+
+def refusal(store: Store, activity: str, held_id: bytes) -> Refused:
+    try:
+        check_ids(store, activity, [held_id.decode()])
+    except Refused as what_holds_it:
+        return what_holds_it
+    return Refused(f"the id {held_id.decode()} belonged to another task or run until a moment ago")
 
 
 def check_ids(store: Store, activity: str, ids: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ end
 local function read(id)
   local task = Task.try_read(id, 'native', 'status', 'data', 'options', 'enqueued_at', 'run_id', 'start_within',
     'outcome', 'worker_name')
-  bytes_left = bytes_left - #(task.data or '')
+  bytes_left = bytes_left - #(task.data or '') - #(task.options or '')
   if not task.worker_name then return task, false end
   local past = Task.read(id, 'failures', 'deferrals', 'details', 'pending_failure', 'cancel', 'group_size',
     'requirement')

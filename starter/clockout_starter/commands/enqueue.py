@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from clockout._cli.shared import DURATION, Exit, say
+from clockout._cli.shared import DURATION, Exit, parse_pairs, say
 from clockout._core.errors import InvalidInput
 from clockout._core.ids import new_id
 from clockout._core.models import RunInfo, TaskInfo
@@ -21,12 +21,14 @@ _pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 _input = click.option(
     "--input", metavar="JSON", help="The arguments as a JSON object, or an array for positional ones."
 )
+_header = click.option("--header", multiple=True, metavar="K=V", help="A header to send with it. Repeatable.")
 
 
 @command
 @click.argument("name")
 @_pairs
 @_input
+@_header
 @click.option("--file", metavar="F.jsonl", help="A task for each JSON object in this file, or in standard input for -.")
 @click.option(
     "--task-list", metavar="LIST", help="Instead of the activity's own. Needed if no worker has registered it."
@@ -66,6 +68,7 @@ def enqueue(
 @click.argument("name")
 @_pairs
 @_input
+@_header
 @click.option(
     "--decider-list", metavar="LIST", help="Instead of the workflow's own. Needed if no worker has registered it."
 )
@@ -89,6 +92,8 @@ def start(
 
 def _target(session: Session, named: Activity[..., Any] | Workflow[..., Any], flags: dict[str, Any]) -> Definition:
     given = {name: value for name, value in flags.items() if value is not None}
+    if headers := parse_pairs("header", given.pop("header")):
+        given["headers"] = headers
     return session.service.submit.resolve(definition_of(named.options(**given)))
 
 

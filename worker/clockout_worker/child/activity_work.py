@@ -12,11 +12,11 @@ from clockout._core.reasons import TIMEOUTS
 from clockout._core.text import span
 from clockout._define.definitions import Definition
 from clockout._execute.activity_call import ActivityCall, Completed, Failed, Interrupted
-from clockout._execute.invoke import Ending
 from clockout._store.fleet.versions import waiting_for_arguments
 from clockout._store.tasks import builds, parked
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.vocabulary import UNKNOWN_ACTIVITY
+from clockout_worker import integrations
 from clockout_worker.child.claimed_work import ClaimedWork
 from clockout_worker.child.task_context import TaskContext
 
@@ -49,6 +49,7 @@ class ActivityWork(ClaimedWork):
         attempt = context.attempt_at(
             claim, definition.name, options.start_to_close or math.inf, options.heartbeat_timeout or math.inf
         )
+        attempt.options = options
         self._definition = definition
         # Not a method: a reference to this object would leave every task to the garbage collector.
         is_for_other_code = partial(_is_for_other_build, context, definition, claim)
@@ -85,7 +86,7 @@ class ActivityWork(ClaimedWork):
             return context.give_up(claim, name, conclusion.reason, took)
         if conclusion.refusal and (deferral := self._left_to_other_build(conclusion.refusal)):
             return deferral
-        return self._failed(conclusion, took, with_trace=self.outcome.ending is Ending.RAISED)
+        return self._failed(conclusion, took)
 
     def _left_to_other_build(self, refusal: InvalidInput) -> Settlement | None:
         context, claim, name = self.context, self.claim, self.attempt.name
@@ -98,14 +99,17 @@ class ActivityWork(ClaimedWork):
         )
         return context.defer(claim, name, waiting_for_arguments(name, refusal), required) if required else None
 
-    def _failed(self, failure: Failed, took: float, *, with_trace: bool = False) -> Settlement:
+    def _failed(self, failure: Failed, took: float) -> Settlement:
         context, claim, name, error = self.context, self.claim, self.attempt.name, failure.error
-        summary, trace = f"{error['type']}: {error['message']}", error["traceback"] if with_trace else ""
+        summary = f"{error['type']}: {error['message']}"
+        shown = None if error["traceback"] == summary else failure.cause  # A value that does not fit has no traceback.
         if failure.retry_in is None:
             context.count(claim, "timed_out" if failure.timed_out else "failed", took)
-            context.log(claim, logging.ERROR, "%s failed: %s", name, summary, trace=trace)
+            context.log(claim, logging.ERROR, "%s failed: %s", name, summary, error=shown)
+            if failure.cause is not None:
+                integrations.report(self.attempt, failure.cause)
             return claim.failed(error, took, timed_out=failure.timed_out)
         context.count(claim, "retried", took)
         again = "%s failed, and runs again in %s: %s"
-        context.log(claim, logging.WARNING, again, name, span(failure.retry_in), summary, trace=trace)
+        context.log(claim, logging.WARNING, again, name, span(failure.retry_in), summary, error=shown)
         return claim.retried(error, failure.retry_in, took)

@@ -18,9 +18,10 @@ from clockout._core.text import redact, shorten
 from clockout._core.threads import Waker, readable, spawn
 from clockout._define.stored_errors import summary_of
 from clockout._execute.forks import flush_streams
+from clockout_worker import integrations
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
-from clockout_worker.process import forking
+from clockout_worker.process import forking, log_handlers
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
@@ -28,6 +29,7 @@ from clockout_worker.settings import Settings
 log = logging.getLogger("clockout.worker")
 
 _FLUSH_FOR = 1
+TIME_TO_EXIT = integrations.FLUSH_FOR + 2 * _FLUSH_FOR
 
 
 class Child:
@@ -68,7 +70,7 @@ class Child:
             if runs_hooks:
                 for hook in self.settings.registry.on_process_start:
                     self.slots.call_hook(hook)
-                self.slots.track_subprocesses()
+                self.slots.get_ready()
             self.enter(Phase.SERVING)
             serve(self)
             if self.slots.abandoned:
@@ -157,8 +159,12 @@ def exit_child(code: int) -> NoReturn:
     """The app may have put streams in place that block, so an alarm ends the process if flushing does not."""
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(3 * _FLUSH_FOR)
+        signal.alarm(int(TIME_TO_EXIT))
         LOG_QUEUE.flush(_FLUSH_FOR)
+        integrations.flush()
+        signal.alarm(2 * _FLUSH_FOR)
+        flush_streams()
+        log_handlers.flush()
         flush_streams()
     finally:
         os._exit(code)

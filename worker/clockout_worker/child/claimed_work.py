@@ -33,8 +33,9 @@ class ClaimedWork(Work):
         raise NotImplementedError
 
     def settle(self) -> Settlement | None:
-        self.attempt.on_heartbeat = None  # Or this object would wait for the garbage collector, with its input.
-        return self.settlement()
+        attempt, context = self.attempt, self.attempt.context
+        attempt.on_heartbeat = attempt.context = None  # Or they would wait for the garbage collector, with its input.
+        return self.settlement() if context is None else context.run(self.settlement)
 
     def _heartbeat(self, details: Any) -> None:
         attempt = self.attempt

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any
 
 from clockout._core.threads import spawn
@@ -14,6 +15,14 @@ from clockout._execute.forks import end_fork
 log = logging.getLogger("clockout.worker")
 
 _LONGEST_LOOK = 0.4
+_ASYNCIO_EVENTS = vars(asyncio.events)
+
+
+def forget_closed_loop() -> None:
+    """After an earlier task's `asyncio.run`, or its `loop.close()`, `get_event_loop` would fail this thread's next."""
+    state = getattr(_ASYNCIO_EVENTS.get("_event_loop_policy"), "_local", None)
+    if state is not None and (state._loop is None or state._loop.is_closed()):
+        state._loop, state._set_called = None, False
 
 
 class EventLoop:
@@ -36,11 +45,12 @@ class EventLoop:
                 raise
         os.register_at_fork(after_in_child=self._loop.stop)
 
-    def run(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+    def run(self, coroutine: Coroutine[Any, Any, Any], context: Context | None = None) -> None:
+        """A `context` is only for a loop that has no thread."""
         if self._has_thread:
             asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
             return
-        task = self._loop.create_task(coroutine)
+        task = self._loop.create_task(coroutine, context=context)
         task.add_done_callback(lambda _: self._loop.stop())
         self._turn_until(task.done)
         task.result()

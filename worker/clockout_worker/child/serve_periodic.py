@@ -5,10 +5,12 @@ import math
 import time
 from typing import cast
 
+from clockout._core.errors import StartToCloseTimeout
 from clockout._core.text import span
 from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import Ending
 from clockout._execute.ticker import Ticker
+from clockout_worker import integrations
 from clockout_worker.child.child import Child
 from clockout_worker.child.slots import Work
 
@@ -34,10 +36,12 @@ class _PeriodicWork(Work):
             case Ending.TIMED_OUT:
                 child.status.count("periodic_timed_out")
                 log.error("%s ran for longer than %s", name, span(self.attempt.timeout))
+                integrations.report(self.attempt, StartToCloseTimeout(f"{name} ran for too long"))
             case Ending.CANCELLED:
                 child.status.count("periodic_cancelled")
                 log.warning("%s was cancelled by the stop", name)
-            case Ending.RAISED:
+            case Ending.RAISED if outcome.error is not None:
+                integrations.report(self.attempt, outcome.error)
                 child.status.count("periodic_failed")
                 log.error("%s failed", name, exc_info=outcome.error)
             case Ending.RETURNED:
@@ -54,7 +58,7 @@ def serve_periodic(child: Child) -> None:
             ticker.resume(now)
     while True:
         for work in cast(list[_PeriodicWork], slots.collect()):
-            work.note(child)
+            work.in_its_context(work.note, child)
             work.ticker.resume(time.monotonic())
         leaving = child.stopping() or bool(slots.abandoned)
         if leaving and slots.is_empty:

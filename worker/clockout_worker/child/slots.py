@@ -1,6 +1,7 @@
 """Running work in a child: on its main thread when it has one slot, otherwise in threads and on an event loop."""
 
 import asyncio
+import contextvars
 import errno
 import inspect
 import logging
@@ -12,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from clockout._core.reasons import TIMEOUTS, StopReason
 from clockout._core.shortages import Shortage
@@ -21,11 +22,13 @@ from clockout._core.threads import BackgroundQueue, Waker
 from clockout._execute.attempt import Attempt
 from clockout._execute.forks import end_fork
 from clockout._execute.invoke import Ending, Outcome, invoke, invoke_async
-from clockout_worker.child.event_loop import EventLoop
+from clockout_worker import integrations
+from clockout_worker.child.event_loop import EventLoop, forget_closed_loop
 from clockout_worker.child.subprocesses import Subprocesses
 from clockout_worker.process import process_tree
-from clockout_worker.process.django import FRESH_CONNECTIONS
 from clockout_worker.process.shared_status import SharedStatus
+
+T = TypeVar("T")
 
 log = logging.getLogger("clockout.worker")
 
@@ -57,6 +60,11 @@ class Work:
         self.attempt = attempt
         self.function = function
         self.is_async = is_async
+
+    def in_its_context(self, call: Callable[..., T], *values: Any) -> T:
+        """Where its tenant, its trace and its scope still are. Any thread may call this."""
+        context = self.attempt.context
+        return call(*values) if context is None else context.copy().run(call, *values)
 
     def afterwards(self, outcome: Outcome) -> Outcome:
         """Runs in the slot when a plain function has ended, and cannot be interrupted. It may change the outcome."""
@@ -99,6 +107,9 @@ class Slots:
         self._loop: EventLoop | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._subprocesses = Subprocesses()
+        self._context = contextvars.Context()
+        self._flushes: list[threading.Thread] = []
+        self._flushed = 0.0
         self._raising: tuple[Attempt, BaseException] | None = None
         if self.size == 1:
             signal.signal(_INTERRUPT, self._interrupt)
@@ -113,12 +124,15 @@ class Slots:
     def is_empty(self) -> bool:
         return len(self._free) + len(self.abandoned) >= self.size
 
-    def track_subprocesses(self) -> None:
+    def get_ready(self) -> None:
+        """After `on_process_start`. Each attempt begins with the context as that has left it."""
         self._subprocesses.track(self._note_subprocess)
+        self._context = contextvars.copy_context()
 
     def start(self, batch: Sequence[Work]) -> None:
         """With one slot, this returns when the work has ended."""
         on_loop = []
+        integrations.discover()
         for work in batch:
             work.slot = self._free.pop()
             self.post_limit(work)
@@ -131,7 +145,7 @@ class Slots:
             if work.is_async and self._loop is None and not self._open_loop():
                 self._hand_back(work)
             elif self.size == 1 and work.is_async:
-                self._the_loop().run(self._run_async(work))
+                self._the_loop().run(self._run_async(work), self._context.copy())
             elif self.size == 1:
                 self._run(work)
             elif work.is_async:
@@ -276,7 +290,8 @@ class Slots:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
         # Reported any sooner, its retry could be due before the supervisor had killed it.
         if overdue_for >= (min(2 * _GRACE, self._cancel_timeout) if attempt.is_last else 2 * _GRACE):
-            work.overran()
+            work.in_its_context(work.overran)
+        self._flush_before_a_kill()
         if overdue_for < self._cancel_timeout:
             return
         log.warning("%s ignored its %s, so its process will be replaced", attempt.name, attempt.reason)
@@ -286,6 +301,11 @@ class Slots:
         if self.running.get(work.slot) is not work:  # It ended in this very instant.
             self.abandoned.discard(work.slot)
         self._waker.set()
+
+    def _flush_before_a_kill(self) -> None:
+        """Work that ignores a cancellation costs the process, with all that integrations hold of earlier tasks."""
+        if time.monotonic() - self._flushed > _GRACE and not any(thread.is_alive() for thread in self._flushes):
+            self._flushed, self._flushes = time.monotonic(), integrations.flush(wait=False)
 
     def _interrupt(self, *_: object) -> None:
         if self._raising is not None:
@@ -327,16 +347,17 @@ class Slots:
     def _run(self, work: Work) -> None:
         if self.size > 1 and not self._begin(work):
             return
-        work.outcome = invoke(work.attempt, work.function, FRESH_CONNECTIONS)
+        forget_closed_loop()
+        work.outcome = self._context.copy().run(invoke, work.attempt, work.function)
         try:
-            work.outcome = work.afterwards(work.outcome)
+            work.outcome = work.in_its_context(work.afterwards, work.outcome)
         finally:
             self._end(work, self._waker.set)
 
     def _start_async(self, batch: Sequence[Work]) -> None:
         create_task = self._the_loop().create_task
         for work in batch:
-            self._tasks.add(create_task(self._run_async(work)))
+            self._tasks.add(create_task(self._run_async(work), context=self._context.copy()))
 
     async def _run_async(self, work: Work) -> None:
         if self.size == 1 or self._begin(work):

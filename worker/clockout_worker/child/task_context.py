@@ -3,14 +3,18 @@
 import logging
 
 from clockout._core import failures
+from clockout._core.errors import ActivityFailed
 from clockout._core.reasons import StopReason
 from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue
+from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt
 from clockout._store.fleet.versions import OtherBuilds
 from clockout._store.tasks.claims import Claim, Settlement
+from clockout_worker import integrations
 from clockout_worker.child.child import Child
 from clockout_worker.child.details import DetailsWriter
+from clockout_worker.logs.records import ids_as_text
 
 log = logging.getLogger("clockout.task")
 
@@ -47,8 +51,16 @@ class TaskContext:
             self.child.status.observe(took, claim.waited)
 
     @staticmethod
-    def log(claim: Claim, level: int, message: str, *values: object, trace: str = "") -> None:
-        log.log(level, message, *values, extra={"task_id": claim.id, "run_id": claim.run_id, "trace": trace})
+    def log(
+        claim: Claim, level: int, message: str, name: str, *values: object, error: BaseException | None = None
+    ) -> None:
+        """The ids are in the message too, since the app's format may not show a record's fields."""
+        fields = {"task_id": claim.id, "run_id": claim.run_id, "activity": name}
+        extra = {**fields, "task_list": claim.task_list, "attempt": claim.attempt}
+        frames = None if error is None else frames_of(error)
+        exc_info = None if error is None or frames is None else (type(error), error, frames)
+        ids = ids_as_text(claim.id, claim.run_id)
+        log.log(level, message + "%s", name, *values, ids, exc_info=exc_info, extra=extra)
 
     def note_completed(self, claim: Claim, name: str, took: float) -> None:
         self.count(claim, "completed", took)
@@ -65,6 +77,7 @@ class TaskContext:
         """Fail a task that no worker of this kind could run."""
         self.count(claim, "failed")
         self.log(claim, logging.ERROR, "%s failed: %s", name, why)
+        integrations.report(Attempt(claim.id, name, task_list=claim.task_list), ActivityFailed(why, type=error_type))
         return claim.failed(failures.record(error_type, why))
 
     def give_up(self, claim: Claim, name: str, reason: StopReason | None, took: float) -> Settlement:

@@ -1,4 +1,4 @@
-"""Keeping Django's database connections sound, if the app uses Django at all."""
+"""Keeping Django's database connections out of a fork, if the app uses Django at all."""
 
 import sys
 from typing import Any
@@ -16,17 +16,3 @@ def close_connections() -> None:
             connection.close()
             if hasattr(connection, "close_pool"):
                 connection.close_pool()
-
-
-class _FreshConnections:
-    """Closes the stale ones around a task, as Django does around a request."""
-
-    def __enter__(self) -> None:
-        if db := _db():
-            db.close_old_connections()
-
-    def __exit__(self, *_: object) -> None:
-        self.__enter__()
-
-
-FRESH_CONNECTIONS = _FreshConnections()

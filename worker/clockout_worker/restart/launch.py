@@ -94,7 +94,7 @@ class Launch:
             os.set_inheritable(self.listener, False)
         if self.is_trial and TRIAL_FLAG in sys.argv:
             sys.argv.remove(TRIAL_FLAG)
-        self._environment = dict(os.environ)
+        self._environment = dict(os.environ) | _instrumented_path()
         self.command = _command()
         self.folder = handover.folder if handover else folder_as_entered(self.command[0])
         self.real_folder = Path(os.path.realpath(self.folder))
@@ -121,6 +121,15 @@ def inheritable_descriptors() -> set[int]:
             if os.get_inheritable(number):
                 found.add(number)
     return found | {0, 1, 2}
+
+
+def _instrumented_path() -> dict[str, str]:
+    """`opentelemetry-instrument` works through a folder on PYTHONPATH, which it has taken off again by now."""
+    folder = os.path.dirname(getattr(sys.modules.get("sitecustomize"), "__file__", None) or "")
+    if "opentelemetry" not in Path(folder).parts:
+        return {}
+    others = [it for it in os.environ.get("PYTHONPATH", "").split(os.pathsep) if it not in ("", folder)]
+    return {"PYTHONPATH": os.pathsep.join([folder, *others])}
 
 
 def _command() -> list[str]:

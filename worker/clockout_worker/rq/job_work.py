@@ -25,6 +25,7 @@ from clockout._execute.forks import end_fork
 from clockout._execute.invoke import Ending, Outcome, without_our_frames
 from clockout._store.rq.jobs import RqJobs, needs_rq
 from clockout._store.tasks.claims import Claim, Settlement
+from clockout_worker import integrations
 from clockout_worker.child.claimed_work import ClaimedWork
 from clockout_worker.child.task_context import TaskContext
 from clockout_worker.settings import RqSettings
@@ -82,7 +83,7 @@ class _JobWork(ClaimedWork):
         self._limit = job.timeout or Queue.DEFAULT_TIMEOUT
         name = (settings.log_descriptions and job.description) or "a job"
         attempt = context.attempt_at(claim, name, self._limit if self._limit > 0 else math.inf, math.inf)
-        attempt.is_last = not job.should_retry
+        attempt.is_last, attempt.job = not job.should_retry, job
         self._pid = os.getpid()
         super().__init__(context, claim, attempt, self._perform, is_async=False)
 
@@ -168,7 +169,9 @@ class _JobWork(ClaimedWork):
             text = shorten(redact(traceback_of(without_our_frames(error))), MAX_TRACEBACK)
             final = "timed_out" if ending is Ending.TIMED_OUT else "failed"
             context.count(claim, "retried" if job.should_retry else final, took)
-            context.log(claim, logging.ERROR, "%s failed: %s", name, text.strip().rpartition("\n")[2], trace=text)
+            context.log(claim, logging.ERROR, "%s failed: %s", name, text.strip().rpartition("\n")[2], error=error)
+            if not job.should_retry:
+                integrations.report(self.attempt, error)
             held = self._jobs.fail(claim, job, text, stopped=False)
         elif isinstance(value, Retry):
             context.count(claim, "retried", took)

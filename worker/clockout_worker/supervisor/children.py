@@ -11,9 +11,11 @@ from functools import partial
 from typing import NoReturn
 
 from clockout._core import shortages
+from clockout._core.errors import NonDeterminism
 from clockout._core.reasons import StopReason
 from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue, Waker
+from clockout._execute import integrations
 from clockout._store.fleet.heartbeat import Revocation
 from clockout._store.runs import decisions
 from clockout._store.store import Store
@@ -299,6 +301,8 @@ class ChildPool:
             returned = claims.release(
                 self._store, incarnation, child.name, crashed=crashed, blame=blame, timed_out=timed_out
             )
+            if blame:
+                integrations.tell(lambda it: it.stuck(blame.run_id, "a workflow", NonDeterminism(blame.note)))
             self.handed_back += returned
             self.dropped += max(cut_short - returned, 0)
         finally:

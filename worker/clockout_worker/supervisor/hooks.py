@@ -15,7 +15,8 @@ from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import redact, shorten, span
 from clockout._define.stored_errors import summary_of
 from clockout._execute.forks import flush_streams
-from clockout_worker.process import output
+from clockout_worker import integrations
+from clockout_worker.process import log_handlers, output
 from clockout_worker.process.forking import STOP_SIGNALS, default_signals, fork, kill_group
 from clockout_worker.process.hook_names import hook_name
 from clockout_worker.process.log_queue import LOG_QUEUE
@@ -91,7 +92,9 @@ class Hook:
             os.write(errors, " ".join(summary_of(error)[:1000].split()).encode(errors="replace"))
         finally:
             LOG_QUEUE.flush(1)
+            integrations.flush()
             flush_streams()
+            log_handlers.flush()
             os._exit(status)
 
 

@@ -24,6 +24,7 @@ from clockout._store.fleet.heartbeat import Beat, Standing
 from clockout._store.fleet.types import Publisher
 from clockout._store.rq.commands import Commands
 from clockout_worker.child import serve_decisions
+from clockout_worker.child.child import TIME_TO_EXIT
 from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.restart.arrival import Arrival
@@ -300,7 +301,9 @@ class Supervisor:
         """Let them run their exit hooks, and note those that went wrong."""
         leaving = self.children.alive()
         self.children.command(Command.EXIT)
-        until = time.monotonic() + len(self.settings.registry.on_process_exit) * self.settings.hook_timeout + 2
+        until = (
+            time.monotonic() + len(self.settings.registry.on_process_exit) * self.settings.hook_timeout + TIME_TO_EXIT
+        )
         while self.children.alive() and time.monotonic() < until + 2:
             for child in self.children.alive() if time.monotonic() > until else ():
                 child.kill()

@@ -72,16 +72,18 @@ function create_task(spec, id, data)
   Task.set(id, {native = spec.format, status = 'queued', task_list = options.task_list, name = spec.name,
     data = data, options = spec.options_for_worker, created_at = rq_now(), enqueued_at = rq_now(),
     timeout = options.start_to_close, result_ttl = options.keep_result, failure_ttl = options.keep_failure})
+  local delay = options.delay
+  if options.run_at and tonumber(options.run_at) > now then delay = options.run_at - now end
   if spec.needs then Task.set(id, {needs = spec.needs}) end
   if options.schedule_to_start then Task.set(id, {start_within = options.schedule_to_start}) end
   if options.schedule_to_close then
     Task.set(id, {close_within = options.schedule_to_close})
-    set_timer('close ' .. id, options.schedule_to_close + (options.delay or 0))
+    set_timer('close ' .. id, options.schedule_to_close + (delay or 0))
   end
-  if options.delay then
+  if delay then
     if options.at_front then Task.set(id, {at_front = 1}) end
     announce_list(options.task_list)
-    delay_task(id, options.task_list, options.delay)
+    delay_task(id, options.task_list, delay)
   else
     push_task(id, options.task_list, options.at_front, options.schedule_to_start)
   end

@@ -1,0 +1,94 @@
+"""The one seam for the libraries that have a part in every task or run: tracing, error reports, a framework's state.
+
+While `ACTIVE` is empty, none of this costs a task anything.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from clockout._core.events import Event
+from clockout._define.calls import Kind
+from clockout._define.options import Options
+
+if TYPE_CHECKING:  # It brings asyncio, which a producer has no need of.
+    from clockout._execute.attempt import Attempt
+
+log = logging.getLogger("clockout.worker")
+
+NOTHING: AbstractContextManager[None] = nullcontext()
+
+
+class Sending(NamedTuple):
+    """Tasks of one activity, or a run, on the way to being stored."""
+
+    kind: Kind
+    name: str
+    options: Options
+    ids: Sequence[str]
+
+
+class LiveRun(Protocol):
+    @property
+    def is_replaying(self) -> bool: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+
+class Integration:
+    """Each method does nothing, until a subclass says otherwise."""
+
+    def sending(self, what: Sending, headers: dict[str, str]) -> AbstractContextManager[Any]:
+        """Around the storing. What it adds to `headers` on entering is stored too."""
+        return NOTHING
+
+    def running(self, attempt: "Attempt") -> AbstractContextManager[Any]:
+        """Around an attempt, in its context, and outside the app's `around_task`."""
+        return NOTHING
+
+    def failed(self, attempt: "Attempt", error: BaseException) -> None:
+        """A task or periodic run has failed, and no retry follows. This is called in the context that it ended in."""
+
+    def entering_run(self, run: LiveRun) -> None:
+        """In the context that a run's code is about to have, whether it is new or being replayed."""
+
+    def beginning_run(self, start: Event, headers: dict[str, str]) -> Callable[[], object] | None:
+        """Before a run's first decision, which may yet be lost. What it returns is called if that is stored, and what
+        it adds to `headers` is then the run's."""
+
+    def closed_run(self, start: Event, headers: Mapping[str, str], closing: Event) -> None:
+        """The decision with which a run's code ends it has been stored."""
+
+    def stuck(self, run_id: str, workflow: str, error: BaseException) -> None:
+        """A run cannot go on with this code. This comes again each time that it is tried."""
+
+    def flush(self, timeout: float) -> None:
+        """The process is about to end, or may be killed."""
+
+
+ACTIVE: list[Integration] = []
+
+
+def tell(news: Callable[[Integration], object]) -> None:
+    """An integration that raises must not cost a task its settlement, or a run its decision."""
+    for integration in ACTIVE:
+        try:
+            news(integration)
+        except Exception:
+            log.exception("the integration with %s failed", type(integration).__name__)
+
+
+def sending(kind: Kind, name: str, options: Options, ids: Sequence[str]) -> AbstractContextManager[Options]:
+    """Gives the options to store."""
+    return _sending(Sending(kind, name, options, ids)) if ACTIVE else nullcontext(options)
+
+
+@contextmanager
+def _sending(what: Sending) -> Iterator[Options]:
+    options, added = what.options, dict[str, str]()
+    with ExitStack() as stack:
+        for integration in ACTIVE:
+            stack.enter_context(integration.sending(what, added))
+        yield type(options)({**options.given, "headers": added | (options.headers or {})}) if added else options

@@ -1,0 +1,49 @@
+"""`Submit`'s single calls, awaited."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from clockout._core.ids import new_id
+from clockout._define.calls import Call
+from clockout._define.definitions import Definition
+from clockout._execute import integrations
+from clockout._service.submit import Submit, Submitted
+from clockout._store.awaiting import Awaiting
+from clockout._store.runs import records
+from clockout._store.store import Store
+from clockout._store.tasks import queue
+from clockout._store.tasks.queue import TaskData
+
+
+class AsyncSubmit:
+    def __init__(self, store: Store, submit: Submit) -> None:
+        self._store = store
+        self._submit = submit
+        self._awaiting = Awaiting(store)
+
+    async def prepare(
+        self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Definition, Call]:
+        """Resolves the target too."""
+
+        def prepare() -> tuple[Definition, Call]:
+            resolved = self._submit.resolve(target)
+            return resolved, self._submit.prepare(resolved, args, kwargs)
+
+        return prepare() if self._submit.can_prepare_from_memory(target) else await self._awaiting.blocking(prepare)
+
+    async def enqueue(self, call: Call) -> Submitted:
+        id = call.options.id or new_id()
+        with integrations.sending("activity", call.name, call.options, (id,)) as options:
+            spec = queue.task_spec(call.name, options, call.schema)
+            reply = await self._awaiting.run(queue.enqueueing(spec, [TaskData(id, call.data)]))
+            if isinstance(reply, bytes):
+                raise await self._awaiting.blocking(lambda: queue.refusal(self._store, call.name, reply))
+        return Submitted(id, not (reply and call.options.id))
+
+    async def start(self, call: Call) -> str:
+        key = new_id()
+        id: str = call.options.id or key
+        with integrations.sending("workflow", call.name, call.options, (id,)) as options:
+            records.check_started(id, await self._awaiting.run(records.starting(call.with_options(options), id, key)))
+        return id

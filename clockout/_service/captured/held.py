@@ -1,0 +1,121 @@
+"""A task or a run that a client has stored in the simulation."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from clockout._core import events, failures
+from clockout._core.errors import Refused
+from clockout._core.events import Event
+from clockout._core.models import Description, Status
+from clockout._define.calls import Call, readable_input
+from clockout._replay.simulation.run import SimulatedRun
+from clockout._replay.simulation.task import SimulatedTask
+from clockout._replay.simulation.world import World
+
+
+class HeldTask:
+    """One whose code is not at hand waits for ever, as it would for a worker that has it."""
+
+    def __init__(self, world: World, id: str, call: Call) -> None:
+        self.id, self.call = id, call
+        self._world = world
+        self._enqueued = world.now
+        self._ending: Event = {}
+        self._ended: int | None = None
+        self._simulated: SimulatedTask | None = None
+        world.holders[id] = lambda: True
+        self._begin(call)
+
+    @property
+    def status(self) -> Status:
+        if self._ending:
+            return events.ENDINGS[self._ending["type"]]  # type: ignore[return-value]
+        return "running" if self._simulated and self._simulated.is_running else "queued"
+
+    def cancel(self) -> None:
+        if self._ending:
+            raise Refused(f"task {self.id} has already ended")
+        self._end({"type": "ActivityTaskCanceled", "error": failures.record("Cancelled", "the task was cancelled")})
+
+    def retry(self) -> None:
+        if self.status in ("queued", "running", "completed"):
+            raise Refused(f"task {self.id} is {self.status}, and only a failed or cancelled task can be retried")
+        self._ending, self._ended = {}, None
+        options = type(self.call.options)({**self.call.options.given, "delay": None, "run_at": None})
+        self._begin(self.call.with_options(options))
+
+    def describe(self) -> Description:
+        task, is_waiting = self._simulated, self.status == "queued"
+        due = task.due if task and is_waiting and task.due > self._world.now else None
+        return Description(
+            **_common(self.id, self.call, self._ending),
+            status=self.status,
+            attempt=task.number if task else 1,
+            progress=task.details if task else None,
+            worker="test" if task and task.started and not is_waiting else None,
+            waits_for=("drain()" if task else f"the code of {self.call.name}") if is_waiting else None,
+            enqueued=_moment(self._enqueued),
+            due=_moment(due),
+            started=_moment(task.started if task else None),
+            ended=_moment(self._ended),
+        )
+
+    def _begin(self, call: Call) -> None:
+        if self._world.definition("activity", call.name).function is None:
+            return
+        self._simulated = task = SimulatedTask(
+            self._world,
+            {"seq": 0, "task_id": self.id, **call.plain()},
+            None,
+            is_open=lambda: self._simulated is task and not self._ending,
+            append=lambda _: None,
+            end=self._end,
+        )
+
+    def _end(self, ending: Event) -> None:
+        self._ending, self._ended = self._ending or ending, self._world.now
+
+
+class HeldRun:
+    def __init__(self, world: World, id: str, key: str, call: Call) -> None:
+        self.id, self.call = id, call
+        self.simulated = SimulatedRun(world, world.definition("workflow", call.name), call, id, key)
+
+    @property
+    def status(self) -> Status:
+        return self.simulated.status
+
+    def cancel(self) -> None:
+        self.open().request_cancel()
+
+    def open(self) -> SimulatedRun:
+        if self.status != "running":
+            raise Refused(f"run {self.id} has already ended")
+        return self.simulated
+
+    def describe(self) -> Description:
+        history, is_open = self.simulated.history, self.status == "running"
+        return Description(
+            **_common(self.id, self.call, {} if is_open else history[-1]),
+            status=self.status,
+            waits_for="drain(), or a signal" if is_open else None,
+            enqueued=_moment(history[0]["time"]),
+            started=_moment(history[0]["time"]),
+            ended=None if is_open else _moment(history[-1]["time"]),
+        )
+
+
+def _common(id: str, call: Call, ending: Event) -> dict[str, Any]:
+    return {
+        "id": id,
+        "name": call.name,
+        "input": readable_input(**json.loads(json.dumps(call.input))),
+        "headers": dict(call.options.headers or {}),
+        "result": ending.get("result"),
+        "error": ending.get("error"),
+    }
+
+
+def _moment(millis: int | None) -> datetime | None:
+    return None if millis is None else datetime.fromtimestamp(millis / 1000, UTC)

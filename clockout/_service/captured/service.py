@@ -1,0 +1,148 @@
+"""The parts of the service that clients and handles use for tasks and runs. Whatever needs a fleet is refused."""
+
+import contextvars
+import json
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from clockout._core.encoding import bounded
+from clockout._core.errors import ClockoutError, InvalidInput, NotFound, Refused, ResultTimeout
+from clockout._core.events import Event
+from clockout._core.limits import check_id, check_name
+from clockout._core.models import Description, RunInfo, TaskInfo
+from clockout._core.text import suggest
+from clockout._define import signal_payloads
+from clockout._define.app import App, registry_of
+from clockout._define.calls import Call
+from clockout._define.definitions import Definition
+from clockout._define.options import Options
+from clockout._replay.simulation.world import World
+from clockout._service.captured.held import HeldRun, HeldTask
+from clockout._service.submit import Submit, Submitted
+from clockout._store.tasks.queue import TaskData
+
+_MOST_MORE_TASKS = 10_000
+
+
+class CapturedService:
+    """It is its own `inspect` and `control`."""
+
+    def __init__(self, app: App) -> None:
+        self.world = World(app, int(1000 * time.time()), contextvars.copy_context())
+        self.held: dict[str, HeldTask | HeldRun] = {}
+        self.submit = _CapturedSubmit(app, self.world, self.held)
+        self.async_submit = _CapturedAsyncSubmit(self.submit)
+        self.inspect = self.control = self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Refused(f"{name} needs a real fleet, and testing.capture has only tasks and runs")
+
+    def drain(self) -> None:
+        most = len(self.held) + _MOST_MORE_TASKS
+        if self.world.run_to(lambda: len(self.held) > most, None):
+            raise ClockoutError(f"no end after {_MOST_MORE_TASKS:,} more tasks; does one always enqueue another?")
+        if bug := self.world.first_bug():
+            raise bug
+
+    def describe(self, id: str) -> Description:
+        return self._find(id).describe()
+
+    def read(self, id: str) -> TaskInfo | RunInfo:
+        held = self._find(id)
+        found, kind = held.describe(), TaskInfo if isinstance(held, HeldTask) else RunInfo
+        return kind(id=id, status=found.status, name=found.name, result=found.result, error=found.error)
+
+    def wait(self, id: str, timeout: float | None) -> TaskInfo | RunInfo:
+        """Nobody else will run it."""
+        held = self._find(id)
+        until = None if timeout is None else self.world.now + int(1000 * timeout)
+        if timeout == 0 or not self.world.run_to(lambda: held.status not in ("queued", "running"), until):
+            late = f"{id} is still {held.status}, and waits for {held.describe().waits_for}"
+            raise self.world.first_bug() or ResultTimeout(late)
+        return self.read(id)
+
+    async def wait_async(self, id: str, timeout: float | None) -> TaskInfo | RunInfo:
+        return self.wait(id, timeout)
+
+    def history(self, id: str) -> list[Event]:
+        return self._run(id).simulated.history
+
+    def cancel(self, id: str) -> None:
+        self._find(id).cancel()
+
+    def retry(self, id: str) -> None:
+        held = self._find(id)
+        assert isinstance(held, HeldTask)
+        held.retry()
+
+    def terminate(self, id: str, reason: str) -> None:
+        self._run(id).open().terminate(reason or "the run was terminated")
+
+    def signal(self, id: str, name: str, payload: Any) -> None:
+        signal = {"name": check_name("a signal's name", name), **signal_payloads.dump(name, payload)}
+        bounded(f"signal {name}", signal)
+        self._run(id).open().notify({"type": "WorkflowExecutionSignaled", **signal})
+
+    def _find(self, id: str) -> HeldTask | HeldRun:
+        if check_id(id) not in self.held:
+            raise NotFound(f"there is no task or run with the id {id}")
+        return self.held[id]
+
+    def _run(self, id: str) -> HeldRun:
+        held = self._find(id)
+        assert isinstance(held, HeldRun)
+        return held
+
+
+class _CapturedSubmit(Submit):
+    def __init__(self, app: App, world: World, held: dict[str, HeldTask | HeldRun]) -> None:
+        self._registry, self._world, self._held = registry_of(app), world, held
+        self._storing = threading.Lock()
+
+    def resolve(self, target: Definition) -> Definition:
+        known, where = self._registry.of_kind(target.kind), "task_list" if target.kind == "activity" else "decider_list"
+        if target.function is None and target.name in known:
+            target = known[target.name].with_options(target.given)
+        elif target.function is None and where not in target.given:
+            raise InvalidInput(f"the app has no {target.kind} named {target.name!r}.{suggest(target.name, known)}")
+        return self._world.resolve(target.kind, target)
+
+    def _check_namesakes(self, target: Definition) -> None:
+        """No other app has a worker here."""
+
+    def _store_tasks(self, activity: str, options: Options, schema: str | None, tasks: list[TaskData]) -> list[str]:
+        with self._storing:
+            there = [task.id for task in tasks if self._world.is_in_use(task.id)]
+            for id in there:
+                if not (isinstance(held := self._held.get(id), HeldTask) and held.call.name == activity):
+                    raise Refused(f"the id {id} belongs to an open run, or to a task of another activity")
+            for id, data in (task for task in tasks if not self._world.is_in_use(task.id)):
+                _, _, args, kwargs = json.loads(data)
+                call = Call("activity", activity, options, {"args": args, "kwargs": kwargs}, schema)
+                self._held[id] = HeldTask(self._world, id, call)
+        return there
+
+    def _store_run(self, call: Call, id: str, key: str) -> None:
+        with self._storing:
+            if isinstance(self._held.get(id), HeldTask):
+                raise Refused(f"the id {id} belongs to a task; tasks and runs share their ids")
+            self._held[id] = HeldRun(self._world, id, key, call)
+
+
+class _CapturedAsyncSubmit:
+    def __init__(self, submit: Submit) -> None:
+        self._submit = submit
+
+    async def prepare(
+        self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Definition, Call]:
+        resolved = self._submit.resolve(target)
+        return resolved, self._submit.prepare(resolved, args, kwargs)
+
+    async def enqueue(self, call: Call) -> Submitted:
+        return self._submit.enqueue(call)
+
+    async def start(self, call: Call) -> str:
+        return self._submit.start(call)

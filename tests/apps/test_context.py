@@ -1,0 +1,142 @@
+"""Headers, `around_task`, and what an attempt begins with."""
+
+import contextlib
+
+import pytest
+
+from clockout import Activity, ActivityFailed, App, Client, InvalidInput, activity, testing
+from tests.apps import tenants
+from tests.releases import app as released
+from tests.support.servers import wait_until
+
+APP = "tests.apps.tenants"
+INHERITED = [{"tenant": "a", "step": "run"}, "a", {"tenant": "a", "step": "own"}]
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_each_attempt_has_its_own_tenant_and_nothing_from_the_last(fleet, client, slots):
+    fleet.worker("--concurrency", slots, app=APP)
+    sent = [
+        (name, client.enqueue(function.options(headers={"tenant": name})))
+        for function in (tenants.plain, tenants.awaited, tenants.wrapped)
+        for name in "abcde"
+    ]
+    assert [handle.result(20) for _, handle in sent] == [[name, "from the hook"] for name, _ in sent]
+
+
+def test_a_retry_keeps_its_headers_and_knows_its_timeouts_and_that_it_is_the_last(fleet):
+    fleet.worker(app=APP)
+    with Client(fleet.url, headers={"tenant": "a", "request": "client's"}) as client:
+        info = client.enqueue(tenants.second_time.options(headers={"request": "é\n1"})).result(20)
+    assert (info["attempt"], info["headers"]) == (2, {"tenant": "a", "request": "é\n1"})
+    timeouts = [info[it] for it in ("start_to_close", "schedule_to_close", "schedule_to_start", "heartbeat_timeout")]
+    assert (timeouts, fleet.events()) == ([50, 60, None, None], ["a KeyError"])
+
+
+def test_headers_follow_a_run_into_its_continuation_activities_and_children(fleet):
+    fleet.worker(app=APP)
+    assert fleet.json("start", "outer", "--header", "tenant=a", "--header", "step=run", "--wait")["result"] == INHERITED
+
+
+def test_the_kit_agrees():
+    assert testing.Environment(tenants.app).run(tenants.outer.options(headers=INHERITED[0])) == INHERITED
+
+
+def test_work_with_headers_waits_for_a_release_that_has_them_unless_they_are_only_a_trace(fleet, client, earlier):
+    fleet.worker(app="tests.releases.app", env=earlier)
+    task = client.enqueue(released.add.options(headers={"tenant": "a"}), 1)
+    run = client.start(released.inbox.options(headers={"tenant": "a"}), 1)
+    assert client.enqueue(released.add.options(headers={"traceparent": "x"}), 2).result(20) == 2
+    wait_until(lambda: all("a later release" in fleet.note(it.id) for it in (task, run)))
+    fleet.worker(app="tests.releases.app")
+    assert task.result(30) == 1
+
+
+def test_an_error_that_is_swallowed_completes_the_task_but_a_refused_input_does_not(fleet, client):
+    swallowing = Activity.named("mail").options(task_list="default", headers={"swallow": ""})
+    raising, unfit = client.enqueue(swallowing, "nobody"), client.enqueue(swallowing, 5)
+    fleet.worker(app=APP)
+    assert raising.result(20) is None
+    with pytest.raises(ActivityFailed, match="argument to"):
+        unfit.result(20)
+
+
+def test_they_nest_in_order_and_one_that_raises_fails_the_task_before_it_runs():
+    app, said = App(), []
+
+    @app.around_task
+    @contextlib.contextmanager
+    def first():
+        said.append("in")
+        try:
+            yield
+        finally:
+            said.append("out")
+
+    @app.around_task()
+    def second():
+        said.append(activity.info().headers["tenant"])
+        yield
+
+    task = app.activity(lambda: said.append("task"), name="task")
+    with testing.capture(app) as queue:
+        Client().enqueue(task.options(headers={"tenant": "a"}))
+        Client().enqueue(task)
+        assert [it.error and it.error["type"] for it in queue.drain()] == [None, "KeyError"]
+    assert said == ["in", "a", "task", "out", "in", "out"]
+
+
+async def _async_generator():
+    yield
+
+
+def _with_argument(task):
+    yield
+
+
+@pytest.mark.parametrize("function", [print, _async_generator, _with_argument, "text"])
+def test_around_task_refuses_anything_but_a_plain_generator(function):
+    with pytest.raises(InvalidInput, match="around_task takes"):
+        App().around_task(function)
+
+
+@pytest.mark.parametrize(
+    ("headers", "says"),
+    [
+        ({"tenant": 7}, "header tenant must be text, not 7"),
+        ({"tenant": None}, "header tenant must be text"),
+        ({"": "a"}, "a header's name"),
+        ({"a": "\ud800"}, "surrogate"),
+        ({"a": "é" * 5000}, "10,001 bytes"),
+        ([("a", "b")], "must be a mapping"),
+    ],
+)
+def test_bad_headers_are_refused(headers, says):
+    with pytest.raises(InvalidInput, match=says):
+        tenants.mail.options(headers=headers)
+    with testing.capture() as queue, pytest.raises(InvalidInput, match=says):
+        Client(headers=lambda: headers).enqueue(tenants.mail, "x")
+    assert queue.tasks == []
+
+
+LOOPS = """
+import asyncio
+from clockout import App
+app = App()
+
+@app.activity
+def modern(): return asyncio.run(asyncio.sleep(0, "ok"))
+
+@app.activity
+def legacy():
+    loop = asyncio.get_event_loop()
+    try:
+        return loop.run_until_complete(asyncio.sleep(0, "ok"))
+    finally:
+        loop.close()
+"""
+
+
+def test_a_loop_that_one_task_closes_does_not_fail_the_next(fleet, client):
+    fleet.worker(app=fleet.write("loops", LOOPS))
+    assert [client.enqueue(name).result(20) for name in ("legacy", "legacy", "modern", "legacy")] == ["ok"] * 4

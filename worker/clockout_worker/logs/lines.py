@@ -1,0 +1,50 @@
+"""Our own format for a record: text or JSON, which hides passwords and can do nothing to a terminal."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from clockout._core.limits import MAX_TRACEBACK
+from clockout._core.text import inert, redact, shorten
+from clockout._define.stored_errors import text_of, traceback_of
+from clockout_worker.logs.records import FIELDS, ids_as_text
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *FIELDS}
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {name: getattr(record, name, None) for name in FIELDS}
+        ids = ids_as_text(fields["task_id"], fields["run_id"])
+        # Our own lines about a task end in its ids, for the sake of other formats.
+        message = redact(record.getMessage().removesuffix(ids))
+        trace = record.stack_info or ""
+        if record.exc_info and record.exc_info[1] is not None:
+            trace = traceback_of(record.exc_info[1])
+        trace = trace and shorten(redact(trace.rstrip("\n")), MAX_TRACEBACK)
+        when = datetime.fromtimestamp(record.created, UTC)
+        if self._as_json:
+            own = {"time": when.isoformat(), "level": record.levelname, "logger": record.name, **fields}
+            own |= {"message": message, **({"traceback": trace} if trace else {})}
+            extra = {str(name): value for name, value in vars(record).items() if name not in _STANDARD}
+            named = {f"extra_{name}" if name in own else name: value for name, value in extra.items()}
+            return json.dumps({name: _plain(value) for name, value in (own | named).items() if name[:1] != "_"})
+        line = inert(f"{when.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname:<7} {fields['worker']}: {message}{ids}")
+        return line + "".join(f"\n    {part}" for part in inert(trace.rstrip(), lines=True).split("\n") if trace)
+
+
+def _plain(value: object) -> Any:
+    """What JSON cannot hold becomes text."""
+    if value is None or type(value) in (int, bool):
+        return value
+    if type(value) is str:
+        return redact(value)
+    try:
+        return json.loads(redact(json.dumps(value, default=text_of, allow_nan=False)))
+    except Exception:
+        return redact(text_of(value))

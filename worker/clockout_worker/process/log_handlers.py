@@ -1,0 +1,44 @@
+"""The app's logging handlers that hold records back, which a fork or an `os._exit` would lose or repeat."""
+
+import contextlib
+import logging
+import queue
+import sys
+import threading
+from typing import Any
+
+_listeners: list[Any] = []
+
+
+def _handlers() -> list[logging.Handler]:
+    return [handler for reference in list(vars(logging)["_handlerList"]) if (handler := reference())]
+
+
+def before_fork() -> None:
+    """A `QueueListener`'s thread stays behind."""
+    if module := sys.modules.get("logging.handlers"):
+        owners = (getattr(getattr(thread, "_target", None), "__self__", None) for thread in threading.enumerate())
+        _listeners[:] = [it for it in owners if isinstance(it, module.QueueListener)]
+
+
+def after_fork() -> None:
+    """What they held is the parent's to write. A queue that spans processes still leads to its listener there."""
+    if not (module := sys.modules.get("logging.handlers")):
+        return
+    _listeners[:] = [it for it in _listeners if type(it.queue) in (queue.Queue, queue.SimpleQueue)]
+    fresh = {id(it.queue): queue.Queue[Any](getattr(it.queue, "maxsize", 0)) for it in _listeners}
+    for handler in _handlers():
+        if isinstance(handler, module.BufferingHandler):
+            handler.buffer = []
+        elif isinstance(handler, module.QueueHandler):
+            handler.queue = fresh.get(id(handler.queue), handler.queue)
+    for listener in _listeners:
+        listener.queue, listener._thread = fresh[id(listener.queue)], None  # noqa: SLF001
+        listener.start()
+
+
+def flush() -> None:
+    """As a forked process ends. It may block."""
+    for finish in (*(it.stop for it in _listeners), *(it.flush for it in reversed(_handlers()))):
+        with contextlib.suppress(Exception):
+            finish()
