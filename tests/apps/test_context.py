@@ -1,6 +1,7 @@
 """Headers, `around_task`, and what an attempt begins with."""
 
 import contextlib
+from datetime import UTC, datetime
 
 import pytest
 
@@ -140,3 +141,14 @@ def legacy():
 def test_a_loop_that_one_task_closes_does_not_fail_the_next(fleet, client):
     fleet.worker(app=fleet.write("loops", LOOPS))
     assert [client.enqueue(name).result(20) for name in ("legacy", "legacy", "modern", "legacy")] == ["ok"] * 4
+
+
+def test_a_schedule_sends_its_headers_and_cannot_have_a_run_at(fleet, client):
+    source = """
+    from tests.apps.tenants import app, mail
+    app.schedule(mail.options(headers={"tenant": "s"}), every=0.1, args=["nobody"])
+    """
+    fleet.worker(app=fleet.write("ticking", source))
+    fleet.sees("s LookupError")
+    with pytest.raises(InvalidInput, match="cannot use the run_at option"):
+        App().schedule(tenants.plain.options(run_at=datetime.now(UTC)), every=1)

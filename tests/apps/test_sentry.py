@@ -52,7 +52,8 @@ def test_each_failure_arrives_once_with_its_frames_and_only_its_own_scope(fleet,
     assert sum("rq-job" in event["extra"] for event in sent) == 4
 
 
-def test_timeouts_crashes_and_stuck_runs_arrive(fleet, client, watched):
+def test_timeouts_crashes_periodic_runs_and_stuck_runs_arrive(fleet, client, watched):
+    fleet.env["TICKS"] = "1"
     events = watched("--cancel-timeout", 1)
     run, tasks = client.start("buggy"), [client.enqueue(name) for name in ("die", "slow", "deaf")]
     wait_until(lambda: "stuck" in fleet.note(run.id) and not any(it.status() in ("queued", "running") for it in tasks))
@@ -62,6 +63,7 @@ def test_timeouts_crashes_and_stuck_runs_arrive(fleet, client, watched):
         "slow": "StartToCloseTimeout",
         "deaf": "StartToCloseTimeout",
         "die": "ActivityFailed",
+        "tick": "ValueError",
     }
     assert ("slow" in error_of(sent["slow"])[1], error_of(sent["buggy"])[1][-1]) == (True, "buggy")
     assert sent["buggy"]["tags"]["clockout.run_id"] == run.id

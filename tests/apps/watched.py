@@ -71,6 +71,13 @@ async def buggy():
     return {}["bug"]
 
 
+if os.environ.get("TICKS"):
+
+    @app.every(3600)
+    def tick():
+        fail("ticker")
+
+
 @app.on_exit
 def leave():
     sentry_sdk.capture_message("leaving")
