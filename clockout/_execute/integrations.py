@@ -4,8 +4,10 @@ While `ACTIVE` is empty, none of this costs a task anything.
 """
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from clockout._core.events import Event
@@ -74,10 +76,36 @@ ACTIVE: list[Integration] = []
 def tell(news: Callable[[Integration], object]) -> None:
     """An integration that raises must not cost a task its settlement, or a run its decision."""
     for integration in ACTIVE:
-        try:
+        with _logging_errors_of(integration):
             news(integration)
-        except Exception:
-            log.exception("the integration with %s failed", type(integration).__name__)
+
+
+@contextmanager
+def _logging_errors_of(integration: Integration) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("the integration with %s failed", type(integration).__name__.lstrip("_"))
+
+
+@contextmanager
+def _harmless(integration: Integration, enter: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
+    """What is inside goes on, and ends as it would have, whatever the integration raises."""
+    stack = ExitStack()
+    with _logging_errors_of(integration):
+        stack.enter_context(enter())
+    try:
+        yield
+    except BaseException:
+        with _logging_errors_of(integration):
+            stack.__exit__(*sys.exc_info())
+        raise
+    with _logging_errors_of(integration):
+        stack.close()
+
+
+def around(attempt: "Attempt") -> list[Callable[[], AbstractContextManager[Any]]]:
+    return [partial(_harmless, it, partial(it.running, attempt)) for it in ACTIVE]
 
 
 def sending(kind: Kind, name: str, options: Options, ids: Sequence[str]) -> AbstractContextManager[Options]:
@@ -90,5 +118,5 @@ def _sending(what: Sending) -> Iterator[Options]:
     options, added = what.options, dict[str, str]()
     with ExitStack() as stack:
         for integration in ACTIVE:
-            stack.enter_context(integration.sending(what, added))
+            stack.enter_context(_harmless(integration, partial(integration.sending, what, added)))
         yield type(options)({**options.given, "headers": added | (options.headers or {})}) if added else options

@@ -5,9 +5,8 @@ import enum
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from contextvars import copy_context
-from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from clockout._core.reasons import TIMEOUTS
 from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt, current
 from clockout._execute.forks import end_fork
-from clockout._execute.integrations import ACTIVE, NOTHING
+from clockout._execute.integrations import ACTIVE, NOTHING, around
 
 
 def _note_fork() -> None:
@@ -90,9 +89,8 @@ async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome
 
 def _around(attempt: Attempt) -> ExitStack:
     """Enter the integrations, and then the app's own."""
-    ours: list[Callable[[], AbstractContextManager[Any]]] = [partial(it.running, attempt) for it in ACTIVE]
     with ExitStack() as stack:
-        for enter in (*ours, *attempt.around_task):
+        for enter in (*around(attempt), *attempt.around_task):
             attempt.context = copy_context()  # In case this one raises.
             stack.enter_context(enter())
         return stack.pop_all()

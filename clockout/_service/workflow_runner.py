@@ -31,7 +31,7 @@ from clockout._store.tasks import builds
 
 T = TypeVar("T")
 
-log = logging.getLogger("clockout.stuck")
+log = logging.getLogger("clockout.decider.stuck")
 
 
 Watchdog = Callable[[Execution | None, str], object]

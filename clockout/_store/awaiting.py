@@ -51,10 +51,13 @@ class Awaiting:
         if (turns := self._turns.get(loop)) is None:
             turns = asyncio.Semaphore(MOST_AT_ONCE)
             self._turns = {other: its for other, its in self._turns.items() if not other.is_closed()} | {loop: turns}
+        deadline = asyncio.timeout(None if limit == math.inf else limit)
         try:
-            async with asyncio.timeout(None if limit == math.inf else limit), turns:
+            async with deadline, turns:
                 yield
         except TimeoutError:
+            if not deadline.expired():
+                raise
             shown = self._store.redis.shown
             raise RedisUnavailable(f"cannot use Redis at {shown}: it did not answer within {span(limit)}") from None
 

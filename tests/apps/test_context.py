@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from clockout import Activity, ActivityFailed, App, Client, InvalidInput, activity, testing
+from clockout._execute import integrations
 from tests.apps import tenants
 from tests.releases import app as released
 from tests.support.servers import wait_until
@@ -152,3 +153,26 @@ def test_a_schedule_sends_its_headers_and_cannot_have_a_run_at(fleet, client):
     fleet.sees("s LookupError")
     with pytest.raises(InvalidInput, match="cannot use the run_at option"):
         App().schedule(tenants.plain.options(run_at=datetime.now(UTC)), every=1)
+
+
+@pytest.mark.parametrize("when", ["entering", "leaving"])
+def test_an_integration_that_raises_changes_no_outcome(caplog, when):
+    class Broken(integrations.Integration):
+        @contextlib.contextmanager
+        def running(self, *_):
+            try:
+                assert when != "entering"
+                yield
+            finally:
+                raise RuntimeError("broken")
+
+        sending = running
+
+    integrations.ACTIVE.append(broken := Broken())
+    try:
+        with testing.capture(tenants.app) as queue:
+            Client().enqueue_many(tenants.mail, [{"to": "a"}, {"to": "nobody"}])
+            assert [it.error and it.error["type"] for it in queue.drain()] == [None, "LookupError"]
+    finally:
+        integrations.ACTIVE.remove(broken)
+    assert caplog.text.count("the integration with Broken failed") == 3

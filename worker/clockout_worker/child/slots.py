@@ -291,7 +291,8 @@ class Slots:
         # Reported any sooner, its retry could be due before the supervisor had killed it.
         if overdue_for >= (min(2 * _GRACE, self._cancel_timeout) if attempt.is_last else 2 * _GRACE):
             work.in_its_context(work.overran)
-        self._flush_before_a_kill()
+        if overdue_for >= 0 or attempt.reason is StopReason.SHUTDOWN:
+            self._flush_before_a_kill()
         if overdue_for < self._cancel_timeout:
             return
         log.warning("%s ignored its %s, so its process will be replaced", attempt.name, attempt.reason)

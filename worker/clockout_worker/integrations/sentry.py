@@ -24,7 +24,7 @@ class Sentry(Integration):
         self._stuck: set[tuple[str, str]] = set()
         # Or version 2 would make a second event of each failure's line in the log.
         ignore = getattr(sentry_logging, "ignore_logger_for_events", None) or vars(sentry_logging)["ignore_logger"]
-        for name in ("clockout.task", "clockout.periodic", "clockout.stuck"):
+        for name in ("clockout.task", "clockout.periodic", "clockout.decider.stuck"):
             ignore(name)
 
     @contextlib.contextmanager
