@@ -107,6 +107,9 @@ class _CapturedSubmit(Submit):
             target = known[target.name].with_options(target.given)
         elif target.function is None and where not in target.given:
             raise InvalidInput(f"the app has no {target.kind} named {target.name!r}.{suggest(target.name, known)}")
+        elif target.function is not None and target.app is None:  # A Django task, which a worker adds to its app.
+            target = target.with_options({})
+            target.app = self._registry
         return self._world.resolve(target.kind, target)
 
     def _check_namesakes(self, target: Definition) -> None:
