@@ -166,7 +166,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
     sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
     loading.set_up_django()
     config = rq_flags.read_config(flags["config"])
-    app, app_spec = loading.find_app(flags["app"])
+    given_url = flags["url"] or rq_flags.url_of(config)
+    app, app_spec, django_queues = loading.find_app(flags["app"], given_url, rq_jobs=flags["rq_jobs"])
     if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
         raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
     registry = registry_of(app)
@@ -182,8 +183,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return Settings(
         registry=registry,
         app_name=app_spec.removesuffix(":app").removesuffix(".py"),
-        url=url.resolve(flags["url"] or rq_flags.url_of(config)),
-        identity=_identity(flags, config, registry, source.digest(source_roots)),
+        url=url.resolve(given_url),
+        identity=_identity(flags, config, registry, source.digest(source_roots), django_queues),
         source_roots=source_roots,
         runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
@@ -193,7 +194,9 @@ def _settings(flags: dict[str, Any]) -> Settings:
     )
 
 
-def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_digest: str) -> Identity:
+def _identity(
+    flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_digest: str, django_queues: list[str]
+) -> Identity:
     decider_only = flags["decider_only"]
     if flags["no_decider"] and (decider_only or flags["decider_list"]):
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
@@ -202,7 +205,9 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry,
     for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
         raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
     task_lists = flags["task_lists"] or config.get("QUEUES")
-    task_lists = task_lists or [it.options.task_list for it in registry.activities.values()] or ["default"]
+    task_lists = (
+        task_lists or [*django_queues, *(it.options.task_list for it in registry.activities.values())] or ["default"]
+    )
     decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
     name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
     if ":" in check_name("the worker's name", name):
