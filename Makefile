@@ -13,8 +13,9 @@ test: $(VENV)/.dev redis
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
 
 # The replay tests on the newest Python that is supported. Each environment also replays what the other records.
+# Django 6, which has the task API built in, needs that Python too.
 newest: $(VENV)/.dev .venv-newest/.ready redis
-	.venv-newest/bin/pytest --numprocesses 2 --quiet tests/replay tests/programs
+	.venv-newest/bin/pytest --numprocesses 2 --quiet tests/replay tests/programs tests/django_tasks
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -52,7 +53,7 @@ $(VENV)/.demo $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 .venv-newest/.ready: pyproject.toml
 	python=$$(.ci/find-python $(NEWEST) "$(CURDIR)/.venv-python") && "$$python" -m venv .venv-newest
-	.venv-newest/bin/python $(PIP) --editable '.[test]'
+	.venv-newest/bin/python $(PIP) --editable '.[test]' 'django>=6' opentelemetry-sdk sentry-sdk
 	@touch $@
 
 .venv-peers/.ready: benchmarks/requirements.txt

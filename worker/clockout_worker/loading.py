@@ -3,13 +3,19 @@
 import importlib
 import importlib.util
 import os
+import sys
 import traceback
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from clockout import App, InvalidInput
 from clockout._core.failures import users_line
 from clockout._core.text import suggest
+from clockout._define.app import registry_of
 from clockout._define.stored_errors import frames_of, summary_of
+
+if TYPE_CHECKING:
+    from clockout._django.serving import ServedBackends
 
 
 def module_of(spec: str) -> str:
@@ -19,9 +25,56 @@ def module_of(spec: str) -> str:
     return os.path.relpath(name).removesuffix(".py").replace(os.sep, ".") if is_file else name
 
 
-def find_app(spec: str | None) -> tuple[App, str]:
-    """The app that `--app` names, and that name; or else an empty app, and a blank."""
-    return (load_app(spec), spec) if spec else (App(), "")
+class FoundApp(NamedTuple):
+    app: App
+    # What `--app` names, or else Django's settings module; blank if there is nothing to run.
+    spec: str
+    # To serve by default, before those of the app's activities.
+    task_lists: list[str]
+
+
+def find_app(spec: str | None, url: str | None, *, rq_jobs: bool) -> FoundApp:
+    """The app that `--app` names, or an empty one, with the Django project's tasks added.
+
+    Unless a `url` is given, that of Django's backend becomes this process's default.
+    """
+    backends = _django_backends(url, rq_jobs)
+    app = load_app(spec) if spec else App()
+    backends = backends or _django_backends(url, rq_jobs)  # The app may have set Django up itself.
+    if backends is None:
+        return FoundApp(app, spec or "", [])
+    task_lists = ["default"] if rq_jobs and not registry_of(app).activities else []
+    queues = backends.add_tasks(app, lambda module: import_module(module, "an installed app's tasks"))
+    return FoundApp(app, spec or os.environ["DJANGO_SETTINGS_MODULE"], queues + task_lists)
+
+
+def _django_backends(url: str | None, rq_jobs: bool) -> "ServedBackends | None":
+    """None, with nothing more of Django's imported, unless `TASKS` has a backend of ours."""
+    if "django.apps" not in sys.modules or not sys.modules["django.apps"].apps.ready:
+        return None
+    entries = getattr(sys.modules["django.conf"].settings, "TASKS", None)
+    if not isinstance(entries, Mapping):
+        return None
+    ours = {alias: params for alias, params in entries.items() if _is_our_backend(alias, params)}
+    if not ours:
+        return None
+    from clockout._django.serving import ServedBackends
+
+    return ServedBackends(ours, url, rq_jobs=rq_jobs)
+
+
+def _is_our_backend(alias: str, params: object) -> bool:
+    path = str(params.get("BACKEND")) if isinstance(params, Mapping) else ""
+    if path.startswith(("django.", "django_tasks.")):
+        return False
+    try:
+        found = importlib.import_module("django.utils.module_loading").import_string(path)
+    except Exception as error:
+        if path.startswith("clockout"):
+            raise InvalidInput(f"TASKS[{alias!r}]: cannot load the backend {path}: {_cause(error)}") from None
+        return False
+    ours = sys.modules.get("clockout.django")
+    return ours is not None and isinstance(found, type) and issubclass(found, ours.Backend)
 
 
 def load_app(spec: str) -> App:

@@ -1,0 +1,77 @@
+"""One entry of the `TASKS` setting, checked."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+from clockout._client.client import Client
+from clockout._core.errors import InvalidInput
+from clockout._core.limits import check_list
+from clockout._core.text import quoted, suggest
+from clockout._define.definitions import Activity
+from clockout._define.options import ActivityKeywords, TaskOptions
+from clockout._define.stored_errors import summary_of
+
+_OF_THE_CLIENT = ("url", "prefix", "timeout", "headers")
+_OF_ACTIVITIES = sorted(ActivityKeywords.__optional_keys__ - {"task_list"})
+
+
+class Config:
+    def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
+        self.alias, self.params = alias, params
+        self.queues = _queues(params.get("QUEUES", ["default"]))
+        options = _options(params.get("OPTIONS", {}))
+        # None where the environment decides.
+        self.url: str | None = options.get("url")
+        self.prefix: str | None = options.get("prefix")
+        self.activity_options: dict[str, Any] = {name: options[name] for name in _OF_ACTIVITIES if name in options}
+        TaskOptions.check(self.activity_options, _OF_ACTIVITIES)
+        # For each task's function that has been enqueued.
+        self.activities: dict[Callable[..., Any], Activity[..., Any]] = {}
+        self.client = Client(
+            self.url, prefix=self.prefix, timeout=options.get("timeout"), headers=_headers(options.get("headers"))
+        )
+
+
+# Django makes a backend for each thread and each async request. They share one client, and so its connections.
+_configs: dict[str, Config] = {}
+
+
+def config_of(alias: str, params: Mapping[str, Any]) -> Config:
+    config = _configs.get(alias)
+    if config is None or config.params is not params:
+        try:
+            config = _configs[alias] = Config(alias, params)
+        except InvalidInput as error:
+            raise InvalidInput(f"TASKS[{alias!r}]: {error}") from None
+    return config
+
+
+def _queues(given: object) -> list[str]:
+    if not isinstance(given, list | tuple | set | frozenset):
+        raise InvalidInput(f"QUEUES must be a list of names, not {quoted(given)}")
+    names = [check_list("a queue's name", name) for name in given]
+    return names if isinstance(given, list | tuple) else sorted(names)
+
+
+def _options(given: object) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise InvalidInput(f"OPTIONS must be a dict, not {quoted(given)}")
+    known = [*_OF_THE_CLIENT, *_OF_ACTIVITIES]
+    for name in given:
+        if name not in known:
+            advice = suggest(str(name).lower(), known) or f" It takes {', '.join(known)}."
+            raise InvalidInput(f"OPTIONS has no {quoted(name)}.{advice}")
+    if not isinstance(given.get("url"), str | None):
+        raise InvalidInput(f"url must be text, such as redis://HOST:PORT/DB, not a {type(given['url']).__name__}")
+    return given
+
+
+def _headers(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    try:
+        return import_string(given)
+    except Exception as error:
+        raise InvalidInput(f"headers names {given}, which cannot be imported: {summary_of(error)}") from None

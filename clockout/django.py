@@ -1,0 +1,89 @@
+"""A backend for Django's `TASKS` setting. It works with Django 6, and with the `django-tasks` backport."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+from django.utils import timezone
+
+from clockout._core.errors import InvalidInput, NotFound
+from clockout._core.text import quoted
+from clockout._define.definitions import Activity
+from clockout._django import api, arguments, declared, results, running
+from clockout._django.config import Config, config_of
+from clockout._django.envelope import Envelope
+
+__all__ = ["Backend"]
+
+
+class Backend(api.BaseTaskBackend):
+    """Stores each task as a task of an activity, on the list that has its queue's name, for `worker` to run."""
+
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = False
+
+    def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
+        """Mistakes are left for `check` to report, since this is called while the project is being imported."""
+        is_listed = isinstance(params.get("QUEUES", ()), list | tuple | set | frozenset)
+        super().__init__(alias, params if is_listed else {**params, "QUEUES": ()})
+        self._params = params
+
+    def validate_task(self, task: Any) -> None:
+        """Django calls this for each task that is declared, which is how a worker learns of them."""
+        super().validate_task(task)
+        declared.declare(task)
+
+    def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.validate_task(task)
+        config, now, run_at = self._config(), timezone.now(), task.run_after
+        args, kwargs = arguments.as_json(args), arguments.as_json(kwargs)
+        envelope = Envelope(self.alias, task.queue_name, len(args), now.isoformat(), run_at and run_at.isoformat())
+        if run_at is not None and timezone.is_naive(run_at):
+            run_at = timezone.make_aware(run_at, timezone.get_default_timezone())
+        activity = _activity(task, config).options(
+            task_list=task.queue_name, run_at=run_at, headers=envelope.as_headers()
+        )
+        result = results.ready(task, config.client.enqueue(activity, *args, **kwargs).id, args, kwargs, now)
+        api.signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> Any:
+        client = self._config().client
+        try:
+            found = client.task(result_id).describe()
+        except (NotFound, InvalidInput):
+            raise api.TaskResultDoesNotExist(result_id) from None
+        task = declared.find(found.name)
+        if task is None:
+            raise api.TaskResultDoesNotExist(f"{result_id} is of {quoted(found.name)}, which is not a declared task")
+        return results.stored(task, self.alias, found)
+
+    def check(self, **kwargs: Any) -> Iterator[Any]:
+        """It does not connect to Redis."""
+        try:
+            self._config()
+        except ImproperlyConfigured as error:
+            yield checks.Error(str(error), id="clockout.E001")
+        for key in (key for key in self._params if key not in ("BACKEND", "QUEUES", "OPTIONS")):
+            yield checks.Warning(
+                f"TASKS[{self.alias!r}]: {quoted(key)} has no effect.",
+                hint="An entry takes BACKEND, QUEUES and OPTIONS. The URL goes in OPTIONS, as 'url'.",
+                id="clockout.W001",
+            )
+
+    def _config(self) -> Config:
+        try:
+            return config_of(self.alias, self._params)
+        except InvalidInput as error:
+            raise ImproperlyConfigured(str(error)) from None
+
+
+def _activity(task: Any, config: Config) -> Activity[..., Any]:
+    """Kept, since working out its schema takes far longer than enqueueing it."""
+    if task.func not in config.activities:
+        made: Activity[..., Any] = Activity(running.function_of(task, config.alias), declared.name_of(task), {})
+        config.activities[task.func] = made.options(**config.activity_options)
+    return config.activities[task.func]
