@@ -1,6 +1,7 @@
 """Sentry, 2 and 3: a scope for each attempt, and an event for a task that fails for good or a run that sticks."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,8 @@ class Sentry(Integration):
         ignore = getattr(sentry_logging, "ignore_logger_for_events", None) or vars(sentry_logging)["ignore_logger"]
         for name in ("clockout.task", "clockout.periodic", "clockout.decider.stuck"):
             ignore(name)
+        if django_tasks := sys.modules.get("clockout._django.api"):  # Django logs a failed task too.
+            ignore(django_tasks.PACKAGE)
 
     @contextlib.contextmanager
     def running(self, attempt: Attempt) -> Iterator[None]:
