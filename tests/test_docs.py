@@ -39,6 +39,8 @@ def test_the_examples_run(fleet, page):
         for line in text.splitlines() if language == "sh" and not ELSEWHERE.search(text) else ():
             if line.startswith("worker ") and "--check" not in line:
                 fleet.spawn("worker", *shlex.split(line, comments=True)[:-1]).says("ready on")
+            elif exported := re.fullmatch(r"export (DJANGO_SETTINGS_MODULE)=(\S+)", line):
+                fleet.env[exported[1]] = exported[2]
             else:
                 run("sh", "-ec", line)
     assert not any("Traceback" in process.log for process in fleet.processes)
