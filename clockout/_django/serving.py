@@ -57,6 +57,9 @@ def _follow(config: Config, url: str | None, rq_jobs: bool) -> None:
     if not config.url:
         return
     if url is None:
+        if (usual := os.environ.get("CLOCKOUT_URL")) and usual != config.url:
+            told = "this worker uses the Redis of TASKS[%r], %s, and not CLOCKOUT_URL's, %s"
+            log.warning(told, config.alias, urls.shown(config.url), urls.shown(usual))
         os.environ["CLOCKOUT_URL"] = config.url
     elif url != config.url:
         told = "TASKS[%r] sends its tasks to %s, but this worker was told to use %s"

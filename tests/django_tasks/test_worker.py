@@ -3,6 +3,7 @@
 import pytest
 
 from clockout import Client
+from tests.support import other_versions
 from tests.support.servers import wait_until
 
 APP = """
@@ -24,7 +25,7 @@ NEW_TASK = "\n@task\ndef fresh():\n    return 'new'\n"
 
 
 def test_they_run_beside_an_apps_activities_whose_clients_use_the_same_redis(project, fleet):
-    project.worker(app=fleet.write("mine", APP))
+    assert "and not CLOCKOUT_URL's" in project.worker(app=fleet.write("mine", APP)).log
     assert project.client.task(project.client.enqueue("relay").result(30)).result(30) == 2
     assert fleet.events("around") == ["around relay", "around depot.tasks.add"]
 
@@ -77,7 +78,7 @@ def test_check_finds_a_task_that_new_code_would_strand(project, fleet):
 
 def test_sentry_gets_one_event_for_a_failure(project, fleet):
     project.append("depot_settings.py", "import tests.apps.watched\n")
-    worker = project.worker()
+    worker = project.worker(env={"PYTHONPATH": other_versions.python_path("sentry-sdk<3")})  # It sends logged errors.
     handles = [project.client.enqueue("depot.tasks.fail", "own"), project.client.enqueue("depot.tasks.fail_async")]
     wait_until(lambda: all(handle.status() == "failed" for handle in handles))
     worker.term().exits()

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import importlib
 import os
 import threading
 
@@ -107,6 +108,7 @@ def test_the_async_methods_and_an_async_task():
         (tasks.fail_async, [], tasks.OutOfStock),
         (tasks.unstorable, [], TypeError),
         (tasks.linger.using(backend="hasty"), [], clockout.StartToCloseTimeout),
+        (tasks.linger_async.using(backend="hasty"), [], clockout.StartToCloseTimeout),
     ],
 )
 def test_a_failure_has_its_class_and_traceback(task, args, kind):
@@ -125,6 +127,20 @@ def test_a_running_task_that_is_cancelled_has_failed():
     client.task(result.id).cancel()
     assert finished(result).errors[0].exception_class is clockout.Cancelled
     assert ["finished", "Backend", "FAILED", 1, "clockout.Cancelled"] in signals_of(result)
+
+
+def test_a_waiting_task_that_is_cancelled_has_failed_with_no_attempt():
+    result = tasks.add.using(run_after=timezone.now() + datetime.timedelta(hours=1)).enqueue(1)
+    client.task(result.id).cancel()
+    assert (finished(result).status, result.attempts, result.started_at) == ("FAILED", 0, None)
+    assert [said[0] for said in signals_of(result)] == ["enqueued"]
+
+
+def test_a_task_declared_outside_the_tasks_modules_waits():
+    (folder() / "depot/views.py").write_text("from depot.tasks import task\n@task\ndef stray(): pass")
+    importlib.invalidate_caches()
+    result = importlib.import_module("depot.views").stray.enqueue()
+    wait_until(lambda: "depot.views.stray" in client.task(result.id).describe().waits_for)
 
 
 def test_the_context_and_using():

@@ -22,7 +22,7 @@ TASKS = {
         "OPTIONS": {**PLACE, "timeout": 30, "headers": "depot.api.headers", "keep_result": 5000},
     },
     "patient": {"BACKEND": OURS, "OPTIONS": {**PLACE, "retry": Retry(3, delay=0, never=[KeyError])}},
-    "hasty": {"BACKEND": OURS, "OPTIONS": {**PLACE, "start_to_close": 0.2}},
+    "hasty": {"BACKEND": OURS, "OPTIONS": {**PLACE, "start_to_close": 1}},
     "inline": {"BACKEND": IMMEDIATE},
 }
 TASKS |= eval(os.environ.get("TEST_TASKS", "{}"))

@@ -72,8 +72,12 @@ def introspect(context, succeed_at=1):
 
 @task
 def linger():
-    note("lingering")
     activity.sleep(100)
+
+
+@task
+async def linger_async():
+    await activity.sleep(100)
 
 
 @task(backend="inline")

@@ -1,0 +1,9 @@
+from django.urls import path
+
+from orders import views
+
+urlpatterns = [
+    path("<slug:tenant>/orders", views.place_order),
+    path("<slug:tenant>/exports", views.start_export),
+    path("<slug:tenant>/exports/<slug:id>", views.show_export, name="export"),
+]
