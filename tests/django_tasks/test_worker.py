@@ -56,7 +56,7 @@ def test_a_task_waits_for_its_code_which_a_restart_brings_as_a_new_build(project
     build = project.client.workers()[0].build
     project.append("depot/tasks.py", NEW_TASK)
     handle = project.client.task(project.run("print(fresh.enqueue().id)"))
-    wait_until(lambda: "depot.tasks.fresh" in handle.describe().waits_for)
+    wait_until(lambda: "depot.tasks.fresh" in (handle.describe().waits_for or ""))
     [restarted] = project.starter("restart", "--all")["workers"]
     assert (restarted["outcome"], handle.result(30)) == ("restarted", "new")
     assert restarted["build"] != build

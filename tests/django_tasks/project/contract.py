@@ -140,7 +140,7 @@ def test_a_task_declared_outside_the_tasks_modules_waits():
     (folder() / "depot/views.py").write_text("from depot.tasks import task\n@task\ndef stray(): pass")
     importlib.invalidate_caches()
     result = importlib.import_module("depot.views").stray.enqueue()
-    wait_until(lambda: "depot.views.stray" in client.task(result.id).describe().waits_for)
+    wait_until(lambda: "depot.views.stray" in (client.task(result.id).describe().waits_for or ""))
 
 
 def test_the_context_and_using():
@@ -208,7 +208,7 @@ def test_the_result_of_another_task():
 def test_a_name_that_is_not_declared_is_neither_imported_nor_run(name):
     (folder() / "trap.py").write_text("from tests.support.ledger import note\nnote('ran the trap')\nrun = print")
     handle = client.enqueue(clockout.Activity.named(name).options(task_list="default"))
-    wait_until(lambda: name in handle.describe().waits_for)
+    wait_until(lambda: name in (handle.describe().waits_for or ""))
     with pytest.raises(exceptions.TaskResultDoesNotExist, match="not a declared task"):
         api.default_task_backend.get_result(handle.id)
     assert fleet.events("ran") == []
