@@ -19,3 +19,10 @@ def list_metrics(lists: Sequence[TaskListInfo]) -> Iterator[Metric]:
         backlog.add_metric([it.name], it.queued)
         oldest.add_metric([it.name], it.oldest_wait or 0)
     yield from (backlog, oldest)
+
+
+def parked_metric(lists: Sequence[TaskListInfo]) -> Metric:
+    parked = GaugeMetricFamily("clockout_list_parked", "Tasks that no live worker can run.", labels=["task_list"])
+    for it in lists:
+        parked.add_metric([it.name], it.parked)
+    return parked

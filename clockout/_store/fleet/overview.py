@@ -156,6 +156,11 @@ def recent_deaths(store: Store) -> list[tuple[Death, float]]:
     ]
 
 
+def stuck_runs(store: Store) -> int:
+    """How many runs' last decisions failed or found no code."""
+    return int(store.call("ZCARD", store.keys.stuck))
+
+
 def stock_workers(store: Store) -> dict[str, list[str]]:
     """RQ's own workers, and the lists of each."""
     keys = store.call("SMEMBERS", store.keys.rq_workers)

@@ -1,6 +1,7 @@
 """What the tasks of one child share, and how their outcomes are counted and logged."""
 
 import logging
+from weakref import WeakKeyDictionary
 
 from clockout._core import failures
 from clockout._core.errors import ActivityFailed
@@ -14,7 +15,9 @@ from clockout._store.tasks.claims import Claim, Settlement
 from clockout_worker import integrations
 from clockout_worker.child.child import Child
 from clockout_worker.child.details import DetailsWriter
+from clockout_worker.child.metric_names import metric_name
 from clockout_worker.logs.records import ids_as_text
+from clockout_worker.process.activity_counts import ActivityCounter, Labels
 
 log = logging.getLogger("clockout.task")
 
@@ -29,10 +32,15 @@ class TaskContext:
         self.details = DetailsWriter(child, self.background)
         self.other_builds = OtherBuilds(child.store, child.settings.identity.incarnation)
         self._worker = child.settings.identity.name
-        self._is_measured = child.settings.http is not None
+        # These two are only for `--http`.
+        self._by_activity: ActivityCounter | None = None
+        self._attempts: WeakKeyDictionary[Claim, Attempt] = WeakKeyDictionary()
+        if child.settings.http is not None:
+            labels = Labels(child.settings.registry.activities, child.settings.identity.task_lists)
+            self._by_activity = ActivityCounter(child.status.by_activity, labels)
 
     def attempt_at(self, claim: Claim, name: str, timeout: float, heartbeat_timeout: float) -> Attempt:
-        return Attempt(
+        attempt = Attempt(
             claim.id,
             name,
             number=claim.attempt,
@@ -44,11 +52,20 @@ class TaskContext:
             heartbeat_timeout=heartbeat_timeout,
             is_draining=self.child.is_draining,
         )
+        if self._by_activity is not None:
+            self._attempts[claim] = attempt
+        return attempt
 
     def count(self, claim: Claim, outcome: str, took: float = 0) -> None:
         self.child.status.count(outcome)
-        if self._is_measured and outcome not in ("deferred", "handed_back"):
-            self.child.status.observe(took, claim.waited)
+        if self._by_activity is None:
+            return
+        pair = metric_name(self._attempts.pop(claim, None)), claim.task_list
+        self._by_activity.count(pair, outcome)
+        if outcome not in ("deferred", "handed_back"):
+            waited = claim.waited
+            self.child.status.observe(took, waited)
+            self._by_activity.observe(pair, took, waited)
 
     @staticmethod
     def log(

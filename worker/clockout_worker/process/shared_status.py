@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from clockout._core.reasons import StopReason
+from clockout_worker.process.activity_counts import BUCKETS, TASK_OUTCOMES, ActivityCounts
 
-TASK_OUTCOMES = ("completed", "failed", "timed_out", "retried", "cancelled", "handed_back", "deferred")
 PERIODIC_OUTCOMES = ("periodic_completed", "periodic_failed", "periodic_timed_out", "periodic_cancelled")
-BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, math.inf)
 
 _ID_BYTES = 256
 _NOTE_BYTES = 8192
@@ -67,6 +66,7 @@ class SharedStatus:
         self._note_at = self._ids_at + _ID_BYTES * slots
         self._memory = mmap.mmap(-1, self._note_at + _NOTE_BYTES)
         self._numbers = memoryview(self._memory)[: self._ids_at].cast("d")
+        self.by_activity = ActivityCounts()
 
     def reset(self) -> None:
         self.phase, self.note = Phase.STARTING, None

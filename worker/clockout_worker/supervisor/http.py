@@ -1,22 +1,22 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from clockout._core import http
 from clockout._core.errors import ClockoutError
-from clockout._service.list_metrics import MOST_LISTS, list_metrics
+from clockout._service.list_metrics import MOST_LISTS, list_metrics, parked_metric
 from clockout._store.fleet import overview
 from clockout._store.store import Store
 from clockout_worker.process import output
+from clockout_worker.process.activity_counts import BUCKETS, TASK_OUTCOMES
 from clockout_worker.process.log_queue import LOG_QUEUE
-from clockout_worker.process.shared_status import BUCKETS, PERIODIC_OUTCOMES, TASK_OUTCOMES
+from clockout_worker.process.shared_status import PERIODIC_OUTCOMES
+from clockout_worker.supervisor.activity_metrics import ActivityMetrics, cumulative
 from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.supervisor import Supervisor
 
@@ -46,8 +46,7 @@ class _Metrics(Collector):
         ):
             columns = zip(*(child.status.histogram(waits=waits) for child in children.all), strict=True)
             *counts, total = list(map(sum, columns)) or [0] * (len(BUCKETS) + 1)
-            buckets = list(zip(map(floatToGoString, BUCKETS), itertools.accumulate(counts), strict=True))
-            yield HistogramMetricFamily(name, about, buckets=buckets, sum_value=total)
+            yield HistogramMetricFamily(name, about, buckets=cumulative(counts), sum_value=total)
         deaths = CounterMetricFamily("clockout_child_deaths", "Children that died or were stuck.", labels=["cause"])
         for cause, count in children.deaths.items():
             deaths.add_metric([cause], count)
@@ -76,8 +75,8 @@ class _Metrics(Collector):
         yield states
 
 
-class _Backlogs(Collector):
-    """What waits on the worker's own lists. It is left out while Redis does not answer, so that no scrape hangs."""
+class _FleetMetrics(Collector):
+    """What Redis says of the fleet and of the worker's lists. It is left out in an outage, so that no scrape hangs."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
@@ -87,14 +86,28 @@ class _Backlogs(Collector):
         if self._supervisor.is_connected():
             names = self._supervisor.settings.identity.task_lists[:MOST_LISTS]
             with contextlib.suppress(ClockoutError):
-                yield from list_metrics(overview.task_lists(self._store, (), names))
+                lists = overview.task_lists(self._store, (), names)
+                yield from list_metrics(lists)
+                yield parked_metric(lists)
+                yield from self._troubles()
+
+    def _troubles(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "clockout_runs_stuck", "Runs whose last decision failed or found no code.", overview.stuck_runs(self._store)
+        )
+        deaths = [death for death, _ in overview.recent_deaths(self._store)]
+        yield GaugeMetricFamily("clockout_recent_worker_deaths", "Workers that died in the last hour.", len(deaths))
+        yield GaugeMetricFamily(
+            "clockout_recent_tasks_recovered", "Tasks that were taken back from them.", sum(it.tasks for it in deaths)
+        )
 
 
 def serve(supervisor: Supervisor, host: str, port: int, inherited: int | None = None) -> int:
     """Returns the listening socket's descriptor, which is `inherited` after a restart."""
     registry = CollectorRegistry()
     registry.register(_Metrics(supervisor))
-    registry.register(_Backlogs(supervisor))
+    registry.register(ActivityMetrics(supervisor))
+    registry.register(_FleetMetrics(supervisor))
 
     def answer(path: str) -> tuple[int, bytes]:
         if path == "/metrics":
