@@ -18,6 +18,8 @@ def pinned(request):
 
 def still_takes(old, new):
     """Whether every call that suited the old parameters means the same under the new ones."""
+    if old and new and old[0]["name"] == new[0]["name"] == "self":  # No call gives it by name.
+        old, new = old[1:], new[1:]
     in_order = [it for it in old if it["kind"] in BY_POSITION]
     added = [it for it in new if it not in old]
     return (
