@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name
 from clockout._core.text import quoted
-from clockout._define.definitions import Activity, Defined, Workflow, definition_of, importable_name
+from clockout._define import callables, references
+from clockout._define.calls import WITH_ARTICLE
+from clockout._define.definitions import Activity, Defined, Definition, Workflow, definition_of, importable_name
 from clockout._define.options import ActivityKeywords, RunOptions, TaskOptions, WorkflowKeywords
 from clockout._define.periodic_task import PeriodicTask
 from clockout._define.registry import Hooks, Registry
@@ -54,11 +56,10 @@ class App:
         given = TaskOptions.check(options, ActivityKeywords.__optional_keys__)
 
         def register(function: Callable[..., Any]) -> Activity[..., Any]:
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                raise InvalidInput(f"activity {function.__name__} is a generator; return a list instead")
+            if callables.is_generator(function):
+                raise InvalidInput(f"activity {callables.name_of(function)} is a generator; return a list instead")
             made: Activity[..., Any] = Activity(function, _name_of(function, name), given)
-            definition_of(made).app = self._registry
-            _add(self._registry.activities, "an activity", made.name, definition_of(made))
+            _register(self._registry, definition_of(made))
             return made
 
         return register if function is None else register(function)
@@ -80,10 +81,9 @@ class App:
 
         def register(function: Callable[..., Any]) -> Workflow[..., Any]:
             made: Workflow[..., Any] = Workflow(function, _name_of(function, name), given)
-            if not definition_of(made).is_async:
+            if not callables.is_async(function, through_decorators=True):
                 raise InvalidInput(f"workflow {made.name} must be defined with `async def`")
-            definition_of(made).app = self._registry
-            _add(self._registry.workflows, "a workflow", made.name, definition_of(made))
+            _register(self._registry, definition_of(made))
             return made
 
         return register if function is None else register(function)
@@ -186,6 +186,12 @@ def registry_of(app: App) -> Registry:
     return app._registry
 
 
+def _register(registry: Registry, definition: Definition) -> None:
+    _add(registry.of_kind(definition.kind), WITH_ARTICLE[definition.kind], definition.name, definition)
+    definition.app = registry
+    definition.reference = references.register(definition.kind, definition.name, definition)
+
+
 def _hook(hooks: Hooks, moment: str, function: Callable[..., Any] | None) -> Callable[..., Any]:
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(function):
@@ -197,12 +203,12 @@ def _hook(hooks: Hooks, moment: str, function: Callable[..., Any] | None) -> Cal
 
 
 def _as_context_manager(function: Callable[..., Any]) -> Callable[[], AbstractContextManager[Any]]:
-    if not (callable(function) and inspect.isgeneratorfunction(inspect.unwrap(function))):
+    if not any(map(inspect.isgeneratorfunction, callables.layers(function, through_decorators=True))):
         raise InvalidInput(
             f"@app.around_task takes a plain `def` with one `yield`, for async tasks too, not {quoted(function)}"
         )
     try:
-        inspect.signature(function).bind()
+        callables.signature_of(function).bind()
     except TypeError:
         raise InvalidInput("a function for @app.around_task takes no arguments; it can call activity.info()") from None
 
@@ -216,7 +222,7 @@ def _as_context_manager(function: Callable[..., Any]) -> Callable[[], AbstractCo
 def _name_of(function: object, name: str | None) -> str:
     if not callable(function):
         raise InvalidInput(f"expected a function, not {quoted(function)}; options go by keyword, as in name=...")
-    return name if name is not None else getattr(function, "__name__", "")
+    return name if name is not None else callables.name_of(function)
 
 
 def _add(registry: dict[str, T], kind: str, name: str, item: T) -> None:

@@ -17,7 +17,7 @@ from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted
 from clockout._define import zones
-from clockout._define.comparison import Difference, differences, dropped_key
+from clockout._define.comparison import Difference, differences, dropped_key, misread
 from clockout._define.parts import KEY, changed, in_fixed_order, is_record
 from clockout._define.shape import Shape
 from clockout._define.survey import Survey, named, scalar_fault
@@ -94,6 +94,9 @@ class Codec:
         return plain
 
     def _dump(self, what: str, value: Any, given: Survey) -> Any:
+        if not (given.is_plain or writes_as_first_release.get()):
+            for path, why in misread(self.shape, value):
+                raise InvalidInput(f"{named(what, path)} {why}")
         valid = self._listed(self.adapter.validate_python(value))
         if given.has_sets and valid is not value and valid != value:  # A set may have been given for a list.
             valid = self._listed(self.adapter.validate_python(in_fixed_order(value)))
@@ -189,8 +192,14 @@ def _unreadable(error: InvalidInput) -> InvalidInput:
 
 def _invalid(what: str, error: PydanticValidationError) -> InvalidInput:
     first = error.errors(include_url=False)[0]
-    got = "" if first["type"] == "missing" else f" (got {quoted(first['input'])})"
+    got = "" if first["type"] == "missing" else f" (got {_shown(first['input'])})"
     return InvalidInput(f"{named(what, first['loc'])}: {first['msg']}{got}")
+
+
+def _shown(value: object) -> str:
+    """A lazy string shows itself as the text that it is not."""
+    text, kind = quoted(value), type(value)
+    return f"{text}, of type {kind.__name__}" if text[:1] in "'\"" and not isinstance(value, str) else text
 
 
 ANY = Codec()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import numbers
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ from pydantic import BaseModel
 from clockout._define.parts import KEY, Path, is_record, parts_of
 from clockout._define.shape import Shape
 from clockout._define.zones import zone_name
+
+# pydantic reads an object of any class as one of these, by way of its `__float__`.
+_READ_AS_FLOATS = frozenset({"int", "float", "bool", "datetime", "date", "time", "timedelta"})
 
 
 class Difference(NamedTuple):
@@ -59,6 +63,42 @@ def dropped_key(given: Any, validated: Any, path: Path = ()) -> Path | None:
     else:
         return None
     return next(filter(None, (dropped_key(part, theirs, (*path, step)) for step, part, theirs in pairs)), None)
+
+
+def misread(shape: Shape, value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Where validation would change another library's value without a word. A model's fields are not validated."""
+    kind, is_at_risk = type(value), not shape.kinds.isdisjoint(_READ_AS_FLOATS)
+    if issubclass(kind, dict) and kind is not dict and _hides_values(value):
+        yield path, f"is of type {kind.__name__}, which holds more than it shows as a dict. Make it a dict yourself."
+    elif hasattr(kind, "dtype") and hasattr(kind, "ndim") and value.ndim:
+        for at, part in enumerate(value if is_at_risk else ()):
+            yield from misread(shape, part, (*path, at))
+    elif isinstance(value, numbers.Number) or hasattr(kind, "dtype"):
+        if is_at_risk and not _is_read_exactly(shape, value):
+            yield path, f"is of type {kind.__name__}, and would not arrive equal. Convert it yourself, as with .item()."
+    elif not is_record(value):
+        for step, part in parts_of(value) or ():
+            yield from misread(shape, part, (*path, step))
+
+
+def _hides_values(value: dict[Any, Any]) -> bool:
+    """As one does that has several for a key."""
+    return any(
+        isinstance(stored, list) and not isinstance(value[key], list | tuple) for key, stored in dict.items(value)
+    )
+
+
+def _is_read_exactly(shape: Shape, number: Any) -> bool:
+    if getattr(getattr(number, "dtype", None), "kind", None) in ("m", "M"):  # A time, whose unit would be dropped.
+        return False
+    if isinstance(number, int | float | str | bytes) or type(number).__module__ in ("builtins", "decimal", "fractions"):
+        return True
+    if isinstance(number, numbers.Complex) and not isinstance(number, numbers.Real):
+        return not number.imag or "complex" in shape.kinds
+    try:
+        return bool(float(number) == (int(number) if isinstance(number, numbers.Integral) else number))
+    except (TypeError, ValueError, OverflowError):  # So it was not read as a float.
+        return True
 
 
 def _class_of(record: object) -> type:

@@ -2,13 +2,12 @@
 
 import copy
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name
@@ -18,6 +17,10 @@ from clockout._define.calls import OPTIONS, WITH_ARTICLE, Call, Kind
 from clockout._define.options import Options, RunKeywords, RunOptions, TaskKeywords, TaskOptions
 from clockout._define.published import Published
 from clockout._define.signature import Signature
+
+if TYPE_CHECKING:  # A producer that calls by name imports none of the modules that look at code.
+    from clockout._define.annotations import Annotations
+    from clockout._define.references import Reference
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -47,19 +50,48 @@ class Definition:
     def __init__(self, kind: Kind, function: Callable[..., Any] | None, name: str, given: Mapping[str, Any]) -> None:
         self.kind = kind
         self.name = check_name(f"the name of {kind}", name)
-        self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.function: Callable[..., Any] | None = None
+        self.is_async = False
         # The options that were set, in their JSON form.
         self.given = dict(given)
         self.published: Published | None = None
         self.app: Owner | None = None
-        self.module = "" if function is None else importable_name(getattr(function, "__module__", None))
+        self.module = ""
+        # What a pickle finds it by.
+        self.reference: Reference | None = None
+        self._annotations: Annotations | None = None
         self._origin = self
+        if function is not None:
+            self._take(function)
+
+    def _take(self, function: Callable[..., Any]) -> None:
+        from clockout._define import annotations, callables
+
+        # A callable object may be a container too, which is false while it is empty.
+        may_be_false = hasattr(type(function), "__len__") or hasattr(type(function), "__bool__")
+        self.function = functools.partial(function) if may_be_false else function
+        self.is_async = callables.is_async(function)
+        self.module = importable_name(getattr(callables.without_partials(function), "__module__", None))
+        self._annotations = annotations.Annotations(function)
+
+    def with_stand_in(self, function: Callable[..., Any]) -> "Definition":
+        """With other code behind the same signature."""
+        changed = copy.copy(self)
+        changed.function = function
+        return changed
 
     @cached_property
     def signature(self) -> Signature:
         """Built on first use, when the annotations can be resolved, and shared with every copy that has options."""
-        return Signature(self.name, self.function) if self._origin is self else self._origin.signature
+        return (
+            Signature(self.name, self.function, self._annotations) if self._origin is self else self._origin.signature
+        )
+
+    def resolve_again_later(self) -> None:
+        """For a signature that was needed in mid-import, when a circular import cannot give its types yet."""
+        if self.signature.refusals:
+            for definition in (self, self._origin):
+                vars(definition).pop("signature", None)
 
     @cached_property
     def options(self) -> Options:
@@ -118,6 +150,28 @@ class Defined:
         changed._definition = self._definition.with_options(options)
         return changed
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        from clockout._define import methods
+
+        definition, method = self._definition, self._definition.function
+        if method is not None and methods.is_method_of(owner, method):
+            self.__wrapped__ = methods.on_new_instances(owner, method)
+            definition._take(self.__wrapped__)
+            setattr(owner, name, methods.MethodAttribute(self, method))
+
+    def __copy__(self) -> Self:
+        made = object.__new__(type(self))
+        vars(made).update(vars(self))
+        return made
+
+    def __deepcopy__(self, _: object) -> Self:
+        """It never changes, and its app must stay the same one."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reference = self._definition.reference
+        return _unpickled, (type(self), self.name, self._definition.given, reference and tuple(reference))
+
     @property
     def given_options(self) -> dict[str, Any]:
         """Those of its decorator and of `.options(...)`, with every duration in seconds."""
@@ -139,6 +193,17 @@ class Defined:
         return f"<{type(self).__name__} {self.name}{shown}>"
 
 
+def _unpickled(kind: type[Defined], name: str, given: dict[str, Any], reference: tuple[Any, ...] | None) -> Defined:
+    """Without its code it is known by name only. To raise here would leave a process pool waiting for ever."""
+    from clockout._define import references
+
+    origin = reference and references.follow(references.Reference(*reference))
+    made = kind(origin.function if origin else None, name, {})
+    made._definition = (origin or made._definition).with_options({})
+    made._definition.given = given
+    return made
+
+
 def definition_of(defined: Defined) -> Definition:
     return defined._definition
 
@@ -157,7 +222,7 @@ class Activity(Defined, Generic[P, R_co]):
         """A copy with these options, for one call or many."""
         return self._with(TaskOptions.check(options, TaskOptions.declared))
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
         result: R_co = self._definition.code()(*args, **kwargs)
         return result
 
@@ -176,7 +241,7 @@ class Workflow(Defined, Generic[P, R]):
         """A copy with these options, for one call or many."""
         return self._with(RunOptions.check(options, RunOptions.declared))
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """The bare coroutine: awaited in another workflow, its steps become part of that run."""
         coroutine: Coroutine[Any, Any, R] = self._definition.code()(*args, **kwargs)
         return coroutine

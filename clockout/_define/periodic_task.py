@@ -1,13 +1,12 @@
 """A function, and the rate at which it runs."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, check_name, optional_seconds, seconds
 from clockout._core.text import quoted
-from clockout._define.definitions import Defined, definition_of
+from clockout._define import callables
 
 
 class PeriodicTask:
@@ -24,11 +23,10 @@ class PeriodicTask:
         if not callable(function):
             raise InvalidInput(f"a periodic task must be a function, not {quoted(function)}")
         self.function = function
-        self.name = check_name("a periodic task's name", name or getattr(function, "__name__", "periodic"))
-        code = definition_of(function).function if isinstance(function, Defined) else function
-        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+        self.name = check_name("a periodic task's name", name or callables.name_of(function))
+        if callables.is_generator(function):
             raise InvalidInput(f"periodic task {self.name} is a generator, so calling it would run none of it")
-        self.is_async = inspect.iscoroutinefunction(code)
+        self.is_async = callables.is_async(function)
         self.interval = seconds(f"the interval of {self.name}", interval)
         self.immediately = immediately
         self.timeout = optional_seconds(f"the timeout of {self.name}", timeout)

@@ -67,7 +67,7 @@ class Published:
             from jsonschema.exceptions import best_match
 
             error = best_match(self._validator.iter_errors(given))
-            raise InvalidInput(f"{name}: argument {error.json_path[2:]}: {shorten(error.message, 200)}")
+            raise InvalidInput(f"{name}: argument {error.json_path[2:]}: {shorten(_message_of(error), 200)}")
 
     def accepts(self, key: str, value: Any) -> bool:
         """Whether one argument may have this value."""
@@ -89,6 +89,14 @@ class Published:
         for name, kind in _FORMATS.items():
             formats.checks(name, raises=ValueError)(_parses_as(kind))
         return jsonschema.Draft202012Validator(self.schema, format_checker=formats)
+
+
+def _message_of(error: Any) -> str:
+    """A type that cannot travel has a schema that says why, which may be one of several choices."""
+    for it in (error, *error.context):
+        if it.validator == "not" and isinstance(it.validator_value, dict) and "description" in it.validator_value:
+            return str(it.validator_value["description"])
+    return str(error.message)
 
 
 def schema_digest(schema: Mapping[str, Any]) -> str:

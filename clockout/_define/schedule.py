@@ -86,6 +86,7 @@ class Schedule:
             raise InvalidInput(f"schedule {name} cannot use the run_at option; for a time after each tick, use delay")
         self.name = name
         self.call = target.prepare(args, kwargs)
+        target.resolve_again_later()
         self.overlap = overlap
         interval = optional_seconds(f"the interval (every=) of schedule {name}", every)
         self._timing = Timing(name, interval, cron, timezone)

@@ -23,7 +23,8 @@ class Shape:
         self._schema = schema
         nodes = list(_nodes(schema))
         self._named = {node["ref"]: node for node in nodes if isinstance(node.get("ref"), str)}
-        self.has_iterators = any(node["type"] == "generator" for node in nodes)
+        self.kinds = {node["type"] for node in nodes}
+        self.has_iterators = "generator" in self.kinds
         self.validators = [it["function"]["function"] for it in nodes if isinstance(it.get("function"), dict)]
         self.classes = {node["cls"] for node in nodes if isinstance(node.get("cls"), type)}
         self.classes |= {type(it) for node in nodes if node["type"] == "literal" for it in node["expected"]}

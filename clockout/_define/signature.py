@@ -2,11 +2,10 @@
 
 import contextlib
 import inspect
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -17,25 +16,35 @@ from clockout._define.calls import Input, UnknownField
 from clockout._define.codec import ANY, SCALARS, Codec
 from clockout._define.published import schema_digest
 
+if TYPE_CHECKING:
+    from clockout._define.annotations import Annotations
+
 
 def _anything(*args: Any, **kwargs: Any) -> Any:
     """Stands for a function whose code is not at hand."""
 
 
+_BY_NAME = inspect.signature(_anything)
 _SCALARS = frozenset(SCALARS)
 
 
 class Signature:
-    def __init__(self, name: str, function: Callable[..., Any] | None) -> None:
-        function = function or _anything
+    def __init__(
+        self, name: str, function: Callable[..., Any] | None, annotations: "Annotations | None" = None
+    ) -> None:
         self._name = name
         self.what_it_returns = f"the result of {name}"
-        self._signature = inspect.signature(function)
-        try:
-            hints = typing.get_type_hints(function, include_extras=True)
-            self._codecs = {key: Codec(hint) for key, hint in hints.items()}
-        except (NameError, TypeError, InvalidInput) as error:
-            raise InvalidInput(f"the annotations of {name} cannot be used: {error}") from None
+        self._signature = _BY_NAME
+        self._codecs: dict[str, Codec] = {}
+        self._unpacked: dict[str, Codec] = {}
+        self.refusals: list[str] = []
+        if function is not None:  # A producer that calls by name has no need of these.
+            from clockout._define.annotations import Annotations
+            from clockout._define.parameter_codecs import ParameterCodecs
+
+            found = ParameterCodecs(name, annotations or Annotations(function))
+            self._signature, self._codecs, self._unpacked = found.signature, found.by_parameter, found.unpacked
+            self.refusals = found.refusals
         self._parameters = parameters = list(self._signature.parameters.values())
         by_name = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         self._positions = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -133,7 +142,7 @@ class Signature:
         by_name = {}
         for key, value in kwargs.items():
             codec = codecs.get(key if key in self._keywords else self._more_kwargs or "", ANY)
-            by_name[key] = convert(codec, f"{name}: argument {key}", value)
+            by_name[key] = convert(self._unpacked.get(key, codec), f"{name}: argument {key}", value)
         return in_order, by_name
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:

@@ -33,7 +33,7 @@ _PAIRS_AT = 8 * (1 + _ROWS * ROW)
 
 
 class Labels:
-    """Which pairs are counted under their own names: the app's, and the first of any others. An answer never changes."""
+    """The pairs that keep their own names: the app's, and the first of any others. An answer never changes."""
 
     def __init__(self, activities: Mapping[str, Definition], task_lists: Sequence[str]) -> None:
         served = set(task_lists)
@@ -73,7 +73,7 @@ class ActivityCounts:
 
 
 class ActivityCounter:
-    """A child's pen for its counts. Names are printable, and no longer than `MAX_NAME`."""
+    """Writes a child's counts. Names are printable, and no longer than `MAX_NAME`."""
 
     def __init__(self, counts: ActivityCounts, labels: Labels) -> None:
         self._counts, self._labels = counts, labels
