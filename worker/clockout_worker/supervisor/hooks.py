@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import redact, shorten, span
+from clockout._define.callables import takes_an_argument
 from clockout._define.stored_errors import summary_of
 from clockout._execute.forks import flush_streams
 from clockout_worker import integrations
@@ -81,7 +82,7 @@ class Hook:
                 os.dup2(errors, 2)
                 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
                 os.execv("/bin/sh", ["sh", "-c", self.action])
-            result = self.action(report) if inspect.signature(self.action).parameters else self.action()
+            result = self.action(report) if takes_an_argument(self.action) else self.action()
             if inspect.iscoroutine(result):
                 asyncio.run(result)
             status = 0
