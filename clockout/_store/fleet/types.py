@@ -58,6 +58,9 @@ class Publisher:
             PublishedType(it.kind, it.name, dumps({"options": it.given, "schema": it.signature.schema()}))
             for it in (*registry.activities.values(), *registry.workflows.values())
         ]
+        for definition in (*registry.activities.values(), *registry.workflows.values()):
+            for refusal in definition.signature.refusals:
+                log.warning("%s", refusal)
         self._app = AppRecord.of(registry, identity, app_name)
         self._incarnation = identity.incarnation
         self.build = _with_types(_build_for(registry, identity), self.types)
