@@ -1,7 +1,6 @@
 """A workflow that stands in for a child that is mocked."""
 
 import asyncio
-import functools
 from typing import Any
 
 from clockout._core.errors import Failure, WorkflowFailed
@@ -29,5 +28,4 @@ def mocked_child(real: Definition, mock: Mock) -> Definition:
             return outcomes[0].value
         raise error if isinstance(error, Failure) else WorkflowFailed(str(error), type=type(error).__name__)
 
-    code = functools.wraps(real.function)(stand_in) if real.function else stand_in
-    return Definition("workflow", code, real.name, real.given)
+    return real.with_stand_in(stand_in) if real.function else Definition("workflow", stand_in, real.name, real.given)
