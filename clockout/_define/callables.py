@@ -52,17 +52,33 @@ def name_of(function: object) -> str:
     return next((it for it in names if isinstance(it, str)), type(without_partials(function)).__name__)
 
 
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
     try:
         if sys.version_info >= (3, 14):  # It would evaluate the annotations.
             from annotationlib import Format
 
-            return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        return inspect.signature(function)
+            return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
     except ValueError as error:
         if isinstance(error.__cause__, TypeError):
             raise InvalidInput(f"the partial of {name_of(function)} does not fit it: {error.__cause__}") from None
         return inspect.signature(_anything)  # Many builtins do not say.
+
+
+def needs_positions(function: Callable[..., Any]) -> bool:
+    """Whether a decorator of it cannot take by name what the function itself can."""
+    names = {
+        name: None for name, it in signature_of(function).parameters.items() if it.kind is it.POSITIONAL_OR_KEYWORD
+    }
+    for layer in layers(function, through_decorators=True):
+        if inspect.isfunction(layer) and hasattr(layer, "__wrapped__"):
+            if hasattr(layer, "dispatch") and hasattr(layer, "registry"):  # `functools.singledispatch`.
+                return True
+            own = signature_of(layer, follow_wrapped=False).parameters
+            kinds = {it.kind for it in own.values()}
+            if inspect.Parameter.VAR_KEYWORD not in kinds and own.keys().isdisjoint(names):
+                return True
+    return False
 
 
 def takes_an_argument(function: Callable[..., Any]) -> bool:

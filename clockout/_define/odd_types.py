@@ -21,6 +21,7 @@ from clockout._define.survey import Survey
 from clockout._define.type_checking import Unavailable
 
 _NEVER = (typing.NoReturn, typing.Never)
+_ANY_ARGUMENTS = (typing.ParamSpecArgs, typing.ParamSpecKwargs, typing.TypeVarTuple)
 _ABSTRACT = (Sized, numbers.Number, numbers.Real, numbers.Integral)
 
 
@@ -132,8 +133,10 @@ def _usable(hint: Any, scope: Scope, refusals: list[str], inside: tuple[Any, ...
         )
     elif isinstance(hint, typing.TypeVar):
         kept = usable(scope.evaluate(hint.__bound__)) if hint.__bound__ else hint
-    elif isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs):
+    elif isinstance(parts[0] if name == "Unpack" else hint, _ANY_ARGUMENTS):
         kept = Any
+    elif name in ("TypeGuard", "TypeIs"):
+        kept = bool
     elif hint is typing.LiteralString:
         kept = str
     elif (origin or hint) in (Collection, Container, Reversible):

@@ -38,13 +38,16 @@ class Signature:
         self._codecs: dict[str, Codec] = {}
         self._unpacked: dict[str, Codec] = {}
         self.refusals: list[str] = []
+        self._needs_positions = False
         if function is not None:  # A producer that calls by name has no need of these.
             from clockout._define.annotations import Annotations
+            from clockout._define.callables import needs_positions
             from clockout._define.parameter_codecs import ParameterCodecs
 
             found = ParameterCodecs(name, annotations or Annotations(function))
             self._signature, self._codecs, self._unpacked = found.signature, found.by_parameter, found.unpacked
             self.refusals = found.refusals
+            self._needs_positions = needs_positions(function)
         self._parameters = parameters = list(self._signature.parameters.values())
         by_name = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         self._positions = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -73,6 +76,9 @@ class Signature:
             except InvalidInput as error:
                 if is_for_other_code(error):
                     raise UnknownField(*error.args) from None
+        if self._needs_positions:
+            in_order, by_name = self.in_order(*loaded)
+            return list(in_order), dict(by_name)
         return loaded
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:

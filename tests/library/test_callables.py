@@ -37,6 +37,10 @@ def decorated(function):
     return wrapper
 
 
+def by_position(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+
 class Plain:
     day: int
 
@@ -64,6 +68,8 @@ SYNC = {
     "method": Plain().__call__,
     "class method": Plain.of_class,
     "cached partial": functools.cache(functools.partial(plain, 1)),
+    "decorated for positions only": by_position(functools.partial(plain, 1)),
+    "single dispatch": functools.singledispatch(Plain().__call__),
     "decorated object": decorated(Plain()),
 }
 ASYNC = {
@@ -172,7 +178,7 @@ def test_an_exit_hook_gets_the_report_only_if_it_has_room(hook, expected):
 
 NAMES = "self cls name function activity workflow args kwargs return_ model_config _private type title id options"
 ODD = f"""
-import functools
+import functools, multiprocessing
 from datetime import date
 from clockout import App, workflow as flow
 from tests.support.ledger import note
@@ -191,6 +197,15 @@ async def relay({", ".join(f"{name}: int" for name in NAMES.split())}, hops: int
     if given.pop("hops") == 2:
         flow.continue_as_new(**given, hops=1)
     return await (flow.child(relay, **given, hops=0) if hops else flow.execute(echo, **given))
+
+@app.activity
+def square(n: int) -> int:
+    return n * n
+
+@app.activity
+def squares() -> list[int]:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(square.options(delay=1), [2, 3])
 
 class Hook:
     def __init__(self, word): self.word = word
@@ -232,6 +247,7 @@ def test_a_worker_takes_any_parameter_and_any_hook(fleet, client):
     for command in (["enqueue", "echo"], ["start", "relay"]):
         assert fleet.json(*command, *pairs, "--wait")["result"] == GIVEN
     fleet.sees(f"echo {2 * len(GIVEN)}")
+    assert client.enqueue("squares").result(30) == [4, 9]
     fleet.sees("periodic")
     worker.term().exits()
     assert {"started", "around", "ended", "left"} <= set(fleet.events())

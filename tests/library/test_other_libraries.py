@@ -59,3 +59,7 @@ def test_it_arrives_equal(annotation, value):
 def test_it_is_refused_by_name(annotation, value, named):
     with pytest.raises(InvalidInput, match=f"echo: argument value.*{named}"):
         result_of(echo_of(annotation), value)
+
+
+def test_text_that_was_marked_safe_is_plain_again():
+    assert type(result_of(echo_of(str), SafeString("<b>"))) is str
