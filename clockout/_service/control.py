@@ -1,13 +1,13 @@
-"""Steering what is already there: tasks, runs, schedules, and whether workers poll."""
+"""Steering what is already there: tasks, runs, schedules, and whether workers poll.
+
+What only an operator needs is imported when it is used, so that a producer does not pay for it.
+"""
 
 from typing import Any
 
 from clockout._core.models import ChosenWorker
 from clockout._core.selection import Selection
 from clockout._store import steering
-from clockout._store.schedules import plans
-from clockout._store.shutdown import choosing
-from clockout._store.shutdown.choosing import Action
 from clockout._store.store import Store
 from clockout._store.tasks import queue
 
@@ -31,14 +31,22 @@ class Control:
         steering.signal(self._store, id, name, signal_payloads.dump(name, payload))
 
     def quiet(self, selection: Selection) -> list[ChosenWorker]:
-        return [chosen.shown for chosen in choosing.choose(self._store, Action.QUIET, selection)]
+        from clockout._store.shutdown import choosing
+
+        return [chosen.shown for chosen in choosing.choose(self._store, choosing.Action.QUIET, selection)]
 
     def resume(self, selection: Selection) -> list[ChosenWorker]:
-        return [chosen.shown for chosen in choosing.choose(self._store, Action.RESUME, selection)]
+        from clockout._store.shutdown import choosing
+
+        return [chosen.shown for chosen in choosing.choose(self._store, choosing.Action.RESUME, selection)]
 
     def pause_schedule(self, name: str, paused: bool) -> None:
+        from clockout._store.schedules import plans
+
         plans.set_paused(self._store, name, paused)
 
     def trigger_schedule(self, name: str) -> str:
         """Returns the id of the task or run."""
+        from clockout._store.schedules import plans
+
         return plans.trigger(self._store, name)

@@ -1,4 +1,7 @@
-"""Looking at a fleet. Nothing here changes it."""
+"""Looking at a fleet. Nothing here changes it.
+
+What only an operator needs is imported when it is used, so that a producer does not pay for it.
+"""
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,12 +29,9 @@ from clockout._core.scaling import ScalingDecision
 from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
 from clockout._store import reading, waiting
-from clockout._store.autoscale import leadership
-from clockout._store.fleet import overview
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing as run_listing
 from clockout._store.runs import records
-from clockout._store.schedules import plans
 from clockout._store.store import Store
 from clockout._store.tasks import listing as task_listing
 
@@ -65,13 +65,19 @@ class Inspect:
 
     def workers_in_brief(self) -> list[WorkerInfo]:
         """Their tasks have only ids, until `describe_tasks`."""
+        from clockout._store.fleet import overview
+
         return overview.workers(self._store)
 
     def describe_tasks(self, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
+        from clockout._store.fleet import overview
+
         return overview.with_tasks_described(self._store, workers)
 
     def lists(self, workers: Sequence[WorkerInfo] | None = None) -> list[TaskListInfo]:
         """Give the `workers` if they are at hand."""
+        from clockout._store.fleet import overview
+
         return overview.task_lists(self._store, self.workers_in_brief() if workers is None else workers)
 
     def tasks(self, *, failed: bool = False, task_list: str | None = None, limit: int | None = None) -> list[TaskInfo]:
@@ -155,13 +161,17 @@ class Inspect:
         return records.history(self._store, id)
 
     def schedules(self) -> list[ScheduleInfo]:
+        from clockout._store.schedules import plans
+
         return plans.read_all(self._store)
 
     def scaling_decisions(self) -> list[ScalingDecision]:
+        from clockout._store.autoscale import leadership
+
         return leadership.decisions(self._store)
 
     def findings(self, workers: Sequence[WorkerInfo]) -> list[Finding]:
-        from clockout._service import doctor  # A producer has no need of all that it reads.
+        from clockout._service import doctor
 
         return doctor.examine(self._store, workers)
 

@@ -157,5 +157,14 @@ def test_describe_says_what_a_run_waits_for(fleet, client):
 def test_a_producer_imports_no_integration():
     program = "import sys, clockout; clockout.Client(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    unwanted = {"sentry_sdk", "clockout.otel", "django", "structlog", "rq", "clockout._replay", "clockout_worker"}
+    unwanted = {
+        "sentry_sdk",
+        "clockout.otel",
+        "django",
+        "structlog",
+        "rq",
+        "clockout._store.fleet.overview",
+        "clockout._replay",
+        "clockout_worker",
+    }
     assert unwanted.intersection(loaded) == set()
