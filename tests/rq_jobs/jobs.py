@@ -136,3 +136,8 @@ class LoudJob(Job):
     def perform(self):
         observed(self, "perform")
         return super().perform()
+
+
+def keep_for(seconds):
+    job = get_current_job()
+    job.result_ttl, job.description = seconds, "changed"

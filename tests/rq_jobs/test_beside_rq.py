@@ -14,11 +14,6 @@ from tests.support import app
 from tests.support.servers import wait_until
 
 
-@pytest.fixture
-def queue(server):
-    return Queue(connection=server.raw)
-
-
 def rq(fleet, *arguments, **options):
     return fleet.spawn("rq", sys.executable, "-m", "rq.cli", *arguments, "--url", fleet.url, **options)
 

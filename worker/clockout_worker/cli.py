@@ -22,7 +22,6 @@ from clockout._define.app import registry_of
 from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import BUILT_IN_LISTS
-from clockout._store.redis import url
 from clockout_worker import boot_timeout, integrations, leaving, loading, source
 from clockout_worker.logs.records import name_the_worker
 from clockout_worker.logs.set_up import Logs
@@ -30,7 +29,10 @@ from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.restart import launch, reloading, trial
 from clockout_worker.restart.arrival import Arrival, time_to_import
+from clockout_worker.rq import config as rq_config
 from clockout_worker.rq import flags as rq_flags
+from clockout_worker.rq import frameworks
+from clockout_worker.rq import sentry as rq_sentry
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.supervisor import Supervisor
 
@@ -123,7 +125,7 @@ def command(**flags: Any) -> int:
     name_the_worker(started.handover.name if started.handover else "")
 
     def load() -> Settings:
-        settings = _settings(flags)
+        settings = _settings(rq_flags.with_environment(flags))
         name_the_worker(settings.identity.name)
         integrations.discover()
         logs.apply_flags()
@@ -165,7 +167,9 @@ def _settings(flags: dict[str, Any]) -> Settings:
         reloading.check_installed()
     sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
     loading.set_up_django()
-    config = rq_flags.read_config(flags["config"])
+    config = rq_config.read(flags["config"])
+    rq_sentry.start(flags, config)
+    framework = frameworks.find() if flags["rq_jobs"] else frameworks.Framework()
     app, app_spec = loading.find_app(flags["app"])
     if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
         raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
@@ -175,6 +179,13 @@ def _settings(flags: dict[str, Any]) -> Settings:
             "a host hook needs --host in a container, where the hostname names the container and not the machine"
         )
     source_roots = source.roots(registry, loading.module_of(app_spec))
+    named_lists = flags["task_lists"] or config.get("QUEUES")
+    task_lists = named_lists or [
+        *framework.default_lists,
+        *(it.options.task_list for it in registry.activities.values()),
+    ]
+    identity = _identity(flags, config, registry, task_lists or ["default"], source.digest(source_roots))
+    url = rq_flags.choose_url(flags, config, framework, identity.task_lists)
     as_given = (
         *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
         *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
@@ -182,18 +193,21 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return Settings(
         registry=registry,
         app_name=app_spec.removesuffix(":app").removesuffix(".py"),
-        url=url.resolve(flags["url"] or rq_flags.url_of(config)),
-        identity=_identity(flags, config, registry, source.digest(source_roots)),
+        url=url,
+        identity=identity,
+        has_named_lists=bool(named_lists),
         source_roots=source_roots,
         runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
         host_hooks=flags["host_hook"],
-        rq=rq_flags.settings(flags),
+        rq=rq_flags.settings(flags, framework, identity.task_lists, url),
         **{name: flags[name] for name in as_given},
     )
 
 
-def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_digest: str) -> Identity:
+def _identity(
+    flags: dict[str, Any], config: dict[str, Any], registry: Registry, task_lists: list[str], source_digest: str
+) -> Identity:
     decider_only = flags["decider_only"]
     if flags["no_decider"] and (decider_only or flags["decider_list"]):
         raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
@@ -201,8 +215,6 @@ def _identity(flags: dict[str, Any], config: dict[str, Any], registry: Registry,
         raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
     for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
         raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
-    task_lists = flags["task_lists"] or config.get("QUEUES")
-    task_lists = task_lists or [it.options.task_list for it in registry.activities.values()] or ["default"]
     decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
     name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
     if ":" in check_name("the worker's name", name):

@@ -1,6 +1,7 @@
 """Everything that the command line decided."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ class RqSettings:
     exception_handlers: Sequence[Callable[..., Any]]
     keep_failed: bool
     log_descriptions: bool
+    # Makes what a job and its callbacks run inside, such as Flask's app context.
+    job_context: Callable[[], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Settings:
     max_tasks_per_child: int | None
     max_memory_per_child: int | None
     dequeue_strategy: str
+    # Whether the user chose the task lists, and so their order.
+    has_named_lists: bool
     rq: RqSettings | None
 
     def store(self, retry_for: float) -> Store:

@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import queue
+import re
 import threading
 import time
 import weakref
@@ -14,7 +15,7 @@ from typing import Any
 
 import hiredis
 import redis
-from redis._parsers.hiredis import NOT_ENOUGH_DATA
+from redis._parsers import hiredis as hiredis_parser
 
 from clockout._core.errors import ClockoutError, RedisFull, RedisUnavailable, Refused
 from clockout._core.text import redact
@@ -27,6 +28,9 @@ NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 
 pack: Callable[[Any], bytes] = hiredis.pack_command
 _PASSING = ("BUSY ", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED")
+# What comes before Redis's own words, when it refuses a transaction.
+_PREAMBLE = re.compile(r"^.*(?: of pipeline caused error|Transaction discarded because of): ", re.DOTALL)
+_NOT_ENOUGH_DATA = getattr(hiredis_parser, "NOT_ENOUGH_DATA", False)  # Early in version 5, it is hiredis's default.
 _SLOWEST_LINK = 32 * 1024  # Bytes a second.
 
 
@@ -96,7 +100,7 @@ class Connections:
         self._pool.disconnect()
 
     def explain(self, cause: Exception) -> ClockoutError:
-        text = redact(str(cause)).rstrip(".")
+        text = redact(_PREAMBLE.sub("", str(cause))).rstrip(".")
         if isinstance(cause, redis.OutOfMemoryError) or "OOM command not allowed" in text:
             return RedisFull(f"Redis at {self.shown} is out of memory. Raise its maxmemory, or free some")
         if isinstance(cause, redis.ResponseError) and not (
@@ -195,7 +199,7 @@ def _exchange(connection: Any, packed: bytes, count: int) -> list[Any]:
             if not (received := socket.recv(65536)):
                 raise redis.ConnectionError("Connection closed by server")
             parser.feed(received)
-            while (reply := parser.gets()) is not NOT_ENOUGH_DATA:
+            while (reply := parser.gets()) is not _NOT_ENOUGH_DATA:
                 if isinstance(reply, redis.RedisError):
                     raise reply
                 replies.append(reply)

@@ -1,13 +1,15 @@
 """From a URL to a redis-py connection pool."""
 
 import functools
+import json
 import os
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urlencode, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
+from redis.connection import parse_url, to_bool
 from redis.retry import Retry
 
 from clockout._core.errors import InvalidInput
@@ -16,6 +18,12 @@ from clockout._core.text import redact
 
 _VARIABLES = ("CLOCKOUT_URL", "RQ_REDIS_URL", "REDIS_URL")
 _FORMS = "redis://HOST:PORT/DB, rediss://..., unix:///PATH or redis+sentinel://HOST:PORT,HOST:PORT/SERVICE/DB"
+# For parameters that some or all versions of redis-py leave as text, and then cannot use.
+_READERS: dict[str, Callable[[str], Any]] = {
+    "ssl_cert_reqs": lambda text: text.lower().removeprefix("cert_"),
+    "ssl_min_version": int,
+    "socket_keepalive_options": lambda text: {int(option): int(value) for option, value in json.loads(text)},
+}
 
 
 def resolve(url: str | None) -> str:
@@ -63,7 +71,11 @@ def _parse(url: str) -> dict[str, Any]:
     database = parts.path.strip("/")
     if "@" in parts.query + parts.fragment or (parts.scheme != "unix" and database and not database.isdecimal()):
         raise ValueError
-    return dict(parse_url(url))
+    parameters = dict(parse_url(url))
+    for name, read in _READERS.items():
+        if isinstance(parameters.get(name), str):
+            parameters[name] = read(parameters[name])
+    return parameters
 
 
 def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
@@ -78,10 +90,11 @@ def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
     primary = _parse(f"redis://{login}{at}primary/{database}?{query}")
     del primary["host"]
     primary.pop("port", None)
-    if scheme.startswith("rediss"):
-        primary["ssl"] = True
-    watchers = {key: value for key, value in primary.items() if key.startswith("ssl")}
-    watchers |= {key: primary.pop(f"sentinel_{key}", None) for key in ("username", "password")}
+    own = {key.removeprefix("sentinel_"): primary.pop(key) for key in list(primary) if key.startswith("sentinel_")}
+    primary = _with_tls_settled({"ssl": scheme.startswith("rediss")} | primary)
+    # The sentinels share the primary's TLS, unless `sentinel_ssl` says that they have their own, or none.
+    shared = {} if "ssl" in own else {key: value for key, value in primary.items() if key.startswith("ssl")}
+    watchers = _with_tls_settled(shared | _parse(f"redis://?{urlencode(own)}"))
     sentinel = redis.Sentinel(
         [(place.hostname or "", place.port or 26379) for place in places], sentinel_kwargs=watchers | settings
     )
@@ -90,6 +103,13 @@ def _sentinel_pool(url: str, settings: dict[str, Any]) -> redis.ConnectionPool:
         _make_safe_to_fork(each)
     pool.connection_class = type("Connection", (_AsksSentinel, pool.connection_class), {})
     return pool
+
+
+def _with_tls_settled(parameters: dict[str, Any]) -> dict[str, Any]:
+    """In a URL `ssl` is text, and redis-py would take "False" as true."""
+    if to_bool(parameters.get("ssl")):
+        return parameters | {"ssl": True}
+    return {key: value for key, value in parameters.items() if not key.startswith("ssl")}
 
 
 def _make_safe_to_fork(pool: redis.ConnectionPool) -> None:
@@ -110,9 +130,17 @@ class _KeepsForksOut:
         with TLS_HANDSHAKES:
             return super()._connect()  # type: ignore[misc]
 
-    def on_connect_check_health(self, *arguments: Any, **options: Any) -> None:
-        with TLS_HANDSHAKES:
-            super().on_connect_check_health(*arguments, **options)  # type: ignore[misc]
+    if hasattr(redis.Connection, "on_connect_check_health"):
+
+        def on_connect_check_health(self, *arguments: Any, **options: Any) -> None:
+            with TLS_HANDSHAKES:
+                super().on_connect_check_health(*arguments, **options)  # type: ignore[misc]
+
+    else:  # Before redis-py 6.
+
+        def on_connect(self) -> None:
+            with TLS_HANDSHAKES:
+                super().on_connect()  # type: ignore[misc]
 
 
 class _AsksSentinel:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import operator
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
@@ -18,6 +19,7 @@ from clockout._core.errors import ClockoutError
 from clockout._core.ids import new_id
 from clockout._store.fields import Task
 from clockout._store.redis import url
+from clockout._store.rq import job_classes
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks.claims import Claim
@@ -27,6 +29,11 @@ log = logging.getLogger("clockout.worker")
 _JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
 _TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
 _OUR_FIELDS = (Task.claim, Task.execution, Task.cancel, Task.pending_failure, Task.deaths, Task.losses, Task.group_size)
+
+# What a running job may set on itself, and RQ then stores with its success.
+changeable = operator.attrgetter(
+    "result_ttl", "failure_ttl", "ttl", "timeout", "description", "retries_left", "retry_intervals", "origin", "_data"
+)
 
 
 @script("rq/commit.lua", WhenFull.RUN)
@@ -108,6 +115,7 @@ class RqJobs:
     ) -> None:
         self._store = store
         self._job_class = job_class
+        self._overridden = job_classes.overridden(job_class)
         self._for_jobs = redis.Redis(connection_pool=url.open_pool(store.redis.url, _JOBS_TIMEOUT))
         self._redis = _FencedRedis(connection_pool=url.open_pool(store.redis.url, store.redis.timeout))
         self._settler = _Settler(
@@ -125,6 +133,8 @@ class RqJobs:
 
     def load(self, claim: Claim) -> Job:
         """As `Job.fetch` would, but sparing its two slowest steps: checking the serializer, and `strptime`."""
+        if self._overridden:
+            return self._store.with_retries(self._load_by_its_class, claim)
         job = self._job_class(claim.id, connection=self._for_jobs)
         job.serializer, stored = self._settler.serializer, claim.job_hash
         times = [(name, stored.pop(field, None)) for name, field in _TIMES]
@@ -133,6 +143,33 @@ class RqJobs:
             if text:
                 setattr(job, name, datetime.fromisoformat(text.decode()))
         return job
+
+    def _load_by_its_class(self, claim: Claim) -> Job:
+        job = self._job_class.fetch(claim.id, connection=self._for_jobs, serializer=self._settler.serializer)
+        if "prepare_for_execution" in self._overridden:
+            pipeline: Any = self._redis.pipeline()
+            pipeline.fence = (job.key, claim.token)
+            job.prepare_for_execution(self._settler.name, pipeline)
+            try:
+                with pipeline:
+                    pipeline.execute()
+            except _NotCommitted as error:  # If the claim is gone, a heartbeat will say so.
+                if error.__cause__ is not None:
+                    raise error.__cause__ from None
+        return job
+
+    def needs_rq(self, job: Job, as_loaded: object) -> bool:
+        """Whether a job's success involves more than storing its result. Dependents are checked as it is stored."""
+        return bool(
+            self._overridden
+            or job._success_callback_name
+            or job.webhooks
+            or job.repeats_left
+            or job.has_rate_limit
+            or job._dependency_ids
+            or (job.group_id and job.result_ttl == 0)
+            or changeable(job) != as_loaded
+        )
 
     def succeed(self, claim: Claim, job: Job) -> bool:
         """Each of these returns whether the claim still held."""
@@ -196,18 +233,6 @@ class RqJobs:
             )
             self._queues[name].redis_server_version = (7, 0, 0)  # Spares an `INFO`, which may be forbidden.
         return self._queues[name]
-
-
-def needs_rq(job: Job) -> bool:
-    """Whether a job's success involves more than storing its result. Dependents are checked as it is stored."""
-    return bool(
-        job._success_callback_name
-        or job.webhooks
-        or job.repeats_left
-        or job.has_rate_limit
-        or job._dependency_ids
-        or (job.group_id and job.result_ttl == 0)
-    )
 
 
 def queues(store: Store, names: Sequence[str], serializer: Any, job_class: type[Job]) -> list[Queue]:

@@ -72,8 +72,8 @@ def _retry(*, id: str, nonce: str) -> Retried:
 
 
 @script("tasks/stop.lua", WhenFull.RUN)
-def _stop(*, id: str, nonce: str, incarnation: str) -> None:
-    """RQ's stop command, which applies only while this worker runs the job."""
+def _stop(*, id: str, nonce: str, incarnation: str, token: str | None) -> None:
+    """RQ's stop commands, which apply only while this worker runs the job, and under the `token` if one is given."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -164,5 +164,5 @@ def retry(store: Store, id: str) -> None:
     raise Refused(f"task {id} is {status}, and only a failed or cancelled task can be retried")
 
 
-def stop(store: Store, id: str, incarnation: str) -> None:
-    _stop(store, id=id, nonce=new_id(), incarnation=incarnation)
+def stop(store: Store, id: str, incarnation: str, token: str | None = None) -> None:
+    _stop(store, id=id, nonce=new_id(), incarnation=incarnation, token=token)

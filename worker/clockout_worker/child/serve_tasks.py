@@ -12,6 +12,7 @@ from clockout._store.redis import bell
 from clockout._store.tasks.claims import Claim, PollerRole, Settlement, TaskPoller
 from clockout._store.tasks.many_lists import FEW_LISTS, ListsWithWork
 from clockout._store.vocabulary import SUSPECTS_POLLER
+from clockout_worker.child import import_locks
 from clockout_worker.child.activity_work import activity_work
 from clockout_worker.child.child import Child, resident_bytes
 from clockout_worker.child.claimed_work import ClaimedWork
@@ -32,6 +33,7 @@ class RqRunner(Protocol):
 
 
 def serve_tasks(child: Child, make_rq_runner: Callable[[TaskContext], RqRunner] | None = None) -> None:
+    import_locks.keep_unpatched()
     context = TaskContext(child)
     server = _TaskServer(context, make_rq_runner(context) if make_rq_runner else None)
     # A stopping child with nothing to settle need not wait for Redis. What a lost reply claimed is taken back for it.

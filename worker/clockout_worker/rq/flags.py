@@ -1,14 +1,16 @@
-"""The flags and the settings module of `rq worker`: each works here, or is refused with what to use instead."""
+"""The flags and the environment of `rq worker`: each works here, or is refused with what to use instead."""
 
-import logging.config
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
 
 import click
 
 from clockout._core.errors import InvalidInput
-from clockout_worker.loading import import_module
+from clockout._store.keys import Keys
+from clockout._store.redis import url
+from clockout_worker.rq import address
+from clockout_worker.rq.frameworks import Framework
 from clockout_worker.settings import RqSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +27,13 @@ _REFUSED = {
     ("--death-penalty-class",): "Timeouts are enforced by the supervisor, so leave it out",
     ("--num-workers",): "Use --processes",
 }
+# With each one's flag, and the values that ask for nothing but RQ's default.
+_REFUSED_VARIABLES = {
+    "RQ_WORKER_CLASS": ("--worker-class", ("rq.Worker", "rq.worker.Worker")),
+    "RQ_QUEUE_CLASS": ("--queue-class", ("rq.Queue", "rq.queue.Queue")),
+    "RQ_CONNECTION_CLASS": ("--connection-class", ("redis.Redis", "redis.StrictRedis", "redis.client.Redis")),
+}
+_FROM_ENVIRONMENT = ("config", "job_class", "sentry_dsn", "sentry_ca_certs", "sentry_debug")
 _NEED_RQ_JOBS = ("serializer", "job_class", "results_ttl", "exception_handler", "disable_default_exception_handler")
 _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_sensitive=False)
 
@@ -48,7 +57,8 @@ def options(command: F) -> F:
         click.option("-d", "--disable-default-exception-handler", is_flag=True, hidden=True),
         click.option("--disable-job-desc-logging", is_flag=True, hidden=True),
         click.option("-s", "--with-scheduler", is_flag=True, hidden=True, expose_value=False),  # It is always on.
-        click.option("--logging_level", "--logging-level", "logging_level", type=_LEVELS, hidden=True),
+        click.option("--logging_level", "--logging-level", "-l", "logging_level", type=_LEVELS, hidden=True),
+        *(click.option(name, hidden=True) for name in ("--sentry-dsn", "--sentry-ca-certs", "--sentry-debug")),
         click.option("--pid", type=click.Path(dir_okay=False), hidden=True),
         *(click.option(*names, hidden=True, expose_value=False, callback=_refuse) for names in _REFUSED),
     ]
@@ -57,45 +67,33 @@ def options(command: F) -> F:
     return command
 
 
-def read_config(module: str | None) -> dict[str, Any]:
-    if module is None:
-        return {}
-    config = {
-        name: value for name, value in vars(import_module(module, "the --config module")).items() if name.isupper()
-    }
-    if config.get("DICT_CONFIG"):
-        try:
-            logging.config.dictConfig({"disable_existing_loggers": False, **config["DICT_CONFIG"]})
-        except (ValueError, TypeError) as error:
-            raise InvalidInput(f"DICT_CONFIG in {module} cannot be used: {error}") from None
-    return config
+def with_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """RQ's variables stand in for its flags only under `--rq-jobs`, since other workers may share an environment."""
+    if not flags["rq_jobs"]:
+        return dict(flags)
+    for variable, (flag, harmless) in _REFUSED_VARIABLES.items():
+        if os.environ.get(variable, "") not in ("", *harmless):
+            advice = next(advice for names, advice in _REFUSED.items() if flag in names)
+            raise InvalidInput(f"{variable}, which is RQ's {flag}, does not apply here, so unset it. {advice}.")
+    return {**flags, **{name: flags[name] or os.environ.get(f"RQ_{name.upper()}") for name in _FROM_ENVIRONMENT}}
 
 
-def url_of(config: Mapping[str, Any]) -> str | None:
-    if config.get("REDIS_URL"):
-        return str(config["REDIS_URL"])
-    if sentinel := config.get("SENTINEL"):
-        hosts = ",".join(f"{host}:{port}" for host, port in sentinel.get("INSTANCES", [("localhost", 26379)]))
-        query = {f"sentinel_{key}": sentinel.get("SENTINEL_KWARGS", {}).get(key) for key in ("username", "password")}
-        place = f"{hosts}/{quote(sentinel.get('MASTER_NAME', 'mymaster'))}/{sentinel.get('DB', 0)}"
-        scheme = "rediss+sentinel" if sentinel.get("SSL") else "redis+sentinel"
-        query |= sentinel.get("CONNECTION_KWARGS", {})
-        return _url(scheme, sentinel.get("USERNAME"), sentinel.get("PASSWORD"), place, query)
-    if not any(name.startswith("REDIS_") for name in config):
-        return None
-    secure = str(config.get("REDIS_SSL", "")).lower() in ("y", "yes", "t", "true", "1")
-    tls = {name[6:].lower(): value for name, value in config.items() if secure and name.startswith("REDIS_SSL_")}
-    place = f"{config.get('REDIS_HOST', 'localhost')}:{config.get('REDIS_PORT', 6379)}/{config.get('REDIS_DB', 0)}"
-    return _url("rediss" if secure else "redis", None, config.get("REDIS_PASSWORD"), place, tls)
+def choose_url(
+    flags: Mapping[str, Any], config: Mapping[str, Any], framework: Framework, task_lists: Sequence[str]
+) -> str:
+    if flags["url"]:
+        return str(flags["url"])
+    if configured := address.from_settings(config):
+        return os.environ.get("RQ_REDIS_URL") or configured
+    if not flags["rq_jobs"] or os.environ.get("CLOCKOUT_URL") or os.environ.get("RQ_REDIS_URL"):
+        return url.resolve(None)
+    variables = {name: value for name, value in os.environ.items() if name.startswith("REDIS_") and value}
+    return url.resolve(framework.url(task_lists) or address.from_settings(variables))
 
 
-def _url(scheme: str, user: str | None, password: str | None, place: str, query: Mapping[str, Any]) -> str:
-    login = f"{quote(user or '', safe='')}:{quote(password, safe='')}@" if password else ""
-    parameters = urlencode({key: value for key, value in query.items() if value is not None})
-    return f"{scheme}://{login}{place}{'?' if parameters else ''}{parameters}"
-
-
-def settings(flags: Mapping[str, Any]) -> RqSettings | None:
+def settings(
+    flags: Mapping[str, Any], framework: Framework, task_lists: Sequence[str], redis_url: str
+) -> RqSettings | None:
     if not flags["rq_jobs"]:
         for name in _NEED_RQ_JOBS:
             if flags[name]:
@@ -104,18 +102,35 @@ def settings(flags: Mapping[str, Any]) -> RqSettings | None:
                 )
         return None
     from rq.defaults import DEFAULT_RESULT_TTL
+    from rq.job import Job
     from rq.serializers import resolve_serializer
     from rq.utils import import_attribute, import_job_class
 
+    from clockout._store.rq import ids, job_classes
+
+    ids.accept_any()
+    for queue in framework.queues(task_lists):
+        if queue.key != (usual := Keys(None).queue + queue.name):
+            raise InvalidInput(
+                f"cannot serve {framework.name}'s queue at {queue.key}, since Clockout looks for {usual}"
+            )
+    if flags["job_class"]:
+        job_class = _load("--job-class", import_job_class, flags["job_class"])
+    else:
+        job_class = framework.shared(task_lists, "job class", lambda queue: queue.job_class) or Job
+    job_classes.check(job_class, redis_url)
+    serializer = flags["serializer"] or framework.shared(task_lists, "serializer", lambda queue: queue.serializer)
     return RqSettings(
-        serializer=_load("--serializer", resolve_serializer, flags["serializer"]),
-        job_class=_load("--job-class", import_job_class, flags["job_class"] or "rq.job.Job"),
+        serializer=_load("--serializer", resolve_serializer, serializer),
+        job_class=job_class,
         result_ttl=DEFAULT_RESULT_TTL if flags["results_ttl"] is None else flags["results_ttl"],
         exception_handlers=[
-            _load("--exception-handler", import_attribute, path) for path in flags["exception_handler"]
+            _load("--exception-handler", import_attribute, path)
+            for path in flags["exception_handler"] or framework.exception_handlers
         ],
         keep_failed=not flags["disable_default_exception_handler"],
         log_descriptions=not flags["disable_job_desc_logging"],
+        job_context=framework.job_context,
     )
 
 

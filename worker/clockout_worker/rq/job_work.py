@@ -23,11 +23,12 @@ from clockout._define.stored_errors import frames_of, traceback_of
 from clockout._execute.activity_call import CRASHED
 from clockout._execute.forks import end_fork
 from clockout._execute.invoke import Ending, Outcome, without_our_frames
-from clockout._store.rq.jobs import RqJobs, needs_rq
+from clockout._store.rq.jobs import RqJobs, changeable
 from clockout._store.tasks.claims import Claim, Settlement
 from clockout_worker import integrations
 from clockout_worker.child.claimed_work import ClaimedWork
 from clockout_worker.child.task_context import TaskContext
+from clockout_worker.rq.import_context import ImportContext
 from clockout_worker.settings import RqSettings
 
 log = logging.getLogger("clockout.task")
@@ -61,10 +62,12 @@ class RqJobRunner:
             result_ttl=settings.result_ttl,
             keep_failed=settings.keep_failed,
         )
+        self._imports = ImportContext()
+        self._imports.install()
 
     def work_for(self, claim: Claim) -> ClaimedWork | Settlement:
         try:
-            return _JobWork(self._context, claim, self._jobs, self._settings)
+            return _JobWork(self._context, claim, self._jobs, self._settings, self._imports)
         except Exception as error:
             return self._context.refuse(claim, "a job", type(error).__name__, f"RQ cannot load it: {error}")
 
@@ -76,9 +79,13 @@ class RqJobRunner:
 class _JobWork(ClaimedWork):
     """Even a job with a pending failure takes a slot, for its callbacks."""
 
-    def __init__(self, context: TaskContext, claim: Claim, jobs: RqJobs, settings: RqSettings) -> None:
+    def __init__(
+        self, context: TaskContext, claim: Claim, jobs: RqJobs, settings: RqSettings, imports: ImportContext
+    ) -> None:
         self._job = job = jobs.load(claim)
-        self._jobs, self._settings = jobs, settings
+        self._jobs, self._settings, self._imports = jobs, settings, imports
+        self._as_loaded = changeable(job)
+        self._job_context = settings.job_context()
         self._has_process = context.child.slots.size == 1
         self._limit = job.timeout or Queue.DEFAULT_TIMEOUT
         name = (settings.log_descriptions and job.description) or "a job"
@@ -97,8 +104,12 @@ class _JobWork(ClaimedWork):
             raise self._timeout_error()
         if self._has_process:
             os.environ["RQ_JOB_ID"] = self.claim.id
-        _ = self._job.func_name  # As under RQ, a job that cannot be read fails before its class's `perform` begins.
-        return self._job.perform()
+        with self._job_context:
+            # As under RQ, a job that cannot be read fails before its class's `perform` begins.
+            self._imports.unpickle(self._job)
+            if self._job.instance is not None:  # RQ imports nothing more for a method.
+                self._imports.restore()
+            return self._job.perform()
 
     def _timeout_error(self) -> JobTimeoutException:
         return JobTimeoutException(f"Task exceeded maximum timeout value ({self._limit} seconds)")
@@ -131,7 +142,8 @@ class _JobWork(ClaimedWork):
         raised = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(error))
         error = error if raised is None else raised
         try:
-            call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
+            with self._job_context:
+                call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
         except BaseException as trouble:
             self._end_if_forked(trouble)
             log.exception("an exception handler raised")
@@ -143,7 +155,8 @@ class _JobWork(ClaimedWork):
         self.overdue_since = math.inf
         self.context.child.slots.post_limit(self)
         try:
-            execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
+            with self._job_context:
+                execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
         except BaseException as error:
             self._end_if_forked(error)
             return error
@@ -179,7 +192,7 @@ class _JobWork(ClaimedWork):
             held = self._jobs.retry(claim, job, value)
         else:
             context.note_completed(claim, name, took)
-            if needs_rq(job):
+            if self._jobs.needs_rq(job, self._as_loaded):
                 return self.settle_success_with_rq()
             return claim.completed_rq_job(self._serialized(value), self._settings.result_ttl, took)
         return None if held else claim.handed_back()  # Which is rejected in turn, and clears it off our books.

@@ -13,6 +13,7 @@ from clockout._core.errors import ClockoutError
 from clockout._core.threads import spawn
 from clockout._store.rq import jobs as rq_jobs
 from clockout._store.rq import upkeep as rq_upkeep
+from clockout_worker.child import import_locks
 from clockout_worker.child.child import Child
 from clockout_worker.process.shared_status import Phase
 from clockout_worker.settings import RqSettings
@@ -25,6 +26,7 @@ _CLEAN_EVERY = 30.0
 def serve_chores(child: Child) -> None:
     identity, rq = child.settings.identity, child.settings.rq
     assert rq is not None
+    import_locks.keep_unpatched()
     for name in identity.task_lists:
         spawn(f"watch-{name}", partial(_watch, child, name))
     queues = rq_jobs.queues(child.store, identity.task_lists, rq.serializer, rq.job_class)
@@ -35,7 +37,8 @@ def serve_chores(child: Child) -> None:
             with _surviving(child, queue.name):
                 rq_upkeep.enqueue_due_jobs(queue)
                 if cleans:
-                    rq_upkeep.clean(queue, rq.exception_handlers)
+                    with rq.job_context():
+                        rq_upkeep.clean(queue, rq.exception_handlers)
         if not queues:
             _enqueue_on_every_list(child, rq)
         if cleans:

@@ -30,6 +30,7 @@ from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.restart.arrival import Arrival
 from clockout_worker.restart.trial import check_same_fleet
 from clockout_worker.settings import Settings
+from clockout_worker.supervisor.cautions import cautions
 from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.children import ChildPool
 from clockout_worker.supervisor.exit_sequence import ExitSequence
@@ -181,6 +182,8 @@ class Supervisor:
         serves = [*identity.task_lists, *(f"{name} (decisions)" for name in identity.decider_lists)]
         slots = counted(identity.processes * identity.concurrency, "slot")
         log.info("ready on %s with %s, serving %s", store.redis.shown, slots, ", ".join(serves) or "only the upkeep")
+        for caution in cautions(self.settings):
+            log.info("%s", caution)
         for finding in self._findings:
             if finding.level != "ok":
                 log.warning("%s. %s", finding.found, finding.advice)

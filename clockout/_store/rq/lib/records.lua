@@ -32,8 +32,8 @@ function add_result(id, ttl, kind, ...)
   call('XADD', key, 'MAXLEN', '~', '10', '*', Result.type, kind, ...)
   local _, payload = ...
   local dump = #(payload or '') < 16384 and redis.pcall('DUMP', key)
-  if type(dump) == 'string' and #dump < 2048
-    and redis.pcall('RESTORE', key, whole(math.max(ttl, 0) * 1000), dump, 'REPLACE').ok then return end
+  if type(dump) == 'string' and #dump < 2048 then redis.pcall('RESTORE', key, '0', dump, 'REPLACE') end
+  -- Not left to RESTORE, which fails on a replica that cannot read this server's dumps.
   if ttl < 0 then call('PERSIST', key) else call('EXPIRE', key, whole(ttl)) end
 end
 

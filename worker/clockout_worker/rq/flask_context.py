@@ -1,0 +1,27 @@
+"""The app context of one job under Flask-RQ."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+log = logging.getLogger("clockout.worker")
+
+
+class JobAppContext:
+    """Entered for the job, and again for each of its callbacks, which so share its `g`."""
+
+    def __init__(self, app: Any) -> None:
+        self._context = app.app_context()
+
+    def __enter__(self) -> None:
+        self._context.push()
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        """Flask-RQ's process ends with its job, so neither a context left pushed nor a teardown can fail that."""
+        current = import_module("flask.globals").app_ctx
+        try:
+            while (top := current._get_current_object()) is not self._context:  # noqa: SLF001
+                top.pop()
+            self._context.pop(error)
+        except Exception:
+            log.exception("Flask's app context could not be torn down")
