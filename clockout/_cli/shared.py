@@ -37,7 +37,7 @@ def parse_duration(text: str) -> float | None:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
 
 
-class DurationType(click.ParamType[float]):
+class DurationType(click.ParamType):  # type: ignore[type-arg]  # It is generic only in the latest click.
     name = "duration"
 
     def __init__(self, *, least: float = 0) -> None:

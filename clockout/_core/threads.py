@@ -1,5 +1,6 @@
 """Small tools for threads. Every thread is a daemon: none may hold up an exit."""
 
+import _thread
 import contextlib
 import logging
 import os
@@ -58,6 +59,7 @@ class BackgroundQueue:
         self._name = name
         self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._starting = threading.Lock()
+        self._start_thread = _thread.start_new_thread
         self.threads = 0
 
     def reserve(self, threads: int = 1) -> None:
@@ -65,7 +67,7 @@ class BackgroundQueue:
         while self.threads < threads:
             with self._starting:
                 if self.threads < threads:
-                    spawn(f"{self._name}-{self.threads + 1}", self._serve)
+                    self._add_thread()
                     self.threads += 1
 
     def add(self, call: Callable[[], object]) -> None:
@@ -84,6 +86,15 @@ class BackgroundQueue:
         self.add(last)
         self.add(done.set)
         done.wait(timeout)
+
+    def _add_thread(self) -> None:
+        if _thread.start_new_thread is self._start_thread:
+            spawn(f"{self._name}-{self.threads + 1}", self._serve)
+            return
+        try:  # gevent has patched threads since, and a greenlet that waited on this queue would stop its whole thread.
+            self._start_thread(self._serve, ())
+        except RuntimeError:
+            raise Shortage(f"cannot start a thread for {self._name}. {THREADS}") from None
 
     def _serve(self) -> None:
         while True:

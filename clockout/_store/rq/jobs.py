@@ -3,6 +3,7 @@
 import copy
 import logging
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
@@ -117,6 +118,7 @@ class RqJobs:
         self._job_class = job_class
         self._overridden = job_classes.overridden(job_class)
         self._for_jobs = redis.Redis(connection_pool=url.open_pool(store.redis.url, _JOBS_TIMEOUT))
+        self._of_thread = threading.local()
         self._redis = _FencedRedis(connection_pool=url.open_pool(store.redis.url, store.redis.timeout))
         self._settler = _Settler(
             [],
@@ -143,6 +145,13 @@ class RqJobs:
             if text:
                 setattr(job, name, datetime.fromisoformat(text.decode()))
         return job
+
+    def connection_of_this_thread(self) -> redis.Redis:
+        """For a job's `connection`, where sockets cannot pass between threads."""
+        if not hasattr(self._of_thread, "client"):
+            self._of_thread.client = redis.Redis(connection_pool=url.open_pool(self._store.redis.url, _JOBS_TIMEOUT))
+        client: redis.Redis = self._of_thread.client
+        return client
 
     def _load_by_its_class(self, claim: Claim) -> Job:
         job = self._job_class.fetch(claim.id, connection=self._for_jobs, serializer=self._settler.serializer)

@@ -1,5 +1,6 @@
 """One attempt at a job that was enqueued with plain RQ."""
 
+import importlib.util
 import logging
 import math
 import os
@@ -32,6 +33,9 @@ from clockout_worker.rq.import_context import ImportContext
 from clockout_worker.settings import RqSettings
 
 log = logging.getLogger("clockout.task")
+
+# If a job's module applies its patch, each socket from then on belongs to the thread that opened it.
+_HAS_GEVENT = importlib.util.find_spec("gevent") is not None
 
 
 class _Interrupted(BaseException):
@@ -104,6 +108,8 @@ class _JobWork(ClaimedWork):
             raise self._timeout_error()
         if self._has_process:
             os.environ["RQ_JOB_ID"] = self.claim.id
+        elif _HAS_GEVENT:
+            self._job.connection = self._jobs.connection_of_this_thread()
         with self._job_context:
             # As under RQ, a job that cannot be read fails before its class's `perform` begins.
             self._imports.unpickle(self._job)
