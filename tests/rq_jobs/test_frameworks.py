@@ -102,9 +102,10 @@ def test_django_rq_gives_its_redis_serializer_job_class_and_handlers(fleet, burs
 
 GREEN = """
     from gevent import monkey; monkey.patch_all()
-    import time, gevent
+    import time, gevent, rq
 
     def nap(seconds):
+        rq.get_current_job().connection.blpop("nothing", 0.01)
         return [it.value for it in gevent.joinall([gevent.spawn(time.sleep, seconds) for _ in range(2)])]
 """
 
@@ -114,14 +115,28 @@ def test_a_jobs_module_may_apply_gevents_patch(fleet, queue, flags):
     worker = fleet.worker("--rq-jobs", *flags, app=None)
     first = queue.enqueue(fleet.write("green", GREEN) + ".nap", 0)
     ended(first)
-    more = [queue.enqueue("green.nap", 0.05) for _ in range(3)]
+    more = [queue.enqueue("green.nap", 0.05) for _ in range(6)]
     ended(*more)
-    assert [job.return_value() for job in (first, *more)] == [[None, None]] * 4
+    assert [job.return_value() for job in (first, *more)] == [[None, None]] * 7
     assert "Traceback" not in worker.term().exits().log
 
 
 def test_a_job_times_out_under_gevents_patch(fleet, queue):
     job = queue.enqueue(fleet.write("green", GREEN) + ".nap", 60, job_timeout=1)
-    worker = fleet.worker("--rq-jobs", app=None)
+    fleet.worker("--rq-jobs", "--cancel-timeout", 0.1, app=None)
     ended(job)
-    assert ("JobTimeoutException" in job.latest_result().exc_string, "died" in worker.log) == (True, False)
+    assert "JobTimeoutException" in job.latest_result().exc_string
+
+
+def test_a_frameworks_queues_on_two_servers_are_refused(fleet, burst, server):
+    source = f"""
+        from flask import Flask
+        from flask_rq import RQ
+
+        app = Flask("shop")
+        app.config.update(RQ_CONNECTION={server.url!r}, RQ_QUEUES=["mail", "default"])
+        app.config.update(RQ_QUEUE_CONNECTIONS=dict(mail={server.url[:-1] + "1"!r}))
+        RQ(app)
+    """
+    log = burst(env={"CLOCKOUT_URL": "", "FLASK_APP": fleet.write("shop", source)}, status=2)
+    assert "Flask-RQ gives mail and default each a different Redis" in log

@@ -126,6 +126,21 @@ def test_the_primary_and_its_sentinels_each_have_their_own_tls(primary, sentinel
     assert [issubclass(it.connection_class, redis.SSLConnection) for it in pools] == [primary, sentinels]
 
 
+@pytest.mark.parametrize(
+    "client",
+    [
+        redis.Redis("127.0.0.1", 1, db=2, username="a b", password="p@ss", ssl=True, ssl_cert_reqs=None),
+        redis.Redis(unix_socket_path="/no/such socket", db=2),
+        redis.Sentinel([("127.0.0.1", 1)], password="p@ss", db=2).master_for("main"),
+    ],
+)
+def test_a_frameworks_client_becomes_a_url_for_the_same_server(client):
+    found = address.from_client(client, "its settings")
+    theirs, ours = client.connection_pool.connection_kwargs, url.open_pool(found, 1).connection_kwargs
+    assert all(ours.get(name) == theirs.get(name) for name in ("host", "port", "path", "db", "username", "password"))
+    assert found.startswith("rediss") == ("ssl_cert_reqs=none" in found) == ("ssl_cert_reqs" in theirs)
+
+
 @pytest.mark.parametrize("given_in", ["flag", "variable", "module"])
 def test_a_sentry_dsn_gets_each_failure(fleet, burst, queue, given_in):
     posts = []

@@ -22,6 +22,8 @@ _FORMS = "redis://HOST:PORT/DB, rediss://..., unix:///PATH or redis+sentinel://H
 _READERS: dict[str, Callable[[str], Any]] = {
     "ssl_cert_reqs": lambda text: text.lower().removeprefix("cert_"),
     "ssl_min_version": int,
+    "ssl_validate_ocsp": to_bool,
+    "ssl_validate_ocsp_stapled": to_bool,
     "socket_keepalive_options": lambda text: {int(option): int(value) for option, value in json.loads(text)},
 }
 
@@ -57,6 +59,8 @@ def open_pool(url: str, timeout: float) -> redis.ConnectionPool:
         else:
             pool = redis.ConnectionPool(**{**_parse(url), **settings})  # Ours win over the URL's parameters.
             _make_safe_to_fork(pool)
+            if pool.connection_class is redis.UnixDomainSocketConnection:
+                pool.connection_class = _UnixConnection
         pool.connection_class(**pool.connection_kwargs)  # Refuses a parameter that redis-py does not know.
     except (ValueError, TypeError, redis.RedisError):
         # Without its cause, whose message may quote the password.
@@ -141,6 +145,14 @@ class _KeepsForksOut:
         def on_connect(self) -> None:
             with TLS_HANDSHAKES:
                 super().on_connect()  # type: ignore[misc]
+
+
+class _UnixConnection(redis.UnixDomainSocketConnection):
+    """Early in version 5, redis-py forgets the timeout of a Unix socket."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.socket_timeout = options["socket_timeout"]
 
 
 class _AsksSentinel:
