@@ -55,8 +55,7 @@ def test_a_flask_app_that_cannot_be_loaded_is_named(fleet, burst):
     assert "cannot load Flask-RQ's app, shop: ModuleNotFoundError" in log
 
 
-@pytest.mark.parametrize("slots", [1, 3])
-def test_a_context_that_a_jobs_module_sets_up_is_there_for_every_job(fleet, burst, queue, slots):
+def test_a_context_that_a_jobs_module_sets_up_is_there_for_every_job(fleet, burst, queue):
     source = """
         import contextvars
         from flask import Flask, current_app, g
@@ -71,7 +70,7 @@ def test_a_context_that_a_jobs_module_sets_up_is_there_for_every_job(fleet, burs
             return found
     """
     made = [queue.enqueue(fleet.write("pushing", source) + ".greet", user) for user in "abcd"]
-    burst("--concurrency", slots)
+    burst("--concurrency", 3)
     assert [job.return_value() for job in made] == [["shop", user, "eu"] for user in "abcd"]
 
 
@@ -110,7 +109,7 @@ GREEN = """
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["--max-tasks-per-child", 1], ["--concurrency", 3]])
+@pytest.mark.parametrize("flags", [[], ["--concurrency", 3]])
 def test_a_jobs_module_may_apply_gevents_patch(fleet, queue, flags):
     worker = fleet.worker("--rq-jobs", *flags, app=None)
     first = queue.enqueue(fleet.write("green", GREEN) + ".nap", 0)

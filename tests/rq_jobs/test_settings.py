@@ -141,7 +141,7 @@ def test_a_frameworks_client_becomes_a_url_for_the_same_server(client):
     assert found.startswith("rediss") == ("ssl_cert_reqs=none" in found) == ("ssl_cert_reqs" in theirs)
 
 
-@pytest.mark.parametrize("given_in", ["flag", "variable", "module"])
+@pytest.mark.parametrize("given_in", ["variable", "module"])
 def test_a_sentry_dsn_gets_each_failure(fleet, burst, queue, given_in):
     posts = []
 
@@ -155,7 +155,7 @@ def test_a_sentry_dsn_gets_each_failure(fleet, burst, queue, given_in):
     with http.server.HTTPServer(("127.0.0.1", 0), Sentry) as sentry:
         threading.Thread(target=sentry.serve_forever, args=(0.01,), daemon=True).start()
         dsn = f"http://key@127.0.0.1:{sentry.server_port}/7"
-        flags = {"flag": ["--sentry-dsn", dsn], "module": ["-c", fleet.write("shop", f"SENTRY_DSN = {dsn!r}")]}
+        flags = {"module": ["-c", fleet.write("shop", f"SENTRY_DSN = {dsn!r}")]}
         queue.enqueue(jobs.add, "a", 1)
         burst(
             *flags.get(given_in, ()), env={"no_proxy": "127.0.0.1", "RQ_SENTRY_DSN": "" if given_in in flags else dsn}

@@ -151,7 +151,7 @@ class _UnixConnection(redis.UnixDomainSocketConnection):
     """Early in version 5, redis-py forgets the timeout of a Unix socket."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(**options)  # type: ignore[no-untyped-call]
         self.socket_timeout = options["socket_timeout"]
 
 
