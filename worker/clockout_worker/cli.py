@@ -1,13 +1,9 @@
 """The `worker` command's flags."""
 
-import dataclasses
 import gc
 import logging
 import os
 import re
-import secrets
-import socket
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +11,19 @@ import click
 
 from clockout import InvalidInput, __version__
 from clockout._cli.address import parse_address
-from clockout._cli.shared import DURATION, URL_HELP, DurationType, parse_labels
-from clockout._core.limits import check_list, check_name, max_payload
+from clockout._cli.shared import DURATION, URL_HELP, DurationType
 from clockout._core.text import quoted
-from clockout._define.app import registry_of
-from clockout._define.registry import Registry
-from clockout._store.fleet.membership import Identity
-from clockout._store.keys import BUILT_IN_LISTS
-from clockout._store.redis import url
-from clockout_worker import boot_timeout, integrations, leaving, loading, source
+from clockout_worker import boot_timeout, integrations, leaving
+from clockout_worker.configuring import settings_from
 from clockout_worker.logs.records import name_the_worker
 from clockout_worker.logs.set_up import Logs
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
-from clockout_worker.restart import launch, reloading, trial
+from clockout_worker.restart import launch, trial
 from clockout_worker.restart.arrival import Arrival, time_to_import
 from clockout_worker.rq import flags as rq_flags
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.supervisor import Supervisor
-
-_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
-_CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ECS_CONTAINER_METADATA_URI_V4")
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -123,7 +111,7 @@ def command(**flags: Any) -> int:
     name_the_worker(started.handover.name if started.handover else "")
 
     def load() -> Settings:
-        settings = _settings(flags)
+        settings = settings_from(rq_flags.with_environment(flags))
         name_the_worker(settings.identity.name)
         integrations.discover()
         logs.apply_flags()
@@ -157,81 +145,3 @@ def command(**flags: Any) -> int:
         return supervisor.run()
     finally:
         leaving.flush_logs()
-
-
-def _settings(flags: dict[str, Any]) -> Settings:
-    max_payload()
-    if flags["reload"]:
-        reloading.check_installed()
-    sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
-    loading.set_up_django()
-    config = rq_flags.read_config(flags["config"])
-    given_url = flags["url"] or rq_flags.url_of(config)
-    app, app_spec, django_queues = loading.find_app(flags["app"], given_url, rq_jobs=flags["rq_jobs"])
-    if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
-        raise click.UsageError("say what to run: --app MODULE for a Clockout app, or --rq-jobs for plain RQ jobs.")
-    registry = registry_of(app)
-    if (flags["host_hook"] or registry.on_host_exit) and not flags["host"] and _in_container():
-        raise InvalidInput(
-            "a host hook needs --host in a container, where the hostname names the container and not the machine"
-        )
-    source_roots = source.roots(registry, loading.module_of(app_spec))
-    as_given = (
-        *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
-        *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
-    )
-    return Settings(
-        registry=registry,
-        app_name=app_spec.removesuffix(":app").removesuffix(".py"),
-        url=url.resolve(given_url),
-        identity=_identity(flags, config, registry, source.digest(source_roots), django_queues),
-        source_roots=source_roots,
-        runs_periodic=bool(registry.periodic) and not flags["decider_only"],
-        exit_hooks=flags["exit_hook"],
-        host_hooks=flags["host_hook"],
-        rq=rq_flags.settings(flags),
-        **{name: flags[name] for name in as_given},
-    )
-
-
-def _identity(
-    flags: dict[str, Any], config: dict[str, Any], registry: Registry, source_digest: str, django_queues: list[str]
-) -> Identity:
-    decider_only = flags["decider_only"]
-    if flags["no_decider"] and (decider_only or flags["decider_list"]):
-        raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
-    if decider_only and flags["task_lists"]:
-        raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
-    for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
-        raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
-    task_lists = flags["task_lists"] or config.get("QUEUES")
-    task_lists = (
-        task_lists or [*django_queues, *(it.options.task_list for it in registry.activities.values())] or ["default"]
-    )
-    decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
-    name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
-    if ":" in check_name("the worker's name", name):
-        raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")
-    identity = Identity(
-        name=name,
-        lease=flags["lease"],
-        host=check_name("the host", flags["host"] or socket.gethostname()),
-        pid=os.getpid(),
-        task_lists=[] if decider_only else [check_list("a task list", it) for it in dict.fromkeys(task_lists)],
-        decider_lists=[]
-        if flags["no_decider"]
-        else [check_list("a decider list", it) for it in dict.fromkeys(decider_lists)],
-        labels=parse_labels(flags["label"]),
-        processes=0 if decider_only else flags["processes"],
-        concurrency=flags["concurrency"],
-        rq_jobs=flags["rq_jobs"],
-        build=check_name("the build", source_digest if flags["build"] is None else flags["build"]),
-        source=source_digest,
-    )
-    if before := launch.current().handover:
-        return dataclasses.replace(identity, name=before.name, host=before.host, incarnation=before.incarnation)
-    return identity
-
-
-def _in_container() -> bool:
-    return any(map(os.path.exists, _CONTAINER_MARKS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))

@@ -35,6 +35,7 @@ log = logging.getLogger("clockout.worker")
 # The reasons for a cancellation that are enforced: work that ignores one costs its process.
 _ENFORCED = (*TIMEOUTS, StopReason.STOPPED)
 _INTERRUPT = signal.SIGURG  # Unlike SIGALRM, tasks have no use for it.
+_MAIN_THREAD = threading.get_ident()  # Taken before the app is imported, since gevent changes the answer.
 _GRACE = 0.25
 _SUPERVISORS_MARGIN = 1.0
 # How long the event loop may be blocked before the child takes nothing, and before it is replaced.
@@ -287,7 +288,7 @@ class Slots:
         can_interrupt = self.size == 1 and attempt.interruptible and not attempt.noticed
         if can_interrupt and (error := work.interruption(overdue_for)):
             self._raising = (attempt, error)
-            signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+            signal.pthread_kill(_MAIN_THREAD, _INTERRUPT)
         # Reported any sooner, its retry could be due before the supervisor had killed it.
         if overdue_for >= (min(2 * _GRACE, self._cancel_timeout) if attempt.is_last else 2 * _GRACE):
             work.in_its_context(work.overran)

@@ -1,0 +1,117 @@
+"""From the command's flags to its `Settings`. This is where the app is imported."""
+
+import dataclasses
+import os
+import secrets
+import socket
+import sys
+from typing import Any
+
+import click
+
+from clockout import InvalidInput
+from clockout._cli.shared import parse_labels
+from clockout._core.limits import check_list, check_name, max_payload
+from clockout._core.text import quoted
+from clockout._define.app import registry_of
+from clockout._define.registry import Registry
+from clockout._store.fleet.membership import Identity
+from clockout._store.keys import BUILT_IN_LISTS
+from clockout_worker import loading, source
+from clockout_worker.restart import launch, reloading
+from clockout_worker.rq import config as rq_config
+from clockout_worker.rq import flags as rq_flags
+from clockout_worker.rq import frameworks
+from clockout_worker.rq import sentry as rq_sentry
+from clockout_worker.settings import Settings
+
+_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
+_CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ECS_CONTAINER_METADATA_URI_V4")
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    max_payload()
+    if flags["reload"]:
+        reloading.check_installed()
+    sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
+    loading.set_up_django()
+    config = rq_config.read(flags["config"])
+    rq_sentry.start(flags, config)
+    framework = frameworks.find() if flags["rq_jobs"] else frameworks.Framework()
+    given_url = rq_flags.given_url(flags, config)
+    app, app_spec, django_queues = loading.find_app(flags["app"], given_url, rq_jobs=flags["rq_jobs"])
+    if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
+        raise click.UsageError(
+            "say what to run: --app MODULE for a Clockout app, --rq-jobs for plain RQ jobs, "
+            "or DJANGO_SETTINGS_MODULE for a project whose TASKS use clockout.django.Backend."
+        )
+    registry = registry_of(app)
+    if (flags["host_hook"] or registry.on_host_exit) and not flags["host"] and _in_container():
+        raise InvalidInput(
+            "a host hook needs --host in a container, where the hostname names the container and not the machine"
+        )
+    source_roots = source.roots(registry, loading.module_of(app_spec))
+    named_lists = flags["task_lists"] or config.get("QUEUES")
+    task_lists = named_lists or [
+        *django_queues,
+        *framework.default_lists,
+        *(it.options.task_list for it in registry.activities.values()),
+    ]
+    identity = _identity(flags, config, registry, task_lists or ["default"], source.digest(source_roots))
+    url = given_url or rq_flags.default_url(flags, framework, identity.task_lists)
+    as_given = (
+        *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
+        *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),
+    )
+    return Settings(
+        registry=registry,
+        app_name=app_spec.removesuffix(":app").removesuffix(".py"),
+        url=url,
+        identity=identity,
+        has_named_lists=bool(named_lists or django_queues),
+        source_roots=source_roots,
+        runs_periodic=bool(registry.periodic) and not flags["decider_only"],
+        exit_hooks=flags["exit_hook"],
+        host_hooks=flags["host_hook"],
+        rq=rq_flags.settings(flags, framework, identity.task_lists, url),
+        **{name: flags[name] for name in as_given},
+    )
+
+
+def _identity(
+    flags: dict[str, Any], config: dict[str, Any], registry: Registry, task_lists: list[str], source_digest: str
+) -> Identity:
+    decider_only = flags["decider_only"]
+    if flags["no_decider"] and (decider_only or flags["decider_list"]):
+        raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
+    if decider_only and flags["task_lists"]:
+        raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
+    for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
+        raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
+    decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
+    name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
+    if ":" in check_name("the worker's name", name):
+        raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")
+    identity = Identity(
+        name=name,
+        lease=flags["lease"],
+        host=check_name("the host", flags["host"] or socket.gethostname()),
+        pid=os.getpid(),
+        task_lists=[] if decider_only else [check_list("a task list", it) for it in dict.fromkeys(task_lists)],
+        decider_lists=[]
+        if flags["no_decider"]
+        else [check_list("a decider list", it) for it in dict.fromkeys(decider_lists)],
+        labels=parse_labels(flags["label"]),
+        processes=0 if decider_only else flags["processes"],
+        concurrency=flags["concurrency"],
+        rq_jobs=flags["rq_jobs"],
+        build=check_name("the build", source_digest if flags["build"] is None else flags["build"]),
+        source=source_digest,
+    )
+    if before := launch.current().handover:
+        return dataclasses.replace(identity, name=before.name, host=before.host, incarnation=before.incarnation)
+    return identity
+
+
+def _in_container() -> bool:
+    return any(map(os.path.exists, _CONTAINER_MARKS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
