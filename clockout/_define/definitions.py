@@ -65,7 +65,8 @@ class Definition:
             self._take(function)
 
     def _take(self, function: Callable[..., Any]) -> None:
-        from clockout._define import annotations, callables
+        # The last is for its signature, which may be built in a process that is out of descriptors.
+        from clockout._define import annotations, callables, parameter_codecs  # noqa: F401
 
         # A callable object may be a container too, which is false while it is empty.
         may_be_false = hasattr(type(function), "__len__") or hasattr(type(function), "__bool__")

@@ -4,7 +4,7 @@ While `ACTIVE` is empty, none of this costs a task anything.
 """
 
 import logging
-import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -88,24 +88,42 @@ def _logging_errors_of(integration: Integration) -> Iterator[None]:
         log.exception("the integration with %s failed", type(integration).__name__.lstrip("_"))
 
 
-@contextmanager
-def _harmless(integration: Integration, enter: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
+class _Harmless:
     """What is inside goes on, and ends as it would have, whatever the integration raises."""
-    stack = ExitStack()
-    with _logging_errors_of(integration):
-        stack.enter_context(enter())
-    try:
-        yield
-    except BaseException:
-        with _logging_errors_of(integration):
-            stack.__exit__(*sys.exc_info())
-        raise
-    with _logging_errors_of(integration):
-        stack.close()
+
+    def __init__(self, integration: Integration, enter: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._integration, self._enter = integration, enter
+        self._entered: AbstractContextManager[Any] = NOTHING
+
+    def __enter__(self) -> None:
+        with _logging_errors_of(self._integration):
+            (manager := self._enter()).__enter__()
+            self._entered = manager
+
+    def __exit__(self, *raised: Any) -> None:
+        with _logging_errors_of(self._integration):
+            try:
+                self._entered.__exit__(*raised)
+            except Exception as error:
+                if unmasked(error) is not raised[1]:
+                    raise
+
+
+def unmasked(error: BaseException) -> BaseException:
+    """`contextmanager` sets the traceback of an exception that passes through it, which a frozen one refuses."""
+    while issubclass(type(error), AttributeError) and error.__context__ is not None:
+        last = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)][-2:]
+        if not any(code.co_qualname == "_GeneratorContextManager.__exit__" for code in last):
+            break
+        if last[-1].co_name not in ("__exit__", "__setattr__"):
+            break
+        error = error.__context__
+    return error
 
 
 def around(attempt: "Attempt") -> list[Callable[[], AbstractContextManager[Any]]]:
-    return [partial(_harmless, it, partial(it.running, attempt)) for it in ACTIVE]
+    taking_part = [it for it in ACTIVE if type(it).running is not Integration.running]
+    return [partial(_Harmless, it, partial(it.running, attempt)) for it in taking_part]
 
 
 def sending(kind: Kind, name: str, options: Options, ids: Sequence[str]) -> AbstractContextManager[Options]:
@@ -118,5 +136,5 @@ def _sending(what: Sending) -> Iterator[Options]:
     options, added = what.options, dict[str, str]()
     with ExitStack() as stack:
         for integration in ACTIVE:
-            stack.enter_context(_harmless(integration, partial(integration.sending, what, added)))
+            stack.enter_context(_Harmless(integration, partial(integration.sending, what, added)))
         yield type(options)({**options.given, "headers": added | (options.headers or {})}) if added else options

@@ -15,7 +15,7 @@ from clockout._core.reasons import TIMEOUTS
 from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt, current
 from clockout._execute.forks import end_fork
-from clockout._execute.integrations import ACTIVE, NOTHING, around
+from clockout._execute.integrations import ACTIVE, NOTHING, around, unmasked
 
 
 def _note_fork() -> None:
@@ -116,7 +116,7 @@ async def _awaited(attempt: Attempt, function: Callable[[], Any]) -> Any:
 
 def _outcome(attempt: Attempt, value: Any, error: BaseException | None) -> Outcome:
     if error is not None:
-        error = without_our_frames(error)
+        error = without_our_frames(unmasked(error))
     if attempt.reason is None:
         ending = Ending.RETURNED if error is None else Ending.RAISED
     elif attempt.reason in TIMEOUTS:

@@ -1,6 +1,7 @@
 """Headers, `around_task`, and what an attempt begins with."""
 
 import contextlib
+import dataclasses
 from datetime import UTC, datetime
 
 import pytest
@@ -176,3 +177,19 @@ def test_an_integration_that_raises_changes_no_outcome(caplog, when):
     finally:
         integrations.ACTIVE.remove(broken)
     assert caplog.text.count("the integration with Broken failed") == 3
+
+
+def test_a_frozen_exception_keeps_its_name_through_around_task():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def fail():
+        raise Frozen
+
+    app = App()
+    for _ in range(2):
+        app.around_task(lambda: (yield))
+    with testing.capture(app) as queue:
+        Client().enqueue(app.activity(fail))
+        assert queue.drain()[0].error["type"] == "Frozen"

@@ -257,13 +257,16 @@ def test_a_restart_ends_the_wait_after_false_starts():
 def test_work_that_stays_stranded_gets_a_worker_less_and_less_often():
     scene, gaps = Scene(), []
     for _ in range(6):
-        gaps.append(next(second for second in range(5000) if scene.run(1, stranded="a task is parked")))
+        began = scene.now
+        while not scene.run(1, stranded="a task is parked"):
+            scene.now += 20
+        gaps.append(scene.now - began)
         scene.join("a")
         assert scene.run(60) == [("retire", 0, -1)]
         scene.change("a", state="retiring")
         scene.leave("a")
         assert scene.run(1, stranded="a task is parked") == [("shrink", 0, -1)]
-    assert [round(gap / 60) for gap in gaps] == [5, 10, 20, 40, 60, 60]
+    assert [gap // 60 for gap in gaps] == [5, 10, 20, 40, 60, 60]
 
 
 def test_a_quiet_worker_serves_nothing_but_counts_in_the_total():
