@@ -19,6 +19,7 @@ from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecisi
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._define.definitions import Activity, Workflow
 from clockout._service.inspect import RunFilter
+from clockout._service.service import Service
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,13 +41,13 @@ class _AsyncHandle(Generic[R]):
         return await self._handle._result_async(timeout)
 
     async def status(self) -> Status:
-        return await asyncio.to_thread(self._handle.status)
+        return await _short(self._handle._service, self._handle.status)
 
     async def describe(self) -> Description:
-        return await asyncio.to_thread(self._handle.describe)
+        return await _short(self._handle._service, self._handle.describe)
 
     async def cancel(self) -> None:
-        await asyncio.to_thread(self._handle.cancel)
+        await _short(self._handle._service, self._handle.cancel)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -59,7 +60,7 @@ class AsyncTaskHandle(_AsyncHandle[R]):
         self._handle: TaskHandle[R] = handle
 
     async def retry(self) -> None:
-        await asyncio.to_thread(self._handle.retry)
+        await _short(self._handle._service, self._handle.retry)
 
 
 class AsyncRunHandle(_AsyncHandle[R]):
@@ -69,13 +70,13 @@ class AsyncRunHandle(_AsyncHandle[R]):
         self._handle: RunHandle[R] = handle
 
     async def signal(self, name: str, payload: Any = None) -> None:
-        await asyncio.to_thread(self._handle.signal, name, payload)
+        await _short(self._handle._service, self._handle.signal, name, payload)
 
     async def terminate(self, reason: str = "") -> None:
-        await asyncio.to_thread(self._handle.terminate, reason)
+        await _short(self._handle._service, self._handle.terminate, reason)
 
     async def history(self) -> list[dict[str, Any]]:
-        return await asyncio.to_thread(self._handle.history)
+        return await _lengthy(self._handle._service, self._handle.history)
 
 
 class AsyncClient:
@@ -121,7 +122,7 @@ class AsyncClient:
         self, activity: str, inputs: Iterable[Mapping[str, Any]], /
     ) -> list[AsyncTaskHandle[Any]]: ...
     async def enqueue_many(self, activity: Any, inputs: Iterable[Mapping[str, Any]], /) -> list[AsyncTaskHandle[Any]]:
-        handles = await asyncio.to_thread(lambda: self._client.enqueue_many(activity, inputs))
+        handles = await _lengthy(self._client._service, lambda: self._client.enqueue_many(activity, inputs))
         return [AsyncTaskHandle(handle) for handle in handles]
 
     @overload
@@ -135,10 +136,10 @@ class AsyncClient:
         return AsyncRunHandle(RunHandle(service, await service.async_submit.start(call), target, True))
 
     async def task(self, id: str) -> AsyncTaskHandle[Any]:
-        return AsyncTaskHandle(await asyncio.to_thread(self._client.task, id))
+        return AsyncTaskHandle(await _short(self._client._service, self._client.task, id))
 
     async def run(self, id: str) -> AsyncRunHandle[Any]:
-        return AsyncRunHandle(await asyncio.to_thread(self._client.run, id))
+        return AsyncRunHandle(await _short(self._client._service, self._client.run, id))
 
     async def shutdown(
         self,
@@ -186,10 +187,10 @@ class AsyncClient:
         return await _follow(partial(self._client._service.restart.run, given, batch, id, wait=wait))
 
     async def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
-        return await asyncio.to_thread(lambda: self._client.quiet(count, **selection))
+        return await _short(self._client._service, lambda: self._client.quiet(count, **selection))
 
     async def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
-        return await asyncio.to_thread(lambda: self._client.resume(count, **selection))
+        return await _short(self._client._service, lambda: self._client.resume(count, **selection))
 
     async def autoscale(
         self,
@@ -229,23 +230,25 @@ class AsyncClient:
             await asyncio.wait([running])
 
     async def autoscale_history(self) -> list[ScalingDecision]:
-        return await asyncio.to_thread(self._client.autoscale_history)
+        return await _lengthy(self._client._service, self._client.autoscale_history)
 
     async def workers(self) -> list[WorkerInfo]:
-        return await asyncio.to_thread(self._client.workers)
+        return await _lengthy(self._client._service, self._client.workers)
 
     async def lists(self) -> list[TaskListInfo]:
-        return await asyncio.to_thread(self._client.lists)
+        return await _lengthy(self._client._service, self._client.lists)
 
     async def tasks(
         self, *, failed: bool = False, task_list: str | None = None, limit: int | None = None
     ) -> list[TaskInfo]:
-        return await asyncio.to_thread(self._client.tasks, failed=failed, task_list=task_list, limit=limit)
+        return await _lengthy(
+            self._client._service, self._client.tasks, failed=failed, task_list=task_list, limit=limit
+        )
 
     async def runs(
         self, *, status: RunFilter | None = None, name: str | None = None, limit: int | None = None
     ) -> list[RunInfo]:
-        return await asyncio.to_thread(self._client.runs, status=status, name=name, limit=limit)
+        return await _lengthy(self._client._service, self._client.runs, status=status, name=name, limit=limit)
 
     async def close(self) -> None:
         self._client.close()
@@ -258,6 +261,14 @@ class AsyncClient:
 
     def __repr__(self) -> str:
         return f"<AsyncClient {self._client._own.shown_url}>"
+
+
+async def _short(service: Service, call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    return await service.async_submit.blocking(partial(call, *args, **kwargs))
+
+
+async def _lengthy(service: Service, call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    return await service.async_submit.lengthy(partial(call, *args, **kwargs))
 
 
 def _start_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], decision: ScalingDecision) -> None:

@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.utils import timezone
 
 from clockout._core.encoding import bounded
-from clockout._core.errors import HeartbeatTimeout, StartToCloseTimeout
+from clockout._core.errors import HeartbeatTimeout, ScheduleToCloseTimeout, StartToCloseTimeout
 from clockout._core.reasons import TIMEOUTS, StopReason
 from clockout._define import stored_errors
 from clockout._define.codec import ANY
@@ -77,12 +77,16 @@ class _Execution:
         attempt = self._attempt
         if attempt.reason in TIMEOUTS:
             kind = StartToCloseTimeout if attempt.reason is StopReason.TIMEOUT else HeartbeatTimeout
-            error = kind(f"{attempt.name} ran out of time")
+            error = (ScheduleToCloseTimeout if attempt.is_closing else kind)(f"{attempt.name} ran out of time")
         elif attempt.reason is not None and (attempt.noticed or error is not None):
             if attempt.reason not in (StopReason.SHUTDOWN, StopReason.REVOKED):
                 self._send_finished(None, attempt.cancellation())
             return
-        if error is None or retry_wait(load_retry(attempt.options.retry), attempt.number, error) is None:
+        if (
+            error is None
+            or attempt.is_closing
+            or retry_wait(load_retry(attempt.options.retry), attempt.number, error) is None
+        ):
             self._send_finished(value, error)
 
     def _send_finished(self, value: Any, error: BaseException | None) -> None:

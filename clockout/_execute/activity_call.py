@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 from clockout._core import failures
 from clockout._core.encoding import bounded
-from clockout._core.errors import ActivityFailed, HeartbeatTimeout, InvalidInput, StartToCloseTimeout
+from clockout._core.errors import (
+    ActivityFailed,
+    HeartbeatTimeout,
+    InvalidInput,
+    ScheduleToCloseTimeout,
+    StartToCloseTimeout,
+)
 from clockout._core.reasons import StopReason
 from clockout._core.text import span
 from clockout._define import stored_errors
@@ -19,6 +25,8 @@ from clockout._execute.invoke import Ending, Outcome
 CRASHED = (
     "its process died under it 3 times (killed for memory, a crash in C code, or os._exit), so it is not run again"
 )
+
+TOO_LATE = "the task did not finish within schedule_to_close"
 
 
 class Completed(NamedTuple):
@@ -112,9 +120,13 @@ class ActivityCall:
             error = HeartbeatTimeout(
                 f"no heartbeat came for {span(attempt.heartbeat_timeout)}", details=attempt.details
             )
+        elif attempt.is_closing:
+            error = ScheduleToCloseTimeout(TOO_LATE)
         else:
             error = StartToCloseTimeout(f"it ran for longer than {span(attempt.timeout)}", details=attempt.details)
         failure = self._failed(error)._replace(timed_out=True)
+        if attempt.is_closing:
+            failure = failure._replace(retry_in=None)
         if interruption is not None:  # Which shows where it was at the time.
             error.__traceback__ = stored_errors.frames_of(interruption)
         return failure

@@ -15,6 +15,7 @@ from clockout._core.errors import Cancelled
 from clockout._core.reasons import StopReason
 from clockout._define.options import Options, TaskOptions
 
+_CLOCKS_DIFFER_BY = 0.25
 _NO_OPTIONS = TaskOptions({})
 
 
@@ -52,6 +53,8 @@ class Attempt:
     details: Any = None
     timeout: float = math.inf
     heartbeat_timeout: float = math.inf
+    # When the task's `schedule_to_close` ends.
+    closes_at: float = math.inf
     is_draining: Callable[[], bool] = never
     # Takes a heartbeat's details in place of `record_heartbeat`, where they must also be stored.
     on_heartbeat: Callable[[Any], None] | None = None
@@ -111,13 +114,18 @@ class Attempt:
 
     @property
     def deadline(self) -> float:
-        return min(self.started + self.timeout, self.last_heartbeat + self.heartbeat_timeout)
+        return min(self.started + self.timeout, self.last_heartbeat + self.heartbeat_timeout, self.closes_at)
 
     @property
     def first_timeout(self) -> StopReason:
         """The timeout that the deadline stands for."""
-        by_heartbeat = self.last_heartbeat + self.heartbeat_timeout < self.started + self.timeout
+        by_heartbeat = self.last_heartbeat + self.heartbeat_timeout < min(self.started + self.timeout, self.closes_at)
         return StopReason.HEARTBEAT_TIMEOUT if by_heartbeat else StopReason.TIMEOUT
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether its `schedule_to_close` is what ends it. Redis's timer for that may be heard a moment early."""
+        return self.deadline == self.closes_at < time.monotonic() + _CLOCKS_DIFFER_BY
 
     def record_heartbeat(self, details: Any) -> None:
         self.last_heartbeat = time.monotonic()

@@ -20,6 +20,8 @@ class AsyncSubmit:
         self._store = store
         self._submit = submit
         self._awaiting = Awaiting(store)
+        # For the calls that have no form of their own here.
+        self.blocking, self.lengthy = self._awaiting.blocking, self._awaiting.lengthy
 
     async def prepare(
         self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -30,7 +30,7 @@ _FITS_IN_A_SOCKET = 16 * 1024
 class Awaiting:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._turns: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
+        self._turns: dict[tuple[asyncio.AbstractEventLoop, bool], asyncio.Semaphore] = {}
 
     async def run(self, call: ScriptCall[T]) -> T:
         store, began = self._store, time.monotonic()
@@ -42,18 +42,26 @@ class Awaiting:
             return await _in_thread(lambda: call.run(store.with_less_time(time.monotonic() - began)))
 
     async def blocking(self, action: Callable[[], T]) -> T:
+        """For a short action, all of which must keep to the store's limit."""
         async with self._turn():
             return await _in_thread(action)
 
+    async def lengthy(self, action: Callable[[], T]) -> T:
+        """For one of many calls, each with a limit of its own. It keeps no short action waiting."""
+        async with self._turn(is_lengthy=True):
+            return await _in_thread(action)
+
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        loop, limit = asyncio.get_running_loop(), self._store.limit
-        if (turns := self._turns.get(loop)) is None:
+    async def _turn(self, *, is_lengthy: bool = False) -> AsyncIterator[None]:
+        place, limit = (asyncio.get_running_loop(), is_lengthy), self._store.limit
+        if (turns := self._turns.get(place)) is None:
             turns = asyncio.Semaphore(MOST_AT_ONCE)
-            self._turns = {other: its for other, its in self._turns.items() if not other.is_closed()} | {loop: turns}
+            self._turns = {it: its for it, its in self._turns.items() if not it[0].is_closed()} | {place: turns}
         deadline = asyncio.timeout(None if limit == math.inf else limit)
         try:
             async with deadline, turns:
+                if is_lengthy:
+                    deadline.reschedule(None)
                 yield
         except TimeoutError:
             if not deadline.expired():

@@ -46,6 +46,9 @@ def run(fleet, set_up, *flags):
         f"logging.config.dictConfig({{{CONSOLE}, 'loggers': {{'shop': {{'handlers': ['c']}}}}}})",
         "logging.config.dictConfig({'version': 1, 'root': {'level': 'INFO'}})",
         "logging.getLogger().addHandler(logging.StreamHandler(sys.stdout))",
+        "logging.root.addHandler(logging.handlers.MemoryHandler(1, target=logging.StreamHandler()))",
+        "logging.root.addHandler(logging.handlers.QueueHandler(q := queue.Queue()))\n"
+        "logging.handlers.QueueListener(q, logging.StreamHandler()).start()",
         "logging.basicConfig(level='DEBUG')",
         "logging.basicConfig(format='%(message)s')",
     ],
@@ -84,6 +87,12 @@ def test_json_has_the_ids_and_whatever_is_extra(fleet, set_up):
     assert lines["charging"].items() >= (ids | extra).items()
     assert lines["charge failed: ValueError: kaboom"].items() >= ids.items()
     assert "shop.py" in lines["charge failed: ValueError: kaboom"]["traceback"]
+
+
+def test_what_the_apps_filter_drops_stays_hidden(fleet):
+    set_up = "logging.root.addHandler(h := logging.StreamHandler())\nh.addFilter(lambda it: it.msg != 'charging')"
+    _, log = run(fleet, set_up)
+    assert ("charging" in log, log.count("charge failed")) == (False, 1)
 
 
 STRUCTLOG = """

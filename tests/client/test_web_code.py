@@ -36,12 +36,13 @@ def test_a_timeout_gives_a_frozen_redis_one_try(server, frozen, monkeypatch):
     assert 0 < sum(given) <= 0.5
 
 
-def test_a_timeout_bounds_every_awaited_enqueue_though_they_wait_for_each_other(server, frozen):
+def test_a_timeout_bounds_every_awaited_call_though_they_wait_for_each_other(server, frozen):
     async def main():
         client = AsyncClient(server.url, timeout=1)
-        await client.enqueue(app.add, 1)
+        handle = await client.enqueue(app.add, 1)
         frozen()
-        return await asyncio.gather(*(client.enqueue(app.add, 1) for _ in range(2000)), return_exceptions=True)
+        calls = (lambda: client.enqueue(app.add, 1), handle.describe, client.lists)
+        return await asyncio.gather(*(call() for call in calls for _ in range(2000)), return_exceptions=True)
 
     assert {type(it) for it in asyncio.run(main())} == {RedisUnavailable}
 

@@ -17,7 +17,7 @@ from clockout._core.limits import MAX_DETAILS, millis
 from clockout._core.reasons import StopReason
 from clockout._define.calls import Call
 from clockout._define.codec import ANY
-from clockout._execute.activity_call import ActivityCall, Completed, Failed
+from clockout._execute.activity_call import TOO_LATE, ActivityCall, Completed, Failed
 from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import Outcome, invoke
 from clockout._replay.simulation.world import Mock, World
@@ -54,7 +54,7 @@ class SimulatedTask:
         delay = max(options.run_at - world.now / 1000, 0) if options.run_at else options.delay or 0
         self._begin_after(delay)
         if options.schedule_to_close:
-            late = failures.record("ScheduleToCloseTimeout", "the task did not finish within schedule_to_close")
+            late = failures.record("ScheduleToCloseTimeout", TOO_LATE)
             world.later(delay + options.schedule_to_close, is_open, lambda: self._end("TimedOut", error=late))
 
     def _begin_after(self, wait: float) -> None:

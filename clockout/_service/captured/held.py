@@ -8,7 +8,7 @@ from clockout._core import events, failures
 from clockout._core.errors import Refused
 from clockout._core.events import Event
 from clockout._core.models import Description, Status
-from clockout._define.calls import Call, readable_input
+from clockout._define.calls import Call, Input, readable_input
 from clockout._replay.simulation.run import SimulatedRun
 from clockout._replay.simulation.task import SimulatedTask
 from clockout._replay.simulation.world import World
@@ -49,7 +49,7 @@ class HeldTask:
         task, is_waiting = self._simulated, self.status == "queued"
         due = task.due if task and is_waiting and task.due > self._world.now else None
         return Description(
-            **_common(self.id, self.call, self._ending),
+            **_common(self.id, self.call, self.call.input, self._ending),
             status=self.status,
             attempt=task.number if task else 1,
             progress=task.details if task else None,
@@ -97,7 +97,7 @@ class HeldRun:
     def describe(self) -> Description:
         history, is_open = self.simulated.history, self.status == "running"
         return Description(
-            **_common(self.id, self.call, {} if is_open else history[-1]),
+            **_common(self.id, self.call, history[0]["input"], {} if is_open else history[-1]),
             status=self.status,
             waits_for="drain(), or a signal" if is_open else None,
             enqueued=_moment(history[0]["time"]),
@@ -106,11 +106,11 @@ class HeldRun:
         )
 
 
-def _common(id: str, call: Call, ending: Event) -> dict[str, Any]:
+def _common(id: str, call: Call, input: Input, ending: Event) -> dict[str, Any]:
     return {
         "id": id,
         "name": call.name,
-        "input": readable_input(**json.loads(json.dumps(call.input))),
+        "input": readable_input(**json.loads(json.dumps(input))),
         "headers": dict(call.options.headers or {}),
         "result": ending.get("result"),
         "error": ending.get("error"),

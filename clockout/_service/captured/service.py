@@ -4,7 +4,7 @@ import contextvars
 import json
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from clockout._core.encoding import bounded
@@ -137,6 +137,11 @@ class _CapturedSubmit(Submit):
 class _CapturedAsyncSubmit:
     def __init__(self, submit: Submit) -> None:
         self._submit = submit
+
+    async def blocking(self, action: Callable[[], Any]) -> Any:
+        return action()
+
+    lengthy = blocking
 
     async def prepare(
         self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]

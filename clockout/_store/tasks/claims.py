@@ -97,6 +97,8 @@ class ClaimedTask(NamedTuple):
     options: bytes | None
     run_id: str | None
     enqueued_at: bytes | None
+    # The milliseconds that are left of its `schedule_to_close`.
+    closes_in: int | None
     past: Past | None
 
 
@@ -182,7 +184,7 @@ def _release(
 
 
 _WARNINGS = {
-    Why.STALE: "task %s is no longer this worker's, so its outcome here was rejected",
+    Why.STALE: "task %s is no longer this worker's, so its outcome here was rejected; it timed out, or was recovered",
     Why.DELETED: "task %s was deleted or timed out while it ran, so its outcome is dropped",
     Why.MISSING: "dropped %.200r from a task list: there is no such job",
 }
@@ -197,6 +199,7 @@ class Claim:
         self.id = task.id
         self.task_list = task.task_list
         self.run_id = task.run_id
+        self.closes_in = task.closes_in
         self.is_rq_job = task.format is None
         failures, self.deferrals, self._details, self.pending_failure, self.requirement = task.past or _NO_PAST
         self.attempt = failures + 1

@@ -19,7 +19,7 @@ end
 -- A list may name a key that is no hash, which then has no `data`. Only a task that has been claimed has a `past`.
 local function read(id)
   local task = Task.try_read(id, 'native', 'status', 'data', 'options', 'enqueued_at', 'run_id', 'start_within',
-    'outcome', 'worker_name')
+    'outcome', 'worker_name', 'close_within')
   bytes_left = bytes_left - #(task.data or '') - #(task.options or '')
   if not task.worker_name then return task, false end
   local past = Task.read(id, 'failures', 'deferrals', 'details', 'pending_failure', 'cancel', 'group_size',
@@ -37,6 +37,7 @@ local function deliver(id, list, task, past)
   claimed[#claimed + 1] = ClaimedTask({id = id, task_list = list, format = task.native, data = task.data,
     needs = task.native and task.native ~= Const.format and Task.get(id, 'needs'),
     options = task.options, run_id = task.run_id, enqueued_at = task.enqueued_at,
+    closes_in = task.close_within and math.max((call('ZSCORE', Key.timers, 'close ' .. id) or now) - now, 1),
     past = past and Past({failures = past.failures, deferrals = past.deferrals, details = past.details,
       pending_failure = past.pending_failure or past.cancel, requirement = past.requirement})})
 end

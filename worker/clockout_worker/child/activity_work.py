@@ -50,6 +50,8 @@ class ActivityWork(ClaimedWork):
             claim, definition.name, options.start_to_close or math.inf, options.heartbeat_timeout or math.inf
         )
         attempt.options = options
+        if claim.closes_in:
+            attempt.closes_at = attempt.started + claim.closes_in / 1000
         self._definition = definition
         # Not a method: a reference to this object would leave every task to the garbage collector.
         is_for_other_code = partial(_is_for_other_build, context, definition, claim)
@@ -64,7 +66,8 @@ class ActivityWork(ClaimedWork):
     def overran(self) -> None:
         """Its timeout is reported now, unless a retry could then overlap it. Alone, it is killed before one is due."""
         child = self.context.child
-        if self.attempt.reason not in TIMEOUTS or (child.slots.size > 1 and self._call.has_attempts_left()):
+        may_run_again = self._call.has_attempts_left() and not self.attempt.is_closing
+        if self.attempt.reason not in TIMEOUTS or (child.slots.size > 1 and may_run_again):
             return
         if self._unsettled.acquire(blocking=False):
             failure = self._call.failed_by(self.attempt.reason)
@@ -100,16 +103,22 @@ class ActivityWork(ClaimedWork):
         return context.defer(claim, name, waiting_for_arguments(name, refusal), required) if required else None
 
     def _failed(self, failure: Failed, took: float) -> Settlement:
-        context, claim, name, error = self.context, self.claim, self.attempt.name, failure.error
+        claim, wait = self.claim, failure.retry_in
+        if wait is None:
+            self._note_failure(failure, "timed_out" if failure.timed_out else "failed", took, "failed")
+            return claim.failed(failure.error, took, timed_out=failure.timed_out)
+        if time.monotonic() + wait < self.attempt.closes_at:
+            self._note_failure(failure, "retried", took, f"failed, and runs again in {span(wait)}")
+        else:  # It will time out in Redis, where no worker hears of it.
+            self._note_failure(failure, "timed_out", took, "failed, and its schedule_to_close ends before a retry")
+        return claim.retried(failure.error, wait, took)
+
+    def _note_failure(self, failure: Failed, outcome: str, took: float, what: str) -> None:
+        error, is_final = failure.error, outcome != "retried"
         summary = f"{error['type']}: {error['message']}"
         shown = None if error["traceback"] == summary else failure.cause  # A value that does not fit has no traceback.
-        if failure.retry_in is None:
-            context.count(claim, "timed_out" if failure.timed_out else "failed", took)
-            context.log(claim, logging.ERROR, "%s failed: %s", name, summary, error=shown)
-            if failure.cause is not None:
-                integrations.report(self.attempt, failure.cause)
-            return claim.failed(error, took, timed_out=failure.timed_out)
-        context.count(claim, "retried", took)
-        again = "%s failed, and runs again in %s: %s"
-        context.log(claim, logging.WARNING, again, name, span(failure.retry_in), summary, error=shown)
-        return claim.retried(error, failure.retry_in, took)
+        self.context.count(self.claim, outcome, took)
+        level = logging.ERROR if is_final else logging.WARNING
+        self.context.log(self.claim, level, f"%s {what}: %s", self.attempt.name, summary, error=shown)
+        if is_final and failure.cause is not None:
+            integrations.report(self.attempt, failure.cause)

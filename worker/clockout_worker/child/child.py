@@ -21,7 +21,8 @@ from clockout._execute.forks import flush_streams
 from clockout_worker import integrations
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
-from clockout_worker.process import forking, log_handlers
+from clockout_worker.logs import held_back
+from clockout_worker.process import forking
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
@@ -164,7 +165,7 @@ def exit_child(code: int) -> NoReturn:
         integrations.flush()
         signal.alarm(2 * _FLUSH_FOR)
         flush_streams()
-        log_handlers.flush()
+        held_back.flush()
         flush_streams()
     finally:
         os._exit(code)

@@ -189,9 +189,13 @@ class Slots:
         attempt = work.attempt
         deadline = attempt.deadline
         kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        self.status.limit(work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout)
+        self.status.limit(
+            work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout and deadline < attempt.closes_at
+        )
 
     def cancel(self, work: Work, reason: StopReason) -> None:
+        if reason is StopReason.REVOKED and work.attempt.is_closing:
+            reason = StopReason.TIMEOUT
         if reason in _ENFORCED and work.overdue_since == math.inf:
             work.overdue_since = time.monotonic()
         work.attempt.cancel(reason)

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from clockout_worker.logs import records
+from clockout_worker.logs.held_back import queue_listeners
 from clockout_worker.logs.lines import Formatter
 
 
@@ -95,11 +96,24 @@ def _is_console(handler: logging.Handler) -> bool:
     return isinstance(handler, logging.StreamHandler) and handler.stream in streams
 
 
+def _leads_to_console(handler: logging.Handler) -> bool:
+    """Perhaps by way of a `MemoryHandler`'s target, or a `QueueHandler`'s listener."""
+    if isinstance(target := getattr(handler, "target", None), logging.Handler):
+        return _leads_to_console(target)
+    if (queue := getattr(handler, "queue", None)) is not None:
+        return any(
+            _is_console(it) for listener in queue_listeners() if listener.queue is queue for it in listener.handlers
+        )
+    return _is_console(handler)
+
+
 def _is_shown_by_the_app(record: logging.LogRecord) -> bool:
+    """What a filter on the root's handler drops is meant to stay hidden. Django's own filters its logger by DEBUG."""
     logger: logging.Logger | None = logging.getLogger(record.name)
     while logger:
         for handler in logger.handlers:
-            if _is_console(handler) and record.levelno >= handler.level and handler.filter(record):
+            would_show = _leads_to_console(handler) and record.levelno >= handler.level
+            if would_show and (logger is logging.root or handler.filter(record)):
                 return True
         logger = logger.parent if logger.propagate else None
     return False

@@ -7,7 +7,8 @@ import warnings
 
 from clockout._core.fork_gate import TLS_HANDSHAKES
 from clockout._execute.forks import flush_streams
-from clockout_worker.process import django, log_handlers
+from clockout_worker.logs import held_back
+from clockout_worker.process import django
 from clockout_worker.process.log_queue import LOG_QUEUE
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -29,7 +30,7 @@ def fork(*, can_wait: bool) -> int:
             django.close_connections()
         with LOG_QUEUE.emptied(0.2):
             flush_streams()
-            log_handlers.before_fork()
+            held_back.before_fork()
             return _fork()
 
 
@@ -49,7 +50,7 @@ def _fork() -> int:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with contextlib.suppress(Exception):
-            log_handlers.after_fork()
+            held_back.after_fork()
     return pid
 
 

@@ -17,7 +17,8 @@ from clockout._define.callables import takes_an_argument
 from clockout._define.stored_errors import summary_of
 from clockout._execute.forks import flush_streams
 from clockout_worker import integrations
-from clockout_worker.process import log_handlers, output
+from clockout_worker.logs import held_back
+from clockout_worker.process import output
 from clockout_worker.process.forking import STOP_SIGNALS, default_signals, fork, kill_group
 from clockout_worker.process.hook_names import hook_name
 from clockout_worker.process.log_queue import LOG_QUEUE
@@ -95,7 +96,7 @@ class Hook:
             LOG_QUEUE.flush(1)
             integrations.flush()
             flush_streams()
-            log_handlers.flush()
+            held_back.flush()
             os._exit(status)
 
 

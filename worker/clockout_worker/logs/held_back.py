@@ -14,11 +14,16 @@ def _handlers() -> list[logging.Handler]:
     return [handler for reference in list(vars(logging)["_handlerList"]) if (handler := reference())]
 
 
+def queue_listeners() -> list[Any]:
+    """Those that are running."""
+    module = sys.modules.get("logging.handlers")
+    owners = (getattr(getattr(thread, "_target", None), "__self__", None) for thread in threading.enumerate())
+    return [it for it in owners if isinstance(it, module.QueueListener)] if module else []
+
+
 def before_fork() -> None:
     """A `QueueListener`'s thread stays behind."""
-    if module := sys.modules.get("logging.handlers"):
-        owners = (getattr(getattr(thread, "_target", None), "__self__", None) for thread in threading.enumerate())
-        _listeners[:] = [it for it in owners if isinstance(it, module.QueueListener)]
+    _listeners[:] = queue_listeners()
 
 
 def after_fork() -> None:
