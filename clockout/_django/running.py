@@ -68,8 +68,12 @@ class _Execution:
 
     def encode(self, value: Any) -> Any:
         """It is refused here, so that no signal tells of a success which is then not stored."""
-        what, plain = f"the result of {self._attempt.name}", arguments.as_json(value)
-        bounded(what, ANY.dump(what, plain))
+        what = f"the result of {self._attempt.name}"
+        try:
+            bounded(what, ANY.dump(what, plain := arguments.as_json(value)))
+        except Exception:
+            self._attempt.is_last = True  # Another would repeat the work to no end.
+            raise
         return plain
 
     def finish(self, value: Any, error: BaseException | None) -> None:
@@ -82,11 +86,8 @@ class _Execution:
             if attempt.reason not in (StopReason.SHUTDOWN, StopReason.REVOKED):
                 self._send_finished(None, attempt.cancellation())
             return
-        if (
-            error is None
-            or attempt.is_closing
-            or retry_wait(load_retry(attempt.options.retry), attempt.number, error) is None
-        ):
+        is_over = attempt.is_last or attempt.is_closing
+        if error is None or is_over or retry_wait(load_retry(attempt.options.retry), attempt.number, error) is None:
             self._send_finished(value, error)
 
     def _send_finished(self, value: Any, error: BaseException | None) -> None:

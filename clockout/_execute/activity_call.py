@@ -144,7 +144,8 @@ class ActivityCall:
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Failed:
-        wait = retry_wait(load_retry(self._retry), self._attempt.number, error)
+        attempt = self._attempt
+        wait = None if attempt.is_last else retry_wait(load_retry(self._retry), attempt.number, error)
         return Failed(stored_errors.describe(error), wait, cause=error)
 
 

@@ -45,8 +45,8 @@ class Outcome(NamedTuple):
     took: float = 0
 
 
-def invoke(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
-    """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can."""
+def invoke(attempt: Attempt, function: Callable[[], Any], run: Callable[[Any], Any] = asyncio.run) -> Outcome:
+    """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can, for `run`."""
     token, pid, value = current.set(attempt), _pid, None
     try:
         with _around(attempt) if ACTIVE or attempt.around_task else NOTHING:
@@ -55,7 +55,7 @@ def invoke(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
                 value = function()
                 if isinstance(value, CoroutineType):
                     coroutine, value = value, None
-                    value = asyncio.run(_awaited(attempt, lambda: coroutine))
+                    value = run(_awaited(attempt, lambda: coroutine))
             except BaseException as error:
                 attempt.interruptible = False
                 _leave(attempt, pid, error)

@@ -89,6 +89,11 @@ def test_json_has_the_ids_and_whatever_is_extra(fleet, set_up):
     assert "shop.py" in lines["charge failed: ValueError: kaboom"]["traceback"]
 
 
+def test_the_roots_level_is_ours_too(fleet):
+    _, log = run(fleet, "logging.basicConfig(level='ERROR')")
+    assert ("ready on" in log, log.count("charge failed")) == (False, 1)
+
+
 def test_what_the_apps_filter_drops_stays_hidden(fleet):
     set_up = "logging.root.addHandler(h := logging.StreamHandler())\nh.addFilter(lambda it: it.msg != 'charging')"
     _, log = run(fleet, set_up)

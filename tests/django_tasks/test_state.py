@@ -34,3 +34,7 @@ def test_async_work_never_inherits_a_dead_connection(client, server):
 def test_a_language_and_a_time_zone_end_with_their_task(client):
     found = [client.enqueue(f"depot.tasks.{name}").result(30) for name in ("locale", "locale_async") * 4]
     assert found == [["en-us", "Asia/Tokyo"]] * 8
+
+
+def test_a_transaction_that_is_left_open_spoils_no_later_task(client):
+    assert [client.enqueue("depot.tasks.leave_a_transaction_open").result(30) for _ in range(5)] == [None] * 5

@@ -47,7 +47,14 @@ def test_flask_rq_gives_its_redis_its_queues_and_an_app_context_for_each_job(fle
     env = {"CLOCKOUT_URL": "", "SHOP_REDIS": server.url, "FLASK_APP": "" if module == "app" else "shop:create_app()"}
     burst("--concurrency", slots, env=env)
     assert [job.return_value() for job in made] == [["shop", "a"], ["shop", "b"], "shop"]
-    assert set(fleet.events()) == {"teardown a", "teardown b", "callback shop a"}
+    assert [it for it in fleet.events() if it != "teardown b"] == ["callback shop a", "teardown a"]
+    assert fleet.events().count("teardown b") == 1
+
+
+def test_a_frameworks_queues_that_are_on_another_redis_than_the_workers_draw_a_warning(fleet, burst, server):
+    env = {"FLASK_APP": fleet.write("shop", FLASK_APP)}
+    assert "puts its queue" not in burst(env=env | {"SHOP_REDIS": server.url.removesuffix("/0")})
+    assert "Flask-RQ puts its queue mail on" in burst(env=env | {"SHOP_REDIS": server.url[:-1] + "1"})
 
 
 def test_a_flask_app_that_cannot_be_loaded_is_named(fleet, burst):

@@ -1,6 +1,7 @@
 """From the command's flags to its `Settings`. This is where the app is imported."""
 
 import dataclasses
+import logging
 import os
 import secrets
 import socket
@@ -17,6 +18,7 @@ from clockout._define.app import registry_of
 from clockout._define.registry import Registry
 from clockout._store.fleet.membership import Identity
 from clockout._store.keys import BUILT_IN_LISTS
+from clockout._store.redis import url as urls
 from clockout_worker import loading, source
 from clockout_worker.restart import launch, reloading
 from clockout_worker.rq import config as rq_config
@@ -24,6 +26,8 @@ from clockout_worker.rq import flags as rq_flags
 from clockout_worker.rq import frameworks
 from clockout_worker.rq import sentry as rq_sentry
 from clockout_worker.settings import Settings
+
+log = logging.getLogger("clockout.worker")
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 _CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ECS_CONTAINER_METADATA_URI_V4")
@@ -59,6 +63,9 @@ def settings_from(flags: dict[str, Any]) -> Settings:
     ]
     identity = _identity(flags, config, registry, task_lists or ["default"], source.digest(source_roots))
     url = given_url or rq_flags.default_url(flags, framework, identity.task_lists)
+    framework.warn_of_queues_elsewhere(identity.task_lists, url)
+    if django_queues and not given_url and urls.place_of(url) != urls.place_of(usual := urls.resolve(None)):
+        log.warning("Django's TASKS go to %s, but this worker uses %s", urls.shown(usual), urls.shown(url))
     as_given = (
         *("shutdown_timeout", "term_timeout", "cancel_timeout", "hook_timeout", "reconnect_timeout", "max_idle_time"),
         *("burst", "park", "reload", "http", "max_tasks_per_child", "max_memory_per_child", "dequeue_strategy"),

@@ -3,11 +3,14 @@
 import asyncio
 import json
 import math
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, copy_context
+from importlib import import_module
+from typing import Any
 
 from clockout._core import failures
 from clockout._core.encoding import bounded
@@ -129,10 +132,22 @@ def _as_stored(details: object) -> object:
     return json.loads(bounded("the heartbeat's details", ANY.dump("the heartbeat's details", details), MAX_DETAILS))
 
 
+def _run_as_django_tests_do(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Its `sync_to_async` calls then come back to this thread, whose connection has the test's transaction."""
+    if "django.db" not in sys.modules:
+        return asyncio.run(coroutine)
+
+    async def finish() -> Any:
+        return await coroutine
+
+    return import_module("asgiref.sync").async_to_sync(finish)()
+
+
 def invoke_in_test(
     attempt: Attempt, function: Callable[[], object], *, is_mock: bool, context: Context | None = None
 ) -> Outcome:
     """With its timeouts enforced in real time. What should end the test, and not just the task, is raised."""
+    run: Callable[[Any], Any] = asyncio.run if context is None else _run_as_django_tests_do
     ended, context = threading.Event(), copy_context() if context is None else context.copy()
 
     def enforce() -> None:
@@ -145,7 +160,7 @@ def invoke_in_test(
         threading.Thread(target=enforce, daemon=True).start()
     try:
         if asyncio._get_running_loop() is None:
-            outcome = context.run(invoke, attempt, function)
+            outcome = context.run(invoke, attempt, function, run)
         else:  # In an async test, whose loop must not be taken for the activity's.
             with ThreadPoolExecutor(1) as thread:
                 outcome = thread.submit(context.run, invoke, attempt, function).result()

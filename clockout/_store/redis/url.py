@@ -42,6 +42,16 @@ def shown(url: str) -> str:
     return redact(f"{scheme}://{f'{user}:***@' if login else ''}{place}")
 
 
+def place_of(url: str) -> object:
+    """Equal for the usual ways of writing one server and database."""
+    try:
+        found = _parse(url)
+    except ValueError:
+        return url.rpartition("@")[2].partition("?")[0].removesuffix("/0")
+    host = found.get("host", "localhost").replace("127.0.0.1", "localhost")
+    return found.get("path") or (host, found.get("port", 6379)), found.get("db", 0)
+
+
 def open_pool(url: str, timeout: float) -> redis.ConnectionPool:
     """A pool that has not connected yet. It never retries: `Link` does, knowing which calls may be repeated."""
     settings: dict[str, Any] = {

@@ -11,6 +11,7 @@ import pytest
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
 from django.test import override_settings
 from django.utils import timezone
 
@@ -247,6 +248,17 @@ def test_capture_runs_them_under_the_apps_around_task():
         queue.drain()
         assert [finished(result).status for result in results] == ["SUCCESSFUL", "SUCCESSFUL", "FAILED"]
     assert (seen, results[0].return_value) == (["north"] * 3, 3)
+
+
+def test_under_capture_an_async_task_is_in_the_tests_transaction():
+    with transaction.atomic(), testing.capture() as queue:
+        tasks.is_in_a_transaction.enqueue()
+        assert [it.result for it in queue.drain()] == [True]
+
+
+def test_a_result_that_is_refused_is_not_retried():
+    result = finished(tasks.unstorable.using(backend="patient").enqueue())
+    assert (result.status, result.attempts, len(signals_of(result))) == ("FAILED", 1, 3)
 
 
 def test_the_checks_pass():

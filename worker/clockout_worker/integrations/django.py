@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
@@ -10,6 +11,8 @@ from django.conf import settings
 
 from clockout._execute.attempt import Attempt
 from clockout._execute.integrations import Integration
+
+log = logging.getLogger("clockout.worker")
 
 
 class Django(Integration):
@@ -31,5 +34,10 @@ class Django(Integration):
 
 def _close_stale_connections() -> None:
     if settings.configured and asyncio._get_running_loop() is None:  # noqa: SLF001
+        for connection in db.connections.all(initialized_only=True):
+            if connection.in_atomic_block:  # Django would close it, and then never open it again.
+                log.warning("a transaction was left open on the database %s, and is rolled back", connection.alias)
+                del db.connections[connection.alias]
+                connection.close()
         db.close_old_connections()
         db.reset_queries()

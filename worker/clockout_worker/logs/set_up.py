@@ -45,7 +45,6 @@ class Logs:
         logging.root.addHandler(self.handler)
         logging.root.setLevel(max(level or 0, logging.INFO))
         logging.captureWarnings(True)
-        logging.getLogger("clockout").setLevel(logging.INFO)
         for name in ("rq.worker", "rq.job"):  # They would repeat our line for each task.
             logging.getLogger(name).setLevel(max(level or 0, logging.WARNING))
         records.add_fields_to_every_record()

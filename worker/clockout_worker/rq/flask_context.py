@@ -8,12 +8,16 @@ log = logging.getLogger("clockout.worker")
 
 
 class JobAppContext:
-    """Entered for the job, and again for each of its callbacks, which so share its `g`."""
+    """Entered for the job, and again for its callbacks, which share its `g`. It is left only once, after those."""
 
     def __init__(self, app: Any) -> None:
-        self._context = app.app_context()
+        self._app = app
+        self._context: Any = None
 
     def __enter__(self) -> None:
+        earlier, self._context = self._context, self._app.app_context()
+        if earlier is not None:
+            self._context.g = earlier.g
         self._context.push()
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:

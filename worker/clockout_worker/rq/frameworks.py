@@ -1,5 +1,6 @@
 """What `flask rq worker` and `manage.py rqworker` would take from their project's settings."""
 
+import contextlib
 import importlib.util
 import logging
 import os
@@ -13,6 +14,7 @@ from typing import Any
 from clockout._core.errors import InvalidInput
 from clockout._core.text import redact
 from clockout._define.stored_errors import summary_of
+from clockout._store.redis import url as urls
 from clockout_worker.rq import address
 from clockout_worker.rq.flask_context import JobAppContext
 
@@ -43,6 +45,14 @@ class Framework:
         where = f"{self.name}'s settings"
         url: str | None = self.shared(task_lists, "Redis", lambda queue: address.from_client(queue.connection, where))
         return url
+
+    def warn_of_queues_elsewhere(self, task_lists: Sequence[str], worker_url: str) -> None:
+        for queue in self.queues(task_lists):
+            with contextlib.suppress(InvalidInput):  # No URL can describe it, and the worker was given its own.
+                theirs = address.from_client(queue.connection, self.name)
+                if urls.place_of(theirs) != urls.place_of(worker_url):
+                    told = "%s puts its queue %s on %s, but this worker uses %s"
+                    log.warning(told, self.name, queue.name, urls.shown(theirs), urls.shown(worker_url))
 
     def shared(self, task_lists: Sequence[str], what: str, read: Callable[[Any], Any]) -> Any:
         """What these lists all have, or None if it configures none of them."""

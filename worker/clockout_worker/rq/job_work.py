@@ -1,5 +1,6 @@
 """One attempt at a job that was enqueued with plain RQ."""
 
+import contextlib
 import importlib.util
 import logging
 import math
@@ -110,12 +111,12 @@ class _JobWork(ClaimedWork):
             os.environ["RQ_JOB_ID"] = self.claim.id
         elif _HAS_GEVENT:
             self._job.connection = self._jobs.connection_of_this_thread()
-        with self._job_context:
-            # As under RQ, a job that cannot be read fails before its class's `perform` begins.
-            self._imports.unpickle(self._job)
-            if self._job.instance is not None:  # RQ imports nothing more for a method.
-                self._imports.restore()
-            return self._job.perform()
+        self._job_context.__enter__()  # `afterwards` leaves it.
+        # As under RQ, a job that cannot be read fails before its class's `perform` begins.
+        self._imports.unpickle(self._job)
+        if self._job.instance is not None:  # RQ imports nothing more for a method.
+            self._imports.restore()
+        return self._job.perform()
 
     def _timeout_error(self) -> JobTimeoutException:
         return JobTimeoutException(f"Task exceeded maximum timeout value ({self._limit} seconds)")
@@ -126,6 +127,14 @@ class _JobWork(ClaimedWork):
         return None if self.attempt.reason is StopReason.REVOKED else _Interrupted()
 
     def afterwards(self, outcome: Outcome) -> Outcome:
+        self._job_context.__enter__()
+        try:
+            outcome = self._run_callbacks(outcome)
+        finally:
+            self._job_context.__exit__(*((None, None, None) if outcome.error is None else _exc_info(outcome.error)))
+        return outcome
+
+    def _run_callbacks(self, outcome: Outcome) -> Outcome:
         """RQ's callbacks and exception handlers, in RQ's order. A crash from here on repeats them with the job."""
         job, reason, error = self._job, self.attempt.reason, outcome.error
         job.ended_at, job._result = now(), outcome.value
@@ -146,10 +155,12 @@ class _JobWork(ClaimedWork):
             return outcome if outcome.ending is Ending.RETURNED else outcome._replace(ending=Ending.RETURNED)
         job._status = JobStatus.FAILED
         raised = self._call_back(execute_failure_callback, job.failure_callback_timeout, *_exc_info(error))
-        error = error if raised is None else raised
+        if raised is not None and raised is not error:  # As under RQ, where it is raised while the first is handled.
+            with contextlib.suppress(Exception):
+                raised.__context__ = raised.__context__ or error
+            error = raised
         try:
-            with self._job_context:
-                call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
+            call_exception_handlers(list(self._settings.exception_handlers), job, *_exc_info(error))
         except BaseException as trouble:
             self._end_if_forked(trouble)
             log.exception("an exception handler raised")
@@ -161,8 +172,7 @@ class _JobWork(ClaimedWork):
         self.overdue_since = math.inf
         self.context.child.slots.post_limit(self)
         try:
-            with self._job_context:
-                execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
+            execute(self._job, UnixSignalDeathPenalty if self._has_process else _NoPenalty, *values)
         except BaseException as error:
             self._end_if_forked(error)
             return error

@@ -1,7 +1,7 @@
 import functools
 
 from asgiref.sync import sync_to_async
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone, translation
 
 from clockout import activity
@@ -115,6 +115,17 @@ def _query_and_lose_the_connection():
 @task
 async def query():
     await sync_to_async(_query_and_lose_the_connection)()
+
+
+@task
+def leave_a_transaction_open():
+    connection.cursor().execute("select 1")
+    transaction.atomic().__enter__()
+
+
+@task
+async def is_in_a_transaction():
+    return await sync_to_async(lambda: connection.in_atomic_block)()
 
 
 async def query_job():
