@@ -122,8 +122,7 @@ def unmasked(error: BaseException) -> BaseException:
 
 
 def around(attempt: "Attempt") -> list[Callable[[], AbstractContextManager[Any]]]:
-    taking_part = [it for it in ACTIVE if type(it).running is not Integration.running]
-    return [partial(_Harmless, it, partial(it.running, attempt)) for it in taking_part]
+    return [partial(_Harmless, it, partial(it.running, attempt)) for it in ACTIVE]
 
 
 def sending(kind: Kind, name: str, options: Options, ids: Sequence[str]) -> AbstractContextManager[Options]:

@@ -16,12 +16,14 @@ log = logging.getLogger("clockout.worker")
 
 FLUSH_FOR = 5.0
 
-# For each library, our module and its class.
+# These have no part in a task. redis-py imports OpenTelemetry's SDK wherever that is installed, used or not.
+_only_flushed: list[integrations.Integration] = []
+# For each library, our module, its class, and the list that it joins.
 _undiscovered = {
-    "sentry_sdk": ("sentry", "Sentry"),
-    "django.db": ("django", "Django"),
-    "structlog": ("structlog", "Structlog"),
-    "opentelemetry.sdk": ("exporters", "Exporters"),
+    "sentry_sdk": ("sentry", "Sentry", integrations.ACTIVE),
+    "django.db": ("django", "Django", integrations.ACTIVE),
+    "structlog": ("structlog", "Structlog", integrations.ACTIVE),
+    "opentelemetry.sdk": ("exporters", "Exporters", _only_flushed),
 }
 _modules_seen = 0
 
@@ -35,7 +37,8 @@ def discover() -> None:
     for library in [name for name in list(_undiscovered) if name in sys.modules]:
         if found := _undiscovered.pop(library, None):
             try:
-                integrations.ACTIVE.append(getattr(import_module(f"{__name__}.{found[0]}"), found[1])())
+                module, name, place = found
+                place.append(getattr(import_module(f"{__name__}.{module}"), name)())
             except Exception as error:
                 log.warning("cannot work with this version of %s: %s", library, error)
 
@@ -50,7 +53,7 @@ def flush(*, wait: bool = True) -> list[threading.Thread]:
     """Have each send what it holds, side by side, since one may be waiting for a server that is down."""
     discover()
     threads, until = [], time.monotonic() + FLUSH_FOR
-    for integration in integrations.ACTIVE:
+    for integration in (*integrations.ACTIVE, *_only_flushed):
         if type(integration).flush is not integrations.Integration.flush:
             with contextlib.suppress(Shortage):
                 threads.append(spawn("flush", lambda it=integration: _flush(it)))  # type: ignore[misc]
