@@ -66,7 +66,7 @@ class Client:
 
         Raises `Refused` if anything else has that id.
         """
-        service = self._service
+        service = Service.stand_in or self._own
         target = service.submit.resolve(self._target("activity", activity, "enqueue"))
         id, is_new = service.submit.enqueue(service.submit.prepare(target, args, kwargs))
         return TaskHandle(service, id, target, is_new)
@@ -88,7 +88,8 @@ class Client:
         """
         service = self._service
         target = service.submit.resolve(self._target("activity", activity, "enqueue"))
-        return [TaskHandle(service, id, target, is_new) for id, is_new in service.submit.enqueue_many(target, inputs)]
+        ids, were_there = service.submit.enqueue_many(target, inputs)
+        return [TaskHandle(service, id, target, id not in were_there) for id in ids]
 
     @overload
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> RunHandle[R]: ...

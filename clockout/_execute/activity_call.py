@@ -73,7 +73,7 @@ class ActivityCall:
         self._stand_in = stand_in
         self._code = stand_in or definition.code()
         self._rejection: InvalidInput | None = None
-        attempt.is_last = not self.has_attempts_left()
+        attempt.is_last = retry is None or not self.has_attempts_left()
         attempt.around_task = definition.app.around_task if definition.app else ()
 
     def run(self) -> Any:

@@ -114,7 +114,10 @@ class Attempt:
 
     @property
     def deadline(self) -> float:
-        return min(self.started + self.timeout, self.last_heartbeat + self.heartbeat_timeout, self.closes_at)
+        overall = self.started + self.timeout
+        if self.heartbeat_timeout == self.closes_at == math.inf:
+            return overall
+        return min(overall, self.last_heartbeat + self.heartbeat_timeout, self.closes_at)
 
     @property
     def first_timeout(self) -> StopReason:

@@ -15,7 +15,7 @@ from clockout._core.reasons import TIMEOUTS
 from clockout._define.stored_errors import frames_of
 from clockout._execute.attempt import Attempt, current
 from clockout._execute.forks import end_fork
-from clockout._execute.integrations import ACTIVE, NOTHING, around, unmasked
+from clockout._execute.integrations import ACTIVE, around, unmasked
 
 
 def _note_fork() -> None:
@@ -47,21 +47,13 @@ class Outcome(NamedTuple):
 
 def invoke(attempt: Attempt, function: Callable[[], Any], run: Callable[[Any], Any] = asyncio.run) -> Outcome:
     """Call a plain function. It may turn out to wrap an async one, as a lambda or a decorator can, for `run`."""
-    token, pid, value = current.set(attempt), _pid, None
+    token, value = current.set(attempt), None
     try:
-        with _around(attempt) if ACTIVE or attempt.around_task else NOTHING:
-            try:
-                attempt.context, attempt.interruptible = copy_context(), True
-                value = function()
-                if isinstance(value, CoroutineType):
-                    coroutine, value = value, None
-                    value = run(_awaited(attempt, lambda: coroutine))
-            except BaseException as error:
-                attempt.interruptible = False
-                _leave(attempt, pid, error)
-                raise
-            attempt.interruptible = False
-            _leave(attempt, pid, None)
+        if ACTIVE or attempt.around_task:
+            with _around(attempt):
+                value = _call(attempt, function, run)
+        else:
+            value = _call(attempt, function, run)
     except BaseException as error:
         return _outcome(attempt, None, error)
     finally:
@@ -72,16 +64,13 @@ def invoke(attempt: Attempt, function: Callable[[], Any], run: Callable[[Any], A
 async def invoke_async(attempt: Attempt, function: Callable[[], Any]) -> Outcome:
     """Call an async function, in an asyncio task that has no other job."""
     current.set(attempt)
-    pid, value = _pid, None
+    value = None
     try:
-        with _around(attempt) if ACTIVE or attempt.around_task else NOTHING:
-            try:
-                attempt.context = copy_context()
+        if ACTIVE or attempt.around_task:
+            with _around(attempt):
                 value = await _awaited(attempt, function)
-            except BaseException as error:
-                _leave(attempt, pid, error)
-                raise
-            _leave(attempt, pid, None)
+        else:
+            value = await _awaited(attempt, function)
     except BaseException as error:
         return _outcome(attempt, None, error)
     return _outcome(attempt, value, None)
@@ -98,20 +87,41 @@ def _around(attempt: Attempt) -> ExitStack:
     raise ClockoutError("a function of @app.around_task raised before its yield, so the task did not run")
 
 
-def _leave(attempt: Attempt, pid: int, error: BaseException | None) -> None:
-    """The function has ended, and what is around it has not."""
+def _call(attempt: Attempt, function: Callable[[], Any], run: Callable[[Any], Any]) -> Any:
+    """A fork that the function has made ends here, and so never leaves what is around it."""
+    pid, attempt.context = _pid, copy_context()
+    try:
+        attempt.interruptible = True
+        value = function()
+        if isinstance(value, CoroutineType):
+            value = run(_awaited(attempt, lambda: value))
+        attempt.interruptible = False
+    except BaseException as error:
+        attempt.interruptible = False
+        if _pid != pid:
+            end_fork(error)
+        raise
+    finally:
+        attempt.context = copy_context()
     if _pid != pid:
-        end_fork(error)
-    attempt.context = copy_context()
+        end_fork(None)
+    return value
 
 
 async def _awaited(attempt: Attempt, function: Callable[[], Any]) -> Any:
-    attempt.future = asyncio.current_task()
+    pid, attempt.context, attempt.future = _pid, copy_context(), asyncio.current_task()
     try:
         attempt.raise_if_cancelled()
-        return await function()
+        value = await function()
+    except BaseException as error:
+        if _pid != pid:
+            end_fork(error)
+        raise
     finally:
-        attempt.future = None
+        attempt.context, attempt.future = copy_context(), None
+    if _pid != pid:
+        end_fork(None)
+    return value
 
 
 def _outcome(attempt: Attempt, value: Any, error: BaseException | None) -> Outcome:

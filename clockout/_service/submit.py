@@ -33,6 +33,7 @@ class Submit:
         self._store = store
         self._catalog = Catalog(store)
         self._namesakes = Namesakes(store)
+        self._check_namesakes: Callable[[Definition], None] = self._namesakes.check
 
     def resolve(self, target: Definition) -> Definition:
         """One that is known only by name gains the options and the schema that workers have published."""
@@ -50,12 +51,16 @@ class Submit:
     def enqueue(self, call: Call) -> Submitted:
         """An id that we made up can have been stored only by an earlier try at this very call."""
         id = call.options.id or new_id()
-        with integrations.sending("activity", call.name, call.options, (id,)) as options:
-            matched = self._store_tasks(call.name, options, call.schema, [TaskData(id, call.data)])
+        tasks = [TaskData(id, call.data)]
+        if integrations.ACTIVE:
+            with integrations.sending("activity", call.name, call.options, (id,)) as options:
+                matched = self._store_tasks(call.name, options, call.schema, tasks)
+        else:
+            matched = self._store_tasks(call.name, call.options, call.schema, tasks)
         return Submitted(id, not (matched and call.options.id))
 
-    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> list[Submitted]:
-        """All are checked before any is stored."""
+    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> tuple[list[str], set[str]]:
+        """All are checked before any is stored. Returns their ids, and those of them that were there already."""
         tasks, stem = [], target.options.id
         for number, kwargs in enumerate(inputs, 1):
             try:
@@ -69,7 +74,7 @@ class Submit:
         self._check_namesakes(target)
         with integrations.sending("activity", target.name, target.options, [task.id for task in tasks]) as options:
             matched = set(self._store_tasks(target.name, options, target.batch_schema, tasks))
-        return [Submitted(task.id, not (stem and task.id in matched)) for task in tasks]
+        return [task.id for task in tasks], matched if stem else set()
 
     def enqueue_batch(
         self, target: Definition, id: str, total: int, payloads: Iterable[bytes], on_progress: Callable[[int], object]
@@ -103,9 +108,6 @@ class Submit:
         with integrations.sending("workflow", call.name, call.options, (id,)) as options:
             self._store_run(call.with_options(options), id, key)
         return id
-
-    def _check_namesakes(self, target: Definition) -> None:
-        self._namesakes.check(target)
 
     def _store_tasks(self, activity: str, options: Options, schema: str | None, tasks: list[TaskData]) -> list[str]:
         """Returns the ids that were there already."""

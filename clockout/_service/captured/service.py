@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from clockout._core.callbacks import do_nothing
 from clockout._core.encoding import bounded
 from clockout._core.errors import ClockoutError, InvalidInput, NotFound, Refused, ResultTimeout
 from clockout._core.events import Event
@@ -100,6 +101,7 @@ class _CapturedSubmit(Submit):
     def __init__(self, app: App, world: World, held: dict[str, HeldTask | HeldRun]) -> None:
         self._registry, self._world, self._held = registry_of(app), world, held
         self._storing = threading.Lock()
+        self._check_namesakes = do_nothing  # No other app has a worker here.
 
     def resolve(self, target: Definition) -> Definition:
         known, where = self._registry.of_kind(target.kind), "task_list" if target.kind == "activity" else "decider_list"
@@ -111,9 +113,6 @@ class _CapturedSubmit(Submit):
             target = target.with_options({})
             target.app = self._registry
         return self._world.resolve(target.kind, target)
-
-    def _check_namesakes(self, target: Definition) -> None:
-        """No other app has a worker here."""
 
     def _store_tasks(self, activity: str, options: Options, schema: str | None, tasks: list[TaskData]) -> list[str]:
         with self._storing:

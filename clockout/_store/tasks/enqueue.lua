@@ -1,7 +1,7 @@
 local before = args.nonce and earlier_reply(args.nonce)
 if before then return cjson.decode(before) end
 
-local spec, tasks, matched = args.spec, args.tasks, {}
+local spec, tasks, matched = args.spec, args.tasks, false
 
 -- The first task needs no look ahead, since nothing has been written when it fails.
 for i = 2, #tasks do
@@ -12,6 +12,7 @@ for i = 1, #tasks do
   local task = tasks[i]
   if not create_task(spec, task.id, task.data) then
     if i == 1 and is_held_by_another(task.id, spec.name) then return task.id end
+    matched = matched or {}
     matched[#matched + 1] = i
   end
 end

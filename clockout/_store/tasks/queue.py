@@ -103,16 +103,18 @@ def in_groups(tasks: Iterable[TaskData]) -> Iterator[list[TaskData]]:
         yield group
 
 
-def enqueueing(spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> ScriptCall[Any]:
-    """The `mark` is stored in the same step."""
-    options = spec.options
+def _nonce(options: Options) -> str | None:
     may_be_misread = options.id or options.keep_result < REPEAT_WINDOW or options.keep_failure < REPEAT_WINDOW
-    return _enqueue.bind(spec=spec, tasks=group, mark=mark, nonce=new_id() if may_be_misread else None)
+    return new_id() if may_be_misread else None
+
+
+def enqueueing(spec: TaskSpec, group: list[TaskData]) -> ScriptCall[Any]:
+    return _enqueue.bind(spec=spec, tasks=group, mark=None, nonce=_nonce(spec.options))
 
 
 def enqueue(store: Store, spec: TaskSpec, group: list[TaskData], mark: BatchMark | None = None) -> list[str]:
-    """Returns the ids that were there already."""
-    reply = enqueueing(spec, group, mark).run(store)
+    """Returns the ids that were there already. The `mark` is stored in the same step."""
+    reply = _enqueue(store, spec=spec, tasks=group, mark=mark, nonce=_nonce(spec.options))
     if isinstance(reply, bytes):
         raise refusal(store, spec.name, reply)
     return [group[number - 1].id for number in reply] if reply else []

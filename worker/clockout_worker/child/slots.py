@@ -56,6 +56,8 @@ class Work:
     overdue_since = math.inf
     # Whether it is to run again although it returned.
     asks_for_retry = False
+    # Runs in the slot when a plain function has ended, and cannot be interrupted. It may change the outcome.
+    afterwards: Callable[[Outcome], Outcome] | None = None
 
     def __init__(self, attempt: Attempt, function: Callable[[], Any], *, is_async: bool) -> None:
         self.attempt = attempt
@@ -66,10 +68,6 @@ class Work:
         """Where its tenant, its trace and its scope still are. Any thread may call this."""
         context = self.attempt.context
         return call(*values) if context is None else context.copy().run(call, *values)
-
-    def afterwards(self, outcome: Outcome) -> Outcome:
-        """Runs in the slot when a plain function has ended, and cannot be interrupted. It may change the outcome."""
-        return outcome
 
     def interruption(self, overdue_for: float) -> BaseException | None:
         """What to raise in the main thread now that it is cancelled. It first gets a moment to notice by itself."""
@@ -356,7 +354,8 @@ class Slots:
         forget_closed_loop()
         work.outcome = self._context.copy().run(invoke, work.attempt, work.function)
         try:
-            work.outcome = work.in_its_context(work.afterwards, work.outcome)
+            if work.afterwards:
+                work.outcome = work.in_its_context(work.afterwards, work.outcome)
         finally:
             self._end(work, self._waker.set)
 

@@ -31,6 +31,7 @@ class TaskContext:
         self.background = BackgroundQueue("background")
         self.details = DetailsWriter(child, self.background)
         self.other_builds = OtherBuilds(child.store, child.settings.identity.incarnation)
+        self._is_draining = child.is_draining
         self._worker = child.settings.identity.name
         # These two are only for `--http`.
         self._by_activity: ActivityCounter | None = None
@@ -40,18 +41,9 @@ class TaskContext:
             self._by_activity = ActivityCounter(child.status.by_activity, labels)
 
     def attempt_at(self, claim: Claim, name: str, timeout: float, heartbeat_timeout: float) -> Attempt:
-        attempt = Attempt(
-            claim.id,
-            name,
-            number=claim.attempt,
-            worker=self._worker,
-            task_list=claim.task_list,
-            run_id=claim.run_id,
-            details=claim.details,
-            timeout=timeout,
-            heartbeat_timeout=heartbeat_timeout,
-            is_draining=self.child.is_draining,
-        )
+        attempt = Attempt(claim.id, name, claim.attempt, self._worker, claim.task_list, claim.run_id, claim.details)
+        attempt.timeout, attempt.heartbeat_timeout = timeout, heartbeat_timeout
+        attempt.is_draining = self._is_draining
         if self._by_activity is not None:
             self._attempts[claim] = attempt
         return attempt

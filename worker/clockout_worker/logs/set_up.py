@@ -32,7 +32,8 @@ class Handler(logging.Handler):
 class _NeverDisabled(logging.Logger):
     """`dictConfig` and `fileConfig` disable every logger that is already there, unless they are told not to."""
 
-    disabled = property(lambda _: False, lambda *_: None)
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, False if name == "disabled" else value)
 
 
 class Logs:
@@ -62,7 +63,7 @@ class Logs:
         loggers = [it for it in list(logging.root.manager.loggerDict.values()) if isinstance(it, logging.Logger)]
         for logger in (logging.root, *loggers):
             if logger.name.partition(".")[0] == "clockout" and type(logger) is logging.Logger:
-                logger.__class__ = _NeverDisabled
+                logger.__class__, logger.disabled = _NeverDisabled, False
             for handler in logger.handlers if self._as_json else ():
                 if _is_console(handler) and _is_plain(handler.formatter):
                     handler.setFormatter(self.handler.formatter)

@@ -98,6 +98,7 @@ class _JobWork(ClaimedWork):
         attempt.is_last, attempt.job = not job.should_retry, job
         self._pid = os.getpid()
         super().__init__(context, claim, attempt, self._perform, is_async=False)
+        self.afterwards = self._afterwards
 
     def _perform(self) -> Any:
         if self.claim.pending_failure is StopReason.CRASHED:
@@ -111,7 +112,7 @@ class _JobWork(ClaimedWork):
             os.environ["RQ_JOB_ID"] = self.claim.id
         elif _HAS_GEVENT:
             self._job.connection = self._jobs.connection_of_this_thread()
-        self._job_context.__enter__()  # `afterwards` leaves it.
+        self._job_context.__enter__()  # `_afterwards` leaves it.
         # As under RQ, a job that cannot be read fails before its class's `perform` begins.
         self._imports.unpickle(self._job)
         if self._job.instance is not None:  # RQ imports nothing more for a method.
@@ -126,7 +127,7 @@ class _JobWork(ClaimedWork):
             return self._timeout_error()
         return None if self.attempt.reason is StopReason.REVOKED else _Interrupted()
 
-    def afterwards(self, outcome: Outcome) -> Outcome:
+    def _afterwards(self, outcome: Outcome) -> Outcome:
         self._job_context.__enter__()
         try:
             outcome = self._run_callbacks(outcome)
@@ -184,7 +185,7 @@ class _JobWork(ClaimedWork):
             end_fork(error)
 
     def settlement(self) -> Settlement | None:
-        del self.function  # A bound method, which would keep this object for the garbage collector.
+        del self.function, self.afterwards  # Bound methods, which would keep this object for the garbage collector.
         context, job, claim, name = self.context, self._job, self.claim, self.attempt.name
         ending, value, error, took = self.outcome
         if ending is Ending.CANCELLED and self.attempt.reason is StopReason.SHUTDOWN:
