@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -45,6 +46,17 @@ def test_a_timeout_bounds_every_awaited_call_though_they_wait_for_each_other(ser
         return await asyncio.gather(*(call() for call in calls for _ in range(2000)), return_exceptions=True)
 
     assert {type(it) for it in asyncio.run(main())} == {RedisUnavailable}
+
+
+def test_a_timeout_spares_calls_that_only_wait_for_others_which_are_answered(server, monkeypatch):
+    monkeypatch.setattr(awaiting, "MOST_AT_ONCE", 1)
+
+    async def main():
+        client = AsyncClient(server.url, timeout=1)
+        slow = client._client._service.async_submit.blocking
+        return await asyncio.gather(*(slow(lambda: time.sleep(0.01)) for _ in range(150)), client.enqueue(app.add, 1))
+
+    assert asyncio.run(main())[-1].is_new
 
 
 def test_a_timeout_does_not_cut_a_wait_short(fleet):

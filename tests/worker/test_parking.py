@@ -22,8 +22,10 @@ def counts(client):
     return view.queued + view.scheduled, view.parked
 
 
-def test_a_pile_is_parked_in_few_calls_and_shown_with_its_reason(fleet, client, server, old):
-    pile = client.enqueue_many(app.echo, [{}] * 1000) + client.enqueue_many(app.mark, [{"key": "a"}] * 1000)
+@pytest.mark.parametrize("headers", [None, {"tenant": "a"}])
+def test_a_pile_is_parked_in_few_calls_and_shown_with_its_reason(fleet, client, server, old, headers):
+    pile = client.enqueue_many(app.echo.options(headers=headers), [{}] * 1000)
+    pile += client.enqueue_many(app.mark, [{"key": "a"}] * 1000)
     known = client.enqueue(Activity.named("add").options(task_list="default"), 1)
     server.raw.config_resetstat()
     fleet.launch("--burst", app=old).exits()

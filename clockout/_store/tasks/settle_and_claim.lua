@@ -67,7 +67,7 @@ local function claim(id, list)
     if Task.get(id, 'status') == 'queued' then Task.set(id, {is_held = 1}) end
     return
   end
-  if build and task.native == Const.format and not (task.start_within or (past and past.cancel))
+  if build and task.native and not (task.start_within or (past and past.cancel))
     and park_if_unknown(id, list, build, worker.name) then return end
   Task.set(id, {status = 'started', claim = token, worker_name = worker.name, started_at = rq_now(),
     last_heartbeat = rq_now(), execution = task.native and '' or token})
