@@ -123,7 +123,7 @@ def test_bad_headers_are_refused(headers, says):
 
 
 LOOPS = """
-import asyncio
+import asyncio, sys
 from clockout import App
 app = App()
 
@@ -132,7 +132,11 @@ def modern(): return asyncio.run(asyncio.sleep(0, "ok"))
 
 @app.activity
 def legacy():
-    loop = asyncio.get_event_loop()
+    try:
+        loop = asyncio.get_event_loop()
+    except RuntimeError:
+        assert sys.version_info >= (3, 14), "until then, it makes one"
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
     try:
         return loop.run_until_complete(asyncio.sleep(0, "ok"))
     finally:
