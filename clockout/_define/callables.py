@@ -53,6 +53,8 @@ def name_of(function: object) -> str:
 
 
 def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    if isinstance(function, functools.partial):  # After `update_wrapper`, it would show its function's parameters.
+        function = functools.partial(function.func, *function.args, **function.keywords)
     try:
         if sys.version_info >= (3, 14):  # It would evaluate the annotations.
             from annotationlib import Format

@@ -57,10 +57,12 @@ class Awaiting:
     async def _turn(self, *, is_lengthy: bool = False) -> AsyncIterator[None]:
         """The limit does not run out while Redis is answering other calls, so a large burst is only slow."""
         loop, limit = asyncio.get_running_loop(), self._store.limit
+        limits_only_the_wait = is_lengthy or limit == math.inf
+        limit = min(limit, self._store.retry_for)
         if (turns := self._turns.get(place := (loop, is_lengthy))) is None:
             turns = asyncio.Semaphore(MOST_AT_ONCE)
             self._turns = {it: its for it, its in self._turns.items() if not it[0].is_closed()} | {place: turns}
-        if limit == math.inf:
+        if limits_only_the_wait and not turns.locked():
             async with turns:
                 yield
             return
@@ -77,7 +79,7 @@ class Awaiting:
         deadline, timer = asyncio.timeout(None), loop.call_later(limit, give_up_unless_answered)
         try:
             async with deadline, turns:
-                if is_lengthy:
+                if limits_only_the_wait:
                     timer.cancel()
                 yield
         except TimeoutError:

@@ -58,7 +58,7 @@ class Store:
 
     def with_less_time(self, spent: float) -> Self:
         twin = copy.copy(self)
-        twin.limit = self.limit - spent
+        twin.limit, twin.retry_for = self.limit - spent, self.retry_for - spent
         return twin
 
     def retrying_for(self, seconds: float, *, unless: Callable[[], bool] = never) -> Self:

@@ -1,6 +1,7 @@
 """`testing.capture`, which needs no Redis."""
 
 import asyncio
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -11,6 +12,7 @@ from clockout import (
     Activity,
     ActivityFailed,
     AlreadyRunning,
+    App,
     AsyncClient,
     Client,
     ClockoutError,
@@ -18,6 +20,7 @@ from clockout import (
     Refused,
     ResultTimeout,
     Retry,
+    activity,
     testing,
 )
 from clockout._service.captured import service
@@ -62,6 +65,15 @@ def test_retries_and_delays_take_no_time(queue):
     described = late.describe()
     assert (described.attempt, described.progress) == (2, {"attempt": 2})
     assert described.started >= due > soon.describe().ended
+
+
+def test_schedule_to_close_ends_an_attempt_and_keeps_the_traceback_of_the_last(queue):
+    endless = App().activity(lambda: activity.sleep(600), name="endless", schedule_to_close=0.1)
+    client.enqueue(endless)
+    client.enqueue(mail.options(schedule_to_close=60, retry=Retry(2, delay=200)), "nobody")
+    errors = [it.error for it in queue.drain()]
+    assert [it["type"] for it in errors] == ["ScheduleToCloseTimeout"] * 2
+    assert "LookupError: nobody" in errors[1]["traceback"]
 
 
 def test_a_failure_is_stored_and_can_be_retried(queue):
@@ -129,6 +141,14 @@ def test_a_client_is_itself_again_afterwards(fleet):
             fleet.client.enqueue(mail, "inner")
         fleet.client.enqueue(mail, "outer")
     assert ([it.input for it in outer.tasks], fleet.client.tasks()) == ([{"to": "outer"}], [])
+
+
+def test_a_partial_that_was_given_its_functions_name_keeps_its_own_parameters(queue):
+    def send(region: str, to: str) -> str:
+        return f"{region} {to}"
+
+    to_europe = App().activity(functools.update_wrapper(functools.partial(send, "eu"), send))
+    assert [client.enqueue(to_europe, "a").result(), client.enqueue(to_europe, to="b").result()] == ["eu a", "eu b"]
 
 
 def test_options_compare_equal_and_can_be_read():

@@ -78,7 +78,9 @@ logging.warning("imported")"""
     assert (text.count("|my own|mine"), text.count("imported"), text.count("Traceback"), log) == (1, 1, 1, "")
 
 
-@pytest.mark.parametrize("set_up", ["", DICT_CONFIG, "logging.basicConfig(format='%(message)s')"])
+@pytest.mark.parametrize(
+    "set_up", ["", DICT_CONFIG, "logging.basicConfig(format='%(message)s')", "logging.basicConfig(filename='a.log')"]
+)
 def test_json_has_the_ids_and_whatever_is_extra(fleet, set_up):
     id, log = run(fleet, set_up, "--log-format", "json")
     lines = {line["message"]: line for line in map(json.loads, log.splitlines())}

@@ -20,13 +20,14 @@ from tests.support.servers import wait_until
 
 
 @pytest.fixture
-def frozen(server):
+def frozen(server, client):
+    client.enqueue(app.add, 1)  # Which assembles the script, so that no timeout has to cover that.
     yield lambda: os.kill(server.process.pid, signal.SIGSTOP)
     os.kill(server.process.pid, signal.SIGCONT)
 
 
 def test_a_timeout_gives_a_frozen_redis_one_try(server, frozen, monkeypatch):
-    client, exchange, given = Client(server.url, timeout=0.5), connections._exchange, []
+    client, exchange, given = Client(server.url, timeout=1), connections._exchange, []
     client.enqueue(app.add, 1)
     monkeypatch.setattr(
         connections, "_exchange", lambda it, *rest: given.append(it._sock.gettimeout()) or exchange(it, *rest)
@@ -34,7 +35,7 @@ def test_a_timeout_gives_a_frozen_redis_one_try(server, frozen, monkeypatch):
     frozen()
     with pytest.raises(RedisUnavailable, match="stopped answering"):
         client.enqueue(app.add, 1)
-    assert 0 < sum(given) <= 0.5
+    assert 0 < sum(given) <= 1
 
 
 def test_a_timeout_bounds_every_awaited_call_though_they_wait_for_each_other(server, frozen):
@@ -48,7 +49,22 @@ def test_a_timeout_bounds_every_awaited_call_though_they_wait_for_each_other(ser
     assert {type(it) for it in asyncio.run(main())} == {RedisUnavailable}
 
 
-def test_a_timeout_spares_calls_that_only_wait_for_others_which_are_answered(server, monkeypatch):
+def test_with_no_timeout_calls_do_not_queue_up_behind_a_frozen_redis(server, frozen):
+    async def main():
+        client = AsyncClient(server.url)
+        await client.enqueue(app.add, 1)
+        store = client._client._service._store
+        store.retry_for, store.redis.timeout = 0.5, 600
+        frozen()
+        calls = [asyncio.create_task(client.enqueue(app.add, 1)) for _ in range(awaiting.MOST_AT_ONCE + 1)]
+        with pytest.raises(RedisUnavailable, match="did not answer"):
+            await calls[-1]
+
+    asyncio.run(main())
+
+
+def test_a_timeout_spares_calls_that_only_wait_for_others_which_are_answered(server, client, monkeypatch):
+    client.enqueue(app.add, 1)
     monkeypatch.setattr(awaiting, "MOST_AT_ONCE", 1)
 
     async def main():

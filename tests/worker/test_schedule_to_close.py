@@ -15,6 +15,7 @@ def timeouts_counted(port):
 @pytest.mark.parametrize("slots", [1, 2])
 def test_it_ends_a_task_that_blocks(fleet, client, slots):
     worker = fleet.worker("--concurrency", slots, "--cancel-timeout", 0.6, "--http", port := free_port())
+    client.enqueue(app.add, 1).result(20)
     with pytest.raises(ScheduleToCloseTimeout):
         client.enqueue(app.hold.options(schedule_to_close=2, retry=Retry(3, delay=0)), "never").result(20)
     worker.says("hold failed: ScheduleToCloseTimeout")
@@ -25,7 +26,9 @@ def test_it_ends_a_task_that_blocks(fleet, client, slots):
 
 def test_a_failure_whose_retry_would_come_too_late_is_told_as_the_last(fleet, client):
     worker = fleet.worker("--http", port := free_port(), app="tests.apps.tenants")
-    late = Activity.named("mail").options(schedule_to_close=60, retry=Retry(2, delay=200))
-    client.enqueue(late, "nobody")
+    late = Activity.named("mail").options(schedule_to_close=3, retry=Retry(2, delay=200))
+    with pytest.raises(ScheduleToCloseTimeout) as caught:
+        client.enqueue(late, "nobody").result(20)
+    assert "LookupError: nobody" in caught.value.traceback
     worker.says("ERROR   w1: mail failed, and its schedule_to_close ends before a retry: LookupError")
     assert timeouts_counted(port)

@@ -25,6 +25,9 @@ from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import Outcome, invoke
 from clockout._replay.simulation.world import Mock, World
 
+# An attempt that begins in the last instant of skipped time would otherwise end one way or the other by chance.
+_LEAST_REAL_TIME = 0.5
+
 
 class SimulatedTask:
     """An activity's attempts. Each is called when it ends, which for a mock may be later than it begins."""
@@ -56,9 +59,13 @@ class SimulatedTask:
         options = self._stored.options
         delay = max(options.run_at - world.now / 1000, 0) if options.run_at else options.delay or 0
         self._begin_after(delay)
+        self._closes, self._last_trace = math.inf, ""
         if options.schedule_to_close:
-            late = failures.record("ScheduleToCloseTimeout", TOO_LATE)
-            world.later(delay + options.schedule_to_close, is_open, lambda: self._end("TimedOut", error=late))
+            self._closes = world.now / 1000 + delay + options.schedule_to_close
+            world.later(delay + options.schedule_to_close, is_open, self._close)
+
+    def _close(self) -> None:
+        self._end("TimedOut", error=failures.record("ScheduleToCloseTimeout", TOO_LATE, self._last_trace))
 
     def _begin_after(self, wait: float) -> None:
         self.due = self._world.now + millis(wait)
@@ -100,6 +107,8 @@ class SimulatedTask:
 
     def _call(self) -> None:
         attempt, call = self._prepare()
+        if not self._mock.function:
+            attempt.closes_at = attempt.started + max(self._closes - self._world.now / 1000, _LEAST_REAL_TIME)
         context, self.is_running = self._world.context, True
         try:
             outcome = invoke_in_test(attempt, call.run, is_mock=self._mock.function is not None, context=context)
@@ -120,7 +129,7 @@ class SimulatedTask:
         if failure.retry_in is None:
             self._end("TimedOut" if failure.timed_out else "Failed", error=failure.error)
         else:
-            self.number += 1
+            self.number, self._last_trace = self.number + 1, failure.error["traceback"]
             self._begin_after(failure.retry_in)
 
     def _end(self, suffix: str, **outcome: object) -> None:

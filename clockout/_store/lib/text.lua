@@ -10,8 +10,9 @@ function split_names(text)
 end
 
 -- An error in its stored form. `details` is JSON already.
-function error_json(kind, message, details)
-  return '{"type":"' .. kind .. '","message":' .. cjson.encode(message) .. ',"traceback":""'
+function error_json(kind, message, details, traceback)
+  return '{"type":"' .. kind .. '","message":' .. cjson.encode(message) .. ',"traceback":'
+    .. cjson.encode(traceback or '')
     .. (details and ',"details":' .. details or '') .. '}'
 end
 

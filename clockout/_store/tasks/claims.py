@@ -363,7 +363,7 @@ class TaskPoller:
             if why is Why.HAS_DEPENDENTS:
                 self.left_to_rq.append(id)
             else:
-                log.warning(_WARNINGS[why], id)
+                log.warning(_WARNINGS[why], id, extra={} if why is Why.MISSING else {"task_id": id})
         token = f"{self._incarnation}.{self._name}.{number}"
         return [Claim(token, task) for task in claimed]
 

@@ -81,6 +81,8 @@ class Logs:
             if is_only_ours:
                 logging.root.removeHandler(self.handler)
             basic_config(**options)
+            if self._as_json:  # Whoever reads that must go on getting it, though the app now has a file too.
+                logging.root.addHandler(self.handler)
             self.apply_flags()
 
         logging.basicConfig = in_place_of_ours

@@ -74,6 +74,9 @@ function time_out_task(task, kind, message, rq_text)
     unlist(task)
   end
   local details = Task.get(task.id, 'details')
-  if details then work_left = work_left - #details / 8192 end
-  fail_task(task, 'timed_out', error_json(kind, message, details), rq_text)
+  -- One that was waiting for a retry would otherwise keep no sign of why.
+  local last_error = not task.claim and Task.get(task.id, 'error')
+  work_left = work_left - (#(details or '') + #(last_error or '')) / 8192
+  local is_read, last = pcall(cjson.decode, last_error or '{}')
+  fail_task(task, 'timed_out', error_json(kind, message, details, is_read and last.traceback), rq_text)
 end
