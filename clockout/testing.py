@@ -11,20 +11,18 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from clockout._core import events
-from clockout._core.encoding import bounded
-from clockout._core.errors import ClockoutError, InvalidInput, Refused
+from clockout._core.errors import ClockoutError, InvalidInput
 from clockout._core.failures import rebuild
 from clockout._core.ids import new_id
-from clockout._core.limits import Duration, check_name, seconds
+from clockout._core.limits import Duration, seconds
 from clockout._core.models import Description, Status
 from clockout._core.text import quoted, suggest
-from clockout._define import signal_payloads
 from clockout._define.app import App, registry_of
 from clockout._define.definitions import Activity, Workflow, definition_of
 from clockout._replay.checking import check_replay
-from clockout._replay.simulation.run import SimulatedRun
+from clockout._replay.simulation.run import SimulatedRun, signal_event
 from clockout._replay.simulation.world import Mock, World, resolver
-from clockout._service.captured.held import HeldRun, HeldTask
+from clockout._service.captured.held import HeldRun, HeldTask, has_ended
 from clockout._service.captured.service import CapturedService
 from clockout._service.service import Service
 
@@ -60,22 +58,20 @@ class Run(Generic[R]):
         return self._run.status
 
     def signal(self, name: str, payload: Any = None) -> None:
-        signal = {"name": check_name("a signal's name", name), **signal_payloads.dump(name, payload)}
-        bounded(f"signal {name}", signal)
-        self._steer(lambda: self._run.notify({"type": "WorkflowExecutionSignaled", **signal}))
+        event = signal_event(name, payload)
+        self._steer(lambda: self._run.notify(event))
 
     def cancel(self) -> None:
         self._steer(self._run.request_cancel)
 
     def terminate(self, reason: str = "") -> None:
-        self._steer(lambda: self._run.terminate(reason or "the run was terminated"))
+        self._steer(lambda: self._run.terminate(reason))
 
     def history(self) -> list[dict[str, Any]]:
         return events.exported(self._run.history)
 
     def _steer(self, action: Callable[[], None]) -> None:
-        if self._run.status != "running":
-            raise Refused(f"run {self.id} has already ended")
+        self._run.check_open()
         action()
         self._world.advance(0)
 
@@ -177,21 +173,17 @@ class Queue:
 
         The exception that would leave a run stuck is raised.
         """
-        over = {id for id, held in self._service.held.items() if _has_ended(held)}
+        over = {id for id, held in self._service.held.items() if has_ended(held)}
         self._service.drain()
-        return [held.describe() for id, held in self._service.held.items() if id not in over and _has_ended(held)]
+        return [held.describe() for id, held in self._service.held.items() if id not in over and has_ended(held)]
 
     def _open(self, kind: type[HeldTask | HeldRun]) -> list[Captured]:
         found = []
         for held in list(self._service.held.values()):
-            if isinstance(held, kind) and not _has_ended(held):
+            if isinstance(held, kind) and not has_ended(held):
                 it, options = held.describe(), held.call.options
                 found.append(Captured(it.id, it.name, it.input, it.headers, options.as_given(options.given)))
         return found
-
-
-def _has_ended(held: HeldTask | HeldRun) -> bool:
-    return held.status not in ("queued", "running")
 
 
 @contextlib.contextmanager

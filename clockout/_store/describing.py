@@ -1,7 +1,6 @@
 """All about one task or run, for whoever holds its handle."""
 
 import json
-import zlib
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from clockout._store import reading
 from clockout._store.fields import Run, Task
 from clockout._store.store import Store
 from clockout._store.tasks.listing import rq_time
+from clockout._store.tasks.queue import call_in
 
 _MOST_NAMED = 3
 
@@ -35,7 +35,7 @@ def _of_task(store: Store, task: TaskInfo) -> dict[str, Any]:
     facts = {"attempt": task.attempt, "progress": task.details, "worker": task.worker}
     facts |= {"enqueued": rq_time(created), "started": rq_time(started)}
     if native and data:  # A plain RQ job's may be a pickle.
-        _, _, args, kwargs = json.loads(data if data[:1] == b"[" else zlib.decompress(data))
+        _, args, kwargs = call_in(data)
         facts |= {"input": readable_input(args, kwargs), "headers": json.loads(options or "{}").get("headers") or {}}
     if task.status == "queued":
         is_delayed = due is not None and task.note == "scheduled"

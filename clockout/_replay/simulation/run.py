@@ -7,11 +7,12 @@ import time
 from typing import Any
 
 from clockout._core import events, failures
-from clockout._core.encoding import dumps
-from clockout._core.errors import AlreadyRunning, InvalidInput, NonDeterminism
+from clockout._core.encoding import bounded, dumps
+from clockout._core.errors import AlreadyRunning, InvalidInput, NonDeterminism, Refused
 from clockout._core.events import ENGINE, Event
-from clockout._core.limits import MAX_STALL
+from clockout._core.limits import MAX_STALL, check_name
 from clockout._core.models import Status
+from clockout._define import signal_payloads
 from clockout._define.calls import Call
 from clockout._define.definitions import Definition
 from clockout._replay import deciding
@@ -30,6 +31,13 @@ _SUFFIXES = {
     "cancelled": "Canceled",
     "terminated": "Terminated",
 }
+
+
+def signal_event(name: str, payload: Any) -> Event:
+    """Refuses what a real client would."""
+    signal = {"name": check_name("a signal's name", name), **signal_payloads.dump(name, payload)}
+    bounded(f"signal {name}", signal)
+    return {"type": "WorkflowExecutionSignaled", **signal}
 
 
 class SimulatedRun:
@@ -87,6 +95,10 @@ class SimulatedRun:
             self._is_queued = True
             self._world.undecided.append(self._decide)
 
+    def check_open(self) -> None:
+        if self.status != "running":
+            raise Refused(f"run {self.id} has already ended")
+
     def request_cancel(self) -> None:
         if self.status == "running" and not self._cancel_requested:
             self._cancel_requested = True
@@ -94,7 +106,7 @@ class SimulatedRun:
 
     def terminate(self, why: str) -> None:
         if self.status == "running":
-            self._close("terminated", {"error": failures.record("Terminated", why)})
+            self._close("terminated", {"error": failures.record("Terminated", why or "the run was terminated")})
 
     def _decide(self) -> None:
         self._is_queued = False

@@ -110,7 +110,7 @@ class Pool:
             if it.queued and it.name not in served.task_lists | stock:
                 return f"task list {it.name} has {counted(it.queued, 'task')} and no worker"
         undecided = [name for name in decider_lists if name not in served.decider_lists]
-        if survey.has_stuck_runs(self._store) or survey.has_decisions(self._store, undecided):
+        if overview.stuck_runs(self._store) or survey.has_decisions(self._store, undecided):
             return "a run is waiting for code that can take it"
         return ""
 

@@ -90,8 +90,7 @@ class HeldRun:
         self.open().request_cancel()
 
     def open(self) -> SimulatedRun:
-        if self.status != "running":
-            raise Refused(f"run {self.id} has already ended")
+        self.simulated.check_open()
         return self.simulated
 
     def describe(self) -> Description:
@@ -104,6 +103,10 @@ class HeldRun:
             started=_moment(history[0]["time"]),
             ended=None if is_open else _moment(history[-1]["time"]),
         )
+
+
+def has_ended(held: HeldTask | HeldRun) -> bool:
+    return held.status not in ("queued", "running")
 
 
 def _common(id: str, call: Call, input: Input, ending: Event) -> dict[str, Any]:

@@ -8,19 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from clockout._core.callbacks import do_nothing
-from clockout._core.encoding import bounded
 from clockout._core.errors import ClockoutError, InvalidInput, NotFound, Refused, ResultTimeout
 from clockout._core.events import Event
-from clockout._core.limits import check_id, check_name
+from clockout._core.limits import check_id
 from clockout._core.models import Description, RunInfo, TaskInfo
 from clockout._core.text import suggest
-from clockout._define import signal_payloads
 from clockout._define.app import App, registry_of
 from clockout._define.calls import Call
 from clockout._define.definitions import Definition
 from clockout._define.options import Options
+from clockout._replay.simulation.run import signal_event
 from clockout._replay.simulation.world import World
-from clockout._service.captured.held import HeldRun, HeldTask
+from clockout._service.captured.held import HeldRun, HeldTask, has_ended
 from clockout._service.submit import Submit, Submitted
 from clockout._store.tasks.queue import TaskData
 
@@ -59,7 +58,7 @@ class CapturedService:
         """Nobody else will run it."""
         held = self._find(id)
         until = None if timeout is None else self.world.now + int(1000 * timeout)
-        if timeout == 0 or not self.world.run_to(lambda: held.status not in ("queued", "running"), until):
+        if timeout == 0 or not self.world.run_to(lambda: has_ended(held), until):
             late = f"{id} is still {held.status}, and waits for {held.describe().waits_for}"
             raise self.world.first_bug() or ResultTimeout(late)
         return self.read(id)
@@ -79,12 +78,11 @@ class CapturedService:
         held.retry()
 
     def terminate(self, id: str, reason: str) -> None:
-        self._run(id).open().terminate(reason or "the run was terminated")
+        self._run(id).open().terminate(reason)
 
     def signal(self, id: str, name: str, payload: Any) -> None:
-        signal = {"name": check_name("a signal's name", name), **signal_payloads.dump(name, payload)}
-        bounded(f"signal {name}", signal)
-        self._run(id).open().notify({"type": "WorkflowExecutionSignaled", **signal})
+        event = signal_event(name, payload)
+        self._run(id).open().notify(event)
 
     def _find(self, id: str) -> HeldTask | HeldRun:
         if check_id(id) not in self.held:

@@ -66,10 +66,6 @@ def has_decisions(store: Store, lists: Sequence[str]) -> bool:
     return any(not all(store.batch([("HEXISTS", run + id, Run.tries) for id in ids])) for ids in newest)
 
 
-def has_stuck_runs(store: Store) -> bool:
-    return bool(store.call("EXISTS", store.keys.stuck))
-
-
 def has_due_rq_jobs(store: Store, lists: Sequence[str], now: float) -> bool:
     """Only a worker can enqueue RQ's scheduled jobs, since that unpickles them."""
     keys = store.keys

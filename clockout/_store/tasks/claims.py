@@ -3,7 +3,6 @@
 import enum
 import logging
 import time
-import zlib
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -17,7 +16,7 @@ from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 from clockout._store.tasks import builds
 from clockout._store.tasks.listing import rq_time
-from clockout._store.tasks.queue import FORMAT_WITH_NEEDS
+from clockout._store.tasks.queue import FORMAT_WITH_NEEDS, call_in
 from clockout._store.vocabulary import CALL_BYTES, Polling, rq_exc_string
 
 T = TypeVar("T")
@@ -235,10 +234,8 @@ class Claim:
         return max(time.time() - enqueued.timestamp(), 0) if enqueued else 0
 
     def call(self) -> tuple[str, list[Any], dict[str, Any]]:
-        """The activity's name and input. RQ compresses them if it saves the job again, as a requeue does."""
-        data = self._task.data
-        name, _, args, kwargs = loads(data if data[:1] == b"[" else zlib.decompress(data))
-        return name, args, kwargs
+        """The activity's name and input."""
+        return call_in(self._task.data)
 
     def completed(self, result: bytes, took: float) -> Settlement:
         if self.run_id is None:

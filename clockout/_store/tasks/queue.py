@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from clockout._core.encoding import dumps
+from clockout._core.encoding import dumps, loads
 from clockout._core.errors import NotFound, Refused
 from clockout._core.ids import new_id
 from clockout._define.calls import Call
@@ -168,3 +169,9 @@ def retry(store: Store, id: str) -> None:
 
 def stop(store: Store, id: str, incarnation: str, token: str | None = None) -> None:
     _stop(store, id=id, nonce=new_id(), incarnation=incarnation, token=token)
+
+
+def call_in(data: bytes) -> tuple[str, list[Any], dict[str, Any]]:
+    """A task's activity and input. RQ compresses them if it saves the job again, as a requeue does."""
+    name, _, args, kwargs = loads(data if data[:1] == b"[" else zlib.decompress(data))
+    return name, args, kwargs
