@@ -2,7 +2,7 @@
 
 import pytest
 
-from clockout import Activity, Retry, StartToCloseTimeout, Workflow
+from clockout import Activity, Refused, Retry, StartToCloseTimeout, Workflow
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
@@ -89,13 +89,14 @@ def test_it_lets_go_of_a_run_that_it_began_once_that_gains_a_handler(fleet, clie
 
 def test_it_fires_the_timeout_of_a_task_that_was_left_open_but_runs_none(fleet, client, earlier, shop):
     new = fleet.worker(app=shop)
-
     task = client.enqueue(Activity.named("ask").options(start_to_close=600, retry=Retry(1)))
     wait_until(lambda: task.describe().waits_for == "its token")
     new.term().exits()
     fleet.store.call("ZADD", KEYS.timers, 1, f"due {task.id}")
     fleet.worker(app=shop, env=earlier)
     wait_until(lambda: "later release" in fleet.note(task.id))
+    with pytest.raises(Refused, match="not that of an open attempt"):
+        client.complete(fleet.sees("asked")["token"], True)
     fleet.worker(app=shop)
     with pytest.raises(StartToCloseTimeout):
         task.result(30)
@@ -103,7 +104,6 @@ def test_it_fires_the_timeout_of_a_task_that_was_left_open_but_runs_none(fleet, 
 
 
 def test_the_index_of_tags_catches_up_with_what_it_has_closed(fleet, client, earlier, shop):
-
     fleet.worker(app=shop)
     run = client.start(Workflow.named("cart").options(tags=["eu"]))
     fleet.starter("terminate", run.id, env=earlier)

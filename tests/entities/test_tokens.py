@@ -19,6 +19,7 @@ from clockout import (
 from tests.entities import app
 from tests.entities.conftest import APP
 from tests.support.servers import wait_until
+from tests.support.stored import KEYS
 
 
 def left_open(fleet, task):
@@ -169,3 +170,19 @@ def test_a_result_that_only_a_validator_refuses_fails_the_step_and_leaves_nothin
     either.client.complete(either.token("verdict"), {"amount": -1})
     with pytest.raises(WorkflowFailed, match="must be positive"):
         run.result(20)
+
+
+def test_a_token_is_refused_after_its_timeout_while_no_worker_knows_the_activity(fleet, client):
+    worker = fleet.worker(app=APP)
+    task = client.enqueue(app.approve.options(start_to_close=600, retry=Retry(1)), "a")
+    token = left_open(fleet, task)
+    worker.term().exits()
+    fleet.store.call("ZADD", KEYS.timers, 1, f"due {task.id}")
+    fleet.worker()
+    wait_until(lambda: "knows the activity" in fleet.note(task.id))
+    with pytest.raises(Refused, match="not that of an open attempt"):
+        client.complete(token, True)
+    assert [it["status"] for it in fleet.json("tasks", "--name", "approve")] == ["queued"]
+    fleet.worker(app=APP)
+    with pytest.raises(StartToCloseTimeout):
+        task.result(30)

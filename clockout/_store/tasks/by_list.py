@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from clockout._store.fields import Task
 from clockout._store.flow import lanes
 from clockout._store.store import Store
-from clockout._store.tasks import parked
+from clockout._store.tasks import listing, parked
 
 _PAGE = 500
 _SHORT = 20
@@ -57,8 +56,8 @@ def count_left_open(store: Store, task_list: str) -> int:
     """How many of its delayed tasks really wait for their tokens."""
     ids = list(entries_at(store, [Place(store.keys.scheduled + task_list, True)], None))
     pages = ([store.keys.job.encode() + id for id in ids[at : at + _PAGE]] for at in range(0, len(ids), _PAGE))
-    asked = ([("HMGET", key, Task.secret, Task.pending_failure) for key in keys] for keys in pages)
-    return sum(all(fields) for queries in asked for fields in store.batch(queries))
+    asked = ([("HMGET", key, *listing.TOKEN_FIELDS) for key in keys] for keys in pages)
+    return sum(listing.waits_for_token(*fields) for queries in asked for fields in store.batch(queries))
 
 
 def running_ids(store: Store, task_list: str) -> list[bytes]:

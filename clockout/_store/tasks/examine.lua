@@ -22,8 +22,8 @@ local function may_match(input)
 end
 
 local function examine(id)
-  local task = Task.try_read(id, 'status', 'name', 'native', 'task_list', 'outcome', 'secret', 'pending_failure',
-    'enqueued_at', 'started_at', 'ended_at', 'run_id')
+  local task = Task.try_read(id, 'status', 'name', 'native', 'task_list', 'outcome', 'secret', 'enqueued_at',
+    'started_at', 'ended_at', 'run_id')
   if not task.status then return end
   local name = task.native and task.name or string.match(task.name or '', '^[^(]*')
   local is_waiting = task.status == 'queued' or task.status == 'scheduled'
@@ -44,8 +44,8 @@ local function examine(id)
   bytes_left = bytes_left - 4 * #(stored or '')
   failure = is_read and failure or {}
   rows[#rows + 1] = Row({id = id, stored_status = task.status, outcome = task.outcome, is_rq_job = not task.native,
-    is_left_open = task.status == 'scheduled' and task.secret and task.pending_failure and true, name = name,
-    task_list = task.task_list, time = time, error = failure.type, message = failure.message,
+    is_left_open = task.secret and is_left_open(id), name = name, task_list = task.task_list,
+    time = time, error = failure.type, message = failure.message,
     line = failure.traceback and line_of(failure.traceback), data = input.data, options = input.options,
     run_id = task.run_id})
 end

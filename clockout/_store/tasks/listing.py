@@ -22,6 +22,12 @@ _FIELDS = (
     *(Task.outcome, Task.error, Task.note, Task.failures, Task.details, Task.cancel, Task.parked_in),
     *(Task.secret, Task.pending_failure),
 )
+TOKEN_FIELDS = (Task.secret, Task.pending_failure, Task.note)
+
+
+def waits_for_token(secret: object, pending_failure: object, note: object) -> bool:
+    """For a delayed task: the rule of `is_left_open` in lib/left_open.lua."""
+    return bool(secret and pending_failure and not note)
 
 
 def task_query(store: Store, id: str) -> Command:
@@ -33,9 +39,7 @@ def task_info(id: str, reply: Sequence[bytes | None]) -> TaskInfo | None:
     job = _as_text(reply)
     if not job[Task.status]:
         return None
-    has_token = job[Task.status] == "scheduled" and job[Task.secret] and job[Task.pending_failure]
-    # With a note, its time has run out, and a worker of an earlier release has put off carrying that out.
-    is_left_open = has_token and not job[Task.note]
+    is_left_open = job[Task.status] == "scheduled" and waits_for_token(*(job[name] for name in TOKEN_FIELDS))
     status = "running" if is_left_open else status_of(job[Task.status], job[Task.outcome])
     note = _hold_up(job) or ("" if job[Task.status] == "queued" else job[Task.status].replace("_", " "))
     if status != "queued":

@@ -1,9 +1,10 @@
 -- A task that its activity has left open, to be completed by token. It waits as a delayed task does, until its next
 -- timeout, with that as its pending failure. So any release carries the timeout out, and retries apply.
 
+-- With a note, its time has run out, and it waits for a worker that can carry that out.
 function is_left_open(id)
-  local task = Task.read(id, 'status', 'secret', 'pending_failure')
-  return task.status == 'scheduled' and task.secret and task.pending_failure and true
+  local task = Task.read(id, 'status', 'secret', 'pending_failure', 'note')
+  return task.status == 'scheduled' and task.secret and task.pending_failure and not task.note
 end
 
 function wait_for_token(task)
