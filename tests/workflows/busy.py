@@ -40,6 +40,11 @@ async def tree(children, width):
 
 
 @app.workflow
+async def sleepers(children):
+    await (asyncio.gather(*(workflow.child(sleepers, 0) for _ in range(children))) if children else asyncio.sleep(600))
+
+
+@app.workflow
 async def chain(depth):
     await (workflow.child(chain.options(id=f"link{depth}"), depth - 1) if depth else workflow.wait_signal("never"))
 

@@ -155,6 +155,13 @@ def test_a_tree_of_runs_is_terminated_in_steps_that_any_worker_goes_on_with(hand
     assert (len(client.runs(status="terminated")), hand.raw.keys("rq:job:*")) == (11, [])
 
 
+def test_a_wind_up_that_gets_only_a_fraction_of_a_step_is_not_lost(hand, client):
+    run = client.start(busy.sleepers, 45)  # So many leave a quarter of a unit of work for the last but one.
+    hand.decide(busy.app)
+    steering.terminate(hand.store, run.id, "")
+    assert hand.raw.keys(KEYS.unwinding + "*") == []
+
+
 def test_a_deep_chain_of_runs_is_terminated(hand, client):
     run = client.start(busy.chain, 400)
     hand.decide(busy.app)

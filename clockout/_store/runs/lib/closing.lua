@@ -48,7 +48,8 @@ end
 function wind_up_some(id, detail)
   local key, force = string.match(detail, '^(%S+) ?(.*)$')
   local unwinding = Key.unwinding .. key
-  local flat = call('HRANDFIELD', unwinding, math.ceil(work_left), 'WITHVALUES')
+  -- `work_left` may be just below zero. That rounds to `-0`, which Redis 7.0 does not take for an integer.
+  local flat = call('HRANDFIELD', unwinding, math.max(math.ceil(work_left), 1), 'WITHVALUES')
   for i = 1, #flat, 2 do
     local kind, target = parse_open(flat[i + 1])
     work_left = work_left - (kind == 'timer' and 0.25 or 1)
