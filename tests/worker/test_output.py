@@ -102,7 +102,7 @@ def test_a_thread_of_the_apps_cannot_keep_a_stopped_worker_alive(fleet):
         import clockout_worker.leaving
         from tests.support.app import app
 
-        clockout_worker.leaving._LAST_CALL = 0.2
+        clockout_worker.leaving.LAST_CALL = 0.2
         threading.Thread(target=threading.Event().wait).start()
     """
     fleet.worker(app=fleet.write("clinging", source)).term().exits()

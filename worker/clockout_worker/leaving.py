@@ -1,19 +1,26 @@
-"""The last moments of the `worker` command, in which neither the app nor a log reader may keep it alive."""
+"""The last moments of the `worker` command and of its forks, which neither the app nor a log reader may draw out."""
 
 import atexit
 import contextlib
 import logging
 import os
+import signal
 import time
+from typing import NoReturn
 
 from clockout._core.shortages import Shortage
 from clockout._core.threads import spawn
 from clockout._execute.forks import flush_streams
+from clockout_worker import integrations
+from clockout_worker.logs import held_back
 from clockout_worker.process import output
 from clockout_worker.process.log_queue import LOG_QUEUE
 
 _FLUSH_FOR = 2.0
 LAST_CALL = 5.0
+_FORK_FLUSHES_FOR = 1
+# The longest that `exit_fork` takes, under its alarm.
+TIME_TO_EXIT = integrations.FLUSH_FOR + 2 * _FORK_FLUSHES_FOR
 
 
 def flush_at_exit() -> None:
@@ -36,6 +43,26 @@ def exit_soon(status: int) -> None:
 
     with contextlib.suppress(Shortage):
         spawn("last-call", enforce)
+
+
+def exit_fork(status: int, *, sets_alarm: bool) -> NoReturn:
+    """End a child or a hook, which runs no `atexit` function, once it has sent what it holds.
+
+    The app may have put streams in place that block. With `sets_alarm`, the process then ends all the same.
+    """
+    try:
+        if sets_alarm:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(int(TIME_TO_EXIT))
+        LOG_QUEUE.flush(_FORK_FLUSHES_FOR)
+        integrations.flush()
+        if sets_alarm:
+            signal.alarm(2 * _FORK_FLUSHES_FOR)
+        flush_streams()
+        held_back.flush()
+        flush_streams()
+    finally:
+        os._exit(status)
 
 
 def _flush() -> None:

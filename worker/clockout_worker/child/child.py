@@ -19,13 +19,11 @@ from clockout._core.text import redact, shorten
 from clockout._core.threads import Waker, readable, spawn
 from clockout._define.stored_errors import summary_of
 from clockout._execute.attempt import Attempt
-from clockout._execute.forks import flush_streams
 from clockout._store.fleet.heartbeat import StackRequest
 from clockout._store.stacks import answer as store_stack
-from clockout_worker import integrations
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
-from clockout_worker.logs import held_back
+from clockout_worker.leaving import exit_fork
 from clockout_worker.process import forking, stacks
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import Command, Phase, SharedStatus
@@ -34,7 +32,6 @@ from clockout_worker.settings import Settings
 log = logging.getLogger("clockout.worker")
 
 _FLUSH_FOR = 1
-TIME_TO_EXIT = integrations.FLUSH_FOR + 2 * _FLUSH_FOR
 
 
 class Child:
@@ -95,7 +92,7 @@ class Child:
                 detail = shorten(redact(summary_of(error)), 400)
                 self.status.note = [{"name": "on_process_start", "status": "failed", "detail": detail}]
         finally:
-            exit_child(code)
+            exit_fork(code, sets_alarm=True)
 
     def _wait_for_dismissal(self) -> None:
         """In a stop, hooks wait until the worker's report is stored."""
@@ -174,21 +171,6 @@ def log_failure(name: str, error: BaseException, *, in_hook: bool = False) -> No
         log.error("child %s failed: %s", name, plainly or error)
     else:
         log.error("%s failed", "on_process_start" if in_hook else f"child {name}", exc_info=error)
-
-
-def exit_child(code: int) -> NoReturn:
-    """The app may have put streams in place that block, so an alarm ends the process if flushing does not."""
-    try:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(int(TIME_TO_EXIT))
-        LOG_QUEUE.flush(_FLUSH_FOR)
-        integrations.flush()
-        signal.alarm(2 * _FLUSH_FOR)
-        flush_streams()
-        held_back.flush()
-        flush_streams()
-    finally:
-        os._exit(code)
 
 
 def resident_bytes() -> int:

@@ -24,7 +24,8 @@ from clockout._store.store import Store
 from clockout._store.tasks import holdings, polling
 from clockout._store.tasks.holdings import Blame
 from clockout_worker.child import serve_decisions
-from clockout_worker.child.child import Child, exit_child, log_failure
+from clockout_worker.child.child import Child, log_failure
+from clockout_worker.leaving import exit_fork
 from clockout_worker.process import forking, process_tree, stacks
 from clockout_worker.process.shared_status import Command, Occupant, Phase, SharedStatus
 from clockout_worker.settings import Settings
@@ -266,7 +267,7 @@ class ChildPool:
         except BaseException as error:
             log_failure(child.name, error)
         finally:
-            exit_child(1)
+            exit_fork(1, sets_alarm=True)
 
     def _reap(self) -> None:
         """Any child at all, since as PID 1 we inherit orphans."""

@@ -47,38 +47,32 @@ class ExitSequence:
             why_not = "this worker was not retired"
         for hook in hooks:
             if why_not is None:
-                self._hooks.append(HookReport(name=hook.name, status="started"))
-                self._store_hooks()
-                self._hooks.pop()
+                self._try(orders.store_hooks, self._with_started(hook))
             if why_not is None and self.reachable:
                 self._run(hook)
             else:
-                self._hooks.append(
-                    HookReport(name=hook.name, status="skipped", detail=why_not or "Redis is unreachable")
-                )
-                log.info("host hook %s is skipped: %s", hook.name, self._hooks[-1].detail)
-        self._store_hooks()
+                detail = why_not or "Redis is unreachable"
+                self._hooks.append(HookReport(name=hook.name, status="skipped", detail=detail))
+                log.info("host hook %s is skipped: %s", hook.name, detail)
+        self._try(orders.store_hooks, [hook.model_dump() for hook in self._hooks])
 
     def leave(self) -> None:
         self._try(membership.leave)
 
     def _run(self, hook: Hook) -> None:
         """It is recorded as started first, in case it cuts the power. An outage does not hold it up."""
-        self._note([*self._hooks, HookReport(name=hook.name, status="started")])
+        if self.reachable:
+            try:
+                orders.store_hooks(self._store.retrying_for(0), self._settings.identity, self._with_started(hook))
+            except ClockoutError as error:
+                log.debug("%s", error)
         outcome = hook.run(self._report, self._settings.hook_timeout)
         level = logging.INFO if outcome.status == "ok" else logging.ERROR
         log.log(level, "hook %s: %s%s", hook.name, outcome.status, f" ({outcome.detail})" if outcome.detail else "")
         self._hooks.append(outcome)
 
-    def _note(self, hooks: list[HookReport]) -> None:
-        if self.reachable:
-            try:
-                orders.store_hooks(self._store.retrying_for(0), self._settings.identity, _plain(hooks))
-            except ClockoutError as error:
-                log.debug("%s", error)
-
-    def _store_hooks(self) -> None:
-        self._try(orders.store_hooks, _plain(self._hooks))
+    def _with_started(self, hook: Hook) -> list[dict[str, Any]]:
+        return [it.model_dump() for it in (*self._hooks, HookReport(name=hook.name, status="started"))]
 
     def _try(self, write: Callable[..., T], *values: Any, retry_for: float | None = None) -> T | None:
         until = time.monotonic() + (self._settings.reconnect_timeout if retry_for is None else retry_for)
@@ -93,7 +87,3 @@ class ExitSequence:
 
 def _hooks(functions: Sequence[Callable[..., Any]], commands: Sequence[str]) -> list[Hook]:
     return [*map(Hook, reversed(functions)), *map(Hook, commands)]
-
-
-def _plain(hooks: list[HookReport]) -> list[dict[str, Any]]:
-    return [hook.model_dump() for hook in hooks]

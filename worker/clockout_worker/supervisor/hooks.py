@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,9 +15,7 @@ from clockout._core.reports import ExitReport, HookReport
 from clockout._core.text import redact, shorten, span
 from clockout._define.callables import takes_an_argument
 from clockout._define.stored_errors import summary_of
-from clockout._execute.forks import flush_streams
-from clockout_worker import integrations
-from clockout_worker.logs import held_back
+from clockout_worker.leaving import exit_fork
 from clockout_worker.process import output
 from clockout_worker.process.forking import STOP_SIGNALS, default_signals, fork, kill_group
 from clockout_worker.process.hook_names import hook_name
@@ -48,28 +46,36 @@ class Hook:
         if pid == 0:
             self._become(report, writer)
         os.close(writer)
-        os.set_blocking(reader, False)
-        said, until = b"", time.monotonic() + timeout
-        for pause in _pauses():
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            with contextlib.suppress(BlockingIOError):
-                heard = os.read(reader, 65536)
-                said = (said + heard)[-2000:]
-                for line in heard.decode(errors="replace").splitlines() if isinstance(self.action, str) else ():
-                    log.info("hook: %s", line)
-            if ended or time.monotonic() >= until:
-                break
-            time.sleep(pause)
         # The pipe stays open, so that what the hook left in the background can still write to it.
-        if not ended:
+        code, said = self._wait(pid, reader, timeout)
+        if code is None:
             kill_group(pid)
             return HookReport(name=self.name, status="timed_out", detail=f"killed after {span(timeout)}")
-        if (code := os.waitstatus_to_exitcode(status)) == 0:
+        if code == 0:
             return HookReport(name=self.name, status="ok")
         last_words = redact(said.decode(errors="replace").strip().rpartition("\n")[2])
         how = f"killed by signal {-code}" if code < 0 else f"exit status {code}"
         detail = f"{how}: {last_words}" if last_words and isinstance(self.action, str) else last_words or how
         return HookReport(name=self.name, status="failed", detail=shorten(detail, 400))
+
+    def _wait(self, pid: int, errors: int, timeout: float) -> tuple[int | None, bytes]:
+        """Returns its exit code, or None if it is still running, and the end of what it wrote to `errors`."""
+        os.set_blocking(errors, False)
+        said, until, pause = b"", time.monotonic() + timeout, 0.001
+        while True:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            with contextlib.suppress(BlockingIOError):
+                heard = os.read(errors, 65536)
+                said = (said + heard)[-2000:]
+                if isinstance(self.action, str):
+                    for line in heard.decode(errors="replace").splitlines():
+                        log.info("hook: %s", line)
+            if ended:
+                return os.waitstatus_to_exitcode(status), said
+            if time.monotonic() >= until:
+                return None, said
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
 
     def _become(self, report: ExitReport, errors: int) -> NoReturn:
         status = 1
@@ -93,15 +99,4 @@ class Hook:
             log.exception("hook %s raised", self.name)
             os.write(errors, " ".join(summary_of(error)[:1000].split()).encode(errors="replace"))
         finally:
-            LOG_QUEUE.flush(1)
-            integrations.flush()
-            flush_streams()
-            held_back.flush()
-            os._exit(status)
-
-
-def _pauses() -> Iterator[float]:
-    pause = 0.001
-    while True:
-        yield pause
-        pause = min(pause * 1.5, 0.05)
+            exit_fork(status, sets_alarm=False)  # Its timeout covers this too.

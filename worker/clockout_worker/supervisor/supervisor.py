@@ -25,7 +25,7 @@ from clockout._store.fleet.types import Publisher
 from clockout._store.rq.commands import Commands
 from clockout._store.store import Store
 from clockout_worker.child import serve_decisions
-from clockout_worker.child.child import TIME_TO_EXIT
+from clockout_worker.leaving import TIME_TO_EXIT
 from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.process.shared_status import Command, Phase
 from clockout_worker.restart.arrival import Arrival
