@@ -45,6 +45,7 @@ def test_what_is_wrong_or_in_doubt_is_refused_with_its_line_and_nothing_is_enque
         (b"code,amount,cuont\na,1,2\n", "Did you mean 'count'"),
         (b"code,amount\na,1\nb,2,3\n", "line 3"),
         (b'code,amount\n"a,1\n', "line 2"),
+        (b"code,amount\na,1\n" + b"b" * 2_000_000 + b",1\n", "line 3: field larger"),
         (b"code,amount\n\xe9,1\n", "--encoding cp1252"),
     ]:
         assert message in fleet.starter("enqueue", "refund", "--file", "-", input=content, status=2).stderr

@@ -67,7 +67,8 @@ def _find_header(top: Sequence[str], published: Published) -> tuple[int, str]:
     lines = [at for at, line in enumerate(top) if _plain(line) and not re.fullmatch(r'"?sep=."?\s*', line)] or [0]
 
     def fit(choice: tuple[int, str]) -> tuple[int, int]:
-        cells = next(csv.reader([top[choice[0]].rstrip("\r\n").replace("\0", "")], delimiter=choice[1]), [])
+        line = top[choice[0]].rstrip("\r\n").replace("\0", "")[: csv.field_size_limit()]
+        cells = next(csv.reader([line], delimiter=choice[1]), [])
         return len(known.intersection(map(_plain, cells))), len(cells) if not known else 0
 
     skipped, delimiter = max(itertools.product(lines if known else lines[:1], _DELIMITERS), key=fit)
