@@ -83,8 +83,10 @@ class TaskSelection:
     def or_else(self, *statuses: TaskStatus) -> Self:
         return self if self.statuses else replace(self, statuses=statuses)
 
-    def for_listing(self) -> Self:
-        return self.or_else("failed", *OPEN) if self.error else self.or_else(*OPEN)
+    def for_listing(self, group_by: str | None = None) -> Self:
+        if self.error:
+            return self.or_else("failed", *OPEN)
+        return self.or_else("failed") if group_by == "error" else self.or_else(*OPEN)
 
     def has_status(self, status: str) -> bool:
         return status in self.statuses or (status == "timed_out" and "failed" in self.statuses)

@@ -63,7 +63,7 @@ class Incidents:
         """The largest first. By error, they are of one activity, type and line, and by default of failed tasks."""
         if by not in ("error", "name"):
             raise InvalidInput(f"tasks are grouped by 'error' or 'name', not {quoted(by)}")
-        wanted = wanted.or_else("failed") if by == "error" and not wanted.error else wanted.for_listing()
+        wanted = wanted.for_listing(by)
         counts, first = Counter[tuple[str, ...]](), dict[tuple[str, ...], Row]()
         for row in self._search(wanted, on_search, wants_error=by == "error"):
             key = (row.name, row.error, row.line) if by == "error" else (row.name, "", "")

@@ -63,6 +63,19 @@ def test_a_confirmation_takes_no_more_than_was_shown(fleet, client, web):
     ]
 
 
+def test_a_group_offers_no_deletion_that_would_take_tasks_which_it_does_not_count(fleet, client, web):
+    fleet.worker()
+    task = client.enqueue(app.fail)
+    wait_until(lambda: task.status() == "failed")
+
+    def groups(**filters):
+        page = web.get("/tasks", params={"group_by": "name", "error": "ValueError", **filters}).text
+        return "<table>" in page and page
+
+    assert "/api/tasks/delete" in wait_until(lambda: groups(status="failed"))
+    assert "/api/tasks/delete" not in wait_until(groups)
+
+
 def test_the_fleet_page_lists_the_last_requests_newest_first(fleet, client, web):
     fleet.workers(3)
     ids = [client.shutdown(count=1).id for _ in range(3)]

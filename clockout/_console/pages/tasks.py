@@ -19,15 +19,17 @@ router = APIRouter()
 
 @router.get("/tasks")
 def tasks(request: Request, console: Console, view: Annotated[inputs.TaskPage, Query()]) -> Response:
-    inspect, reading = console.service.inspect, found(console, view)
+    service, reading = console.service, found(console, view)
+    wanted = view.selection(service)
     return render(
         request,
         "tasks.html",
         view=view,
         reading=reading,
-        doubts=lambda: console.service.incidents.doubts(view.selection(console.service)),
+        statuses=wanted.for_listing(view.group_by).statuses,
+        doubts=lambda: service.incidents.doubts(wanted),
         lists=console.lists(),
-        activities=console.read("activities", inspect.activities),
+        activities=console.read("activities", service.inspect.activities),
     )
 
 

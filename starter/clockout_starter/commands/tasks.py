@@ -9,6 +9,7 @@ import click
 from clockout._cli.shared import say
 from clockout._cli.values import between, compact, local, plain
 from clockout._core.models import AttemptInfo, Description, TaskGroup, TaskInfo
+from clockout._core.task_selection import OPEN, TaskSelection
 from clockout._core.text import inert
 from clockout._service.incidents import GroupBy
 from clockout_starter.commands.filters import searching, task_filters
@@ -27,14 +28,15 @@ from clockout_starter.session import Session, command, id_argument, limit_option
 @click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Leave out the first N.")
 def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None, limit: int, offset: int) -> None:
     """List the tasks that are running or waiting; or, the newest first, those that have ended."""
-    given: Any = {name: value for name, value in filters.items() if value != "" or name != "task_list"}
+    given: Any = {name: value for name, value in filters.items() if (name, value) != ("task_list", "")}
     wanted = session.service.inspect.task_selection({"status": "failed"} | given if failed else given)
+    incidents = session.service.incidents
     found: list[Any]
     with searching() as on_search:
         if group_by:
-            found = session.service.incidents.groups(wanted, group_by, on_search)[offset:]
+            found = incidents.groups(wanted, group_by, on_search)[offset:]
         else:
-            found = session.service.incidents.find(wanted, limit=limit + 1, offset=offset, on_search=on_search)
+            found = incidents.find(wanted, limit=limit + 1, offset=offset, on_search=on_search)
     page: list[Any] = found[:limit]
     if group_by:
         session.emit(plain(page), lambda: _group_table(page, group_by) if page else [])
@@ -42,14 +44,18 @@ def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None
         session.emit(list(map(document, page)), lambda: _task_table(session, page) if page else [])
     if len(found) > limit:
         say(f"showing the first {limit}; --limit shows more, and --offset {offset + limit} the next")
-    elif not page and given.keys() - {"task_list"}:
-        is_open_only = not (wanted.statuses or wanted.error or group_by == "error")
-        say("no running or waiting tasks match; --status looks at others" if is_open_only else "no tasks match")
     elif not page:
-        where = f" on {wanted.task_list}" if wanted.task_list else ""
-        say(inert(f"no {'failed' if failed or group_by == 'error' else 'running or waiting'} tasks{where}"))
-    for doubt in () if page else session.service.incidents.doubts(wanted):
-        say(inert(f"note: {doubt}"))
+        say(inert(_none_found(wanted.for_listing(group_by), is_filtered=bool(given.keys() - {"task_list"}))))
+        for doubt in incidents.doubts(wanted):
+            say(inert(f"note: {doubt}"))
+
+
+def _none_found(searched: TaskSelection, *, is_filtered: bool) -> str:
+    is_open_only = searched.statuses == OPEN
+    if is_filtered:
+        return "no running or waiting tasks match; --status looks at others" if is_open_only else "no tasks match"
+    where = f" on {searched.task_list}" if searched.task_list else ""
+    return f"no {'running or waiting' if is_open_only else 'failed'} tasks{where}"
 
 
 def _task_table(session: Session, page: list[TaskInfo]) -> list[str]:
