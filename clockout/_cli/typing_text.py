@@ -53,6 +53,11 @@ def _refuse_if_rounded(number: str) -> None:
         raise InvalidInput(f"the number {quoted(number)} would be rounded; for a Decimal, put it in quotes")
 
 
+def parse_place(text: str) -> int | str:
+    """Where a reset goes back to: an event's number, or else a word such as `start`."""
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else text
+
+
 def typed(published: Published, key: str, text: str) -> Any:
     """The first reading that the schema allows. Text comes first, so that it stays text wherever text will do."""
     readings = list(_readings(text))

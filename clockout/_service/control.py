@@ -39,11 +39,15 @@ class Control:
 
         Incidents(self._store).act_on(Action.DELETE, id)
 
-    def cancel(self, id: str, key: str | None = None) -> None:
+    def cancel(self, id: str, key: str | None = None, *, is_logged: bool = False) -> None:
         steering.cancel(self._store, id, key)
+        if is_logged:
+            self.log("cancel", id)
 
-    def terminate(self, id: str, reason: str, key: str | None = None) -> None:
+    def terminate(self, id: str, reason: str, key: str | None = None, *, is_logged: bool = False) -> None:
         steering.terminate(self._store, id, reason, key)
+        if is_logged:
+            self.log("terminate", id)
 
     def signal(self, id: str, message: Event, key: str | None = None) -> None:
         signalling.signal(self._store, id, message, key)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import Field
 
-from clockout._cli.typing_text import parse_payload
+from clockout._cli.typing_text import parse_payload, parse_place
 from clockout._console import inputs
 from clockout._console.masking import masked
 from clockout._console.replies import Outcome, act, as_json
@@ -106,8 +106,7 @@ def cancel(request: Request, console: Console, id: str, given: inputs.Previewed)
         if given.dry_run:
             how = "It is stuck, so it closes with no clean-up." if run.stuck else "Its code gets to clean up."
             return Outcome(f"cancel 1 run of {run.name}", 1, [how, *_waits(console, id)])
-        console.service.control.cancel(id)
-        console.service.control.log("cancel", id)
+        console.service.control.cancel(id, is_logged=True)
         return Outcome(f"asked {id} to stop", 1)
 
     return act(request, action, dry_run=given.dry_run)
@@ -119,8 +118,7 @@ def terminate(request: Request, console: Console, id: str, given: Termination) -
         run = _run(console, id)
         if given.dry_run:
             return Outcome(f"close 1 run of {run.name} at once, with no clean-up", 1, _waits(console, id))
-        console.service.control.terminate(id, given.reason)
-        console.service.control.log("terminate", id)
+        console.service.control.terminate(id, given.reason, is_logged=True)
         return Outcome(f"terminated {id}", 1)
 
     return act(request, action, dry_run=given.dry_run)
@@ -129,9 +127,8 @@ def terminate(request: Request, console: Console, id: str, given: Termination) -
 @router.post("/runs/{id}/reset", response_model=Outcome)
 def reset(request: Request, console: Console, id: str, given: Rewinding) -> Response:
     def action(_: object) -> Outcome:
-        to = given.to
-        is_number = isinstance(to, str) and to.isascii() and to.isdecimal() and len(to) < 20
-        planned = console.service.control.plan_reset(id, int(to) if is_number else to)
+        to = parse_place(given.to) if isinstance(given.to, str) else given.to
+        planned = console.service.control.plan_reset(id, to)
         if not given.dry_run:
             planned.run()
             return Outcome(f"reset {id} to before event {planned.report.to}", 1, result=planned.report)

@@ -78,14 +78,12 @@ def cancel(
 @click.option("--reason", default="", help="Recorded in its history.")
 def terminate(session: Session, id: str, reason: str) -> Exit:
     """Close a run at once, with no clean-up."""
-    session.service.control.terminate(id, reason)
-    session.service.control.log("terminate", id)
+    session.service.control.terminate(id, reason, is_logged=True)
     return show_done(session, id, f"terminated {id}")
 
 
 def _cancel_one(session: Session, id: str) -> tuple[str, dict[str, Any]]:
-    session.service.control.cancel(id)
-    session.service.control.log("cancel", id)
+    session.service.control.cancel(id, is_logged=True)
     found = read_or(session.service.inspect, TaskInfo(id=id, status="cancelled"))
     if found.error and "no clean-up" in found.error["message"]:
         say(inert(f"note: {found.error['message']}"))

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from clockout._cli.shared import say
+from clockout._cli.typing_text import parse_place
 from clockout._core.events import tally
 from clockout._core.models import ResetReport
 from clockout._core.text import counted, inert
@@ -36,7 +37,7 @@ def reset(session: Session, id: str | None, many: bool, to: str, dry_run: bool, 
     It says first what will run again, and asks on a terminal. With --all it needs --yes elsewhere.
     """
     bulk.check_choice([] if id is None else [id], many, filters)
-    place = int(to) if to.isascii() and to.isdecimal() and len(to) < 20 else to
+    place = parse_place(to)
     if id is not None:
         return _reset_one(session, id, place, dry_run=dry_run, asks=not yes and sys.stdin.isatty())
     runs = session.service.control.many_runs(session.service.inspect.selection(for_runs(filters)))
