@@ -15,7 +15,7 @@ from clockout._core.answers import QUERY_TIMEOUT
 from clockout._core.errors import ClockoutError, InvalidInput, NotFound, ResultTimeout
 from clockout._core.failures import rebuild
 from clockout._core.ids import new_id
-from clockout._core.limits import Duration, millis, optional_seconds, seconds
+from clockout._core.limits import Duration, optional_seconds, seconds
 from clockout._core.models import Description, ResetReport, Status
 from clockout._core.text import quoted, span, suggest
 from clockout._define import signal_payloads
@@ -50,12 +50,12 @@ class Run(Generic[R]):
         run, limit = self._run, optional_seconds("timeout", timeout, zero=True)
         if self._world.is_batching:
             raise InvalidInput("no run decides inside `batch()`, so ask for the result after it")
-        until = None if limit is None else self._world.now + millis(limit)
-        if not self._world.run_until(lambda: run.status != "running", until):
+        if not self._world.run_to(lambda: run.status != "running", self._world.deadline(limit)):
             if limit is not None:
                 raise self._world.first_bug() or ResultTimeout(f"{run.id} is still running after {span(limit)}")
             waits = f"run {run.id} would wait for ever: it has no activity or timer, so it needs a signal"
             raise self._world.first_bug() or ClockoutError(waits)
+        self._world.advance(0)
         if run.status != "completed":
             raise rebuild(run.status, run.history[-1]["error"], run=True)
         result: R = run.definition.signature.load_result(run.history[-1]["result"])
@@ -74,10 +74,8 @@ class Run(Generic[R]):
     def query(
         self, name: str, payload: Any = None, *, type: Any = Any, timeout: Duration | None = QUERY_TIMEOUT
     ) -> Any:
-        message, limit = (
-            signal_payloads.message("query", name, payload),
-            optional_seconds("timeout", timeout, zero=True),
-        )
+        message = signal_payloads.message("query", name, payload)
+        limit = optional_seconds("timeout", timeout, zero=True)
         return signal_payloads.result_as(type, name, steering.query(self._world, self._run, message, limit))
 
     def update(
@@ -116,8 +114,9 @@ class Environment:
     """
 
     def __init__(self, app: App | None = None, *, now: datetime | None = None) -> None:
-        self._world = World(app or App(), int((now or datetime.now(UTC)).timestamp() * 1000))
-        self._registry = registry_of(app or App())
+        app = app or App()
+        self._world = World(app, int((now or datetime.now(UTC)).timestamp() * 1000))
+        self._registry = registry_of(app)
         weakref.finalize(self, self._world.drop)
 
     def mock(

@@ -7,7 +7,7 @@ from clockout._core.errors import Failure, WorkflowFailed
 from clockout._define.definitions import Definition
 from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import Outcome
-from clockout._replay.simulation.task import invoke_in_test
+from clockout._replay.simulation.invoking import invoke_in_test
 from clockout._replay.simulation.world import Mock
 
 

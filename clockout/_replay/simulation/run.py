@@ -21,7 +21,7 @@ from clockout._replay.execution import Execution
 from clockout._replay.rewinding import Rewind
 from clockout._replay.simulation.updates import Updates
 from clockout._replay.simulation.work import Work
-from clockout._replay.simulation.world import World
+from clockout._replay.simulation.world import World, as_stored
 
 log = logging.getLogger("clockout.decider")
 
@@ -60,7 +60,7 @@ class SimulatedRun:
         self._world, self._parent = world, parent
         self._is_queued = False
         first = events.started(definition.name, call.input, call.schema, id, key, parent[0].id if parent else None)
-        delay = max(self.options.run_at - world.now / 1000, 0) if self.options.run_at else self.options.delay or 0
+        delay = world.delay_of(self.options)
         self._begin(first | events.marks_for(self.options.needs) | events.inherited(self.options.given), delay)
         self._start_timeout(delay)
         if self.options.signal:
@@ -89,7 +89,8 @@ class SimulatedRun:
             self._world.undecided.append(self.decide)
 
     def add_signal(self, signal: Event) -> None:
-        self.signal_ids |= set(filter(None, [events.signal_id(signal)]))
+        if id := events.signal_id(signal):
+            self.signal_ids.add(id)
         self.notify({"type": events.SIGNALED, **signal})
 
     def request_cancel(self) -> None:
@@ -138,7 +139,7 @@ class SimulatedRun:
             self.work.perform(command)
         if decided.closing:
             # A worker replays a run after any restart, so code that cannot be replayed must not pass here.
-            whole = json.loads(dumps([*self.history, decided.closing]))
+            whole = as_stored([*self.history, decided.closing])
             check_replay(self.definition, self._world.resolve, whole, is_same_code=True)
             self._end(decided.closing, decided)
 
@@ -168,8 +169,8 @@ class SimulatedRun:
 
     def _run_code(self, attempt: deciding.Attempt) -> Decided:
         execution, began, self.stuck_by = self.execution, time.monotonic(), None
-        progress, news = execution.progress, json.loads(dumps(self.history[execution.position :]))
-        updates = json.loads(dumps(list(self.updates.waiting.values())))
+        progress, news = execution.progress, as_stored(self.history[execution.position :])
+        updates = as_stored(list(self.updates.waiting.values()))
         try:
             decided = deciding.decide(execution, news, updates, self._world.now, self._size, attempt)
             stall = (time.monotonic() - began) / max(execution.progress - progress, 1)

@@ -1,10 +1,8 @@
 """What a client can do to a simulated run. Each refuses what a real one would."""
 
-import json
 from typing import Any
 
 from clockout._core import answers, events
-from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput, NotFound, Refused, ResultTimeout
 from clockout._core.events import Event
 from clockout._core.ids import MADE_UP, new_id
@@ -17,7 +15,7 @@ from clockout._define.published import Published
 from clockout._replay import rewinding
 from clockout._replay.execution import Execution
 from clockout._replay.simulation.run import SimulatedRun
-from clockout._replay.simulation.world import World
+from clockout._replay.simulation.world import World, as_stored
 
 
 def start(world: World, definition: Definition, call: Call, id: str, key: str) -> SimulatedRun:
@@ -79,17 +77,17 @@ def query(world: World, run: SimulatedRun, message: Event, timeout: float | None
         )
 
     _check_can_answer(world, run, "query")
-    until = None if timeout is None else world.now + millis(timeout)
+    until = world.deadline(timeout)
     if not can_answer():
         _check_has_begun(world, run, "query", timeout)
     if not world.run_to(can_answer, until):
         raise ResultTimeout(f"run {run.id} did not answer query {message['name']} in time, since it is ending")
     execution = Execution(run.definition, world.resolve)
     try:
-        execution.replay(_copied(run.history))
+        execution.replay(as_stored(run.history))
         if not execution.start:
             raise Refused("the run closed before its code had begun")
-        return answers.result_of(execution.handlers.answer(_copied(message)))
+        return answers.result_of(execution.handlers.answer(as_stored(message)))
     finally:
         execution.drop()
 
@@ -104,8 +102,7 @@ def update(world: World, run: SimulatedRun, message: Event, timeout: float | Non
         updates.waiting[id] = {**message, "update_id": id}
         run.queue_decision()
     try:
-        until = None if timeout is None else world.now + millis(timeout)
-        world.run_to(lambda: id in updates.answers or run.status != "running", until)
+        world.run_to(lambda: id in updates.answers or run.status != "running", world.deadline(timeout))
     finally:
         is_withdrawn = updates.waiting.pop(id, None) is not None
     if id in updates.answers:
@@ -121,7 +118,7 @@ class Reset:
         if world.runs[run.id] is not run:
             raise Refused(f"cannot reset {run.id}: another run has taken its id")
         self._run, self._key = run, new_id()
-        history, is_open = _copied(run.history), run.status == "running"
+        history, is_open = as_stored(run.history), run.status == "running"
         self._rewind = rewinding.plan(history, to, is_open=is_open, key=self._key, now=world.now)
         self.report: ResetReport = self._rewind.report
 
@@ -153,7 +150,3 @@ def _check_can_answer(world: World, run: SimulatedRun, verb: str) -> None:
         raise InvalidInput(f"no run decides inside `batch()`, so {verb} it after that")
     if run.stuck_by:
         raise Refused(f"cannot {verb} {run.id}: it is stuck: {stored_errors.summary_of(run.stuck_by)}")
-
-
-def _copied(value: Any) -> Any:
-    return json.loads(dumps(value))

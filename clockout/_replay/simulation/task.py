@@ -1,16 +1,8 @@
 """A simulated task, whose activity runs for real unless it is mocked."""
 
-import asyncio
 import json
 import math
-import sys
-import threading
-import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context, copy_context
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable
 
 from clockout._core import failures
 from clockout._core.errors import ActivityTimedOut, Cancelled, ClockoutError, InvalidInput
@@ -21,7 +13,7 @@ from clockout._core.reasons import StopReason
 from clockout._define.calls import Call
 from clockout._execute.activity_call import TOO_LATE, ActivityCall, Completed, Failed, Interrupted, LeftOpen, Postponed
 from clockout._execute.attempt import Attempt, stored_details
-from clockout._execute.invoke import Outcome, invoke
+from clockout._replay.simulation.invoking import invoke_in_test
 from clockout._replay.simulation.line import Waiting
 from clockout._replay.simulation.world import Mock, World
 
@@ -66,8 +58,7 @@ class SimulatedTask:
         self._turn = self._tries = 0
         self._has_slot = False
         options = self.stored.options
-        delay = max(options.run_at - world.now / 1000, 0) if options.run_at else options.delay or 0
-        delay = max(delay, least_delay)
+        delay = max(world.delay_of(options), least_delay)
         self._begin_after(delay, at_front=options.at_front)
         self._closes, self._last_trace = math.inf, ""
         if options.schedule_to_close:
@@ -184,9 +175,8 @@ class SimulatedTask:
             self.is_running = False
         if self.token != token:  # It has been used already.
             return
-        mock_raised = (
-            outcome.error if self._mock.function else None
-        )  # A mock may stand for a timeout or a cancellation.
+        # A mock may stand for a timeout or a cancellation.
+        mock_raised = outcome.error if self._mock.function else None
         match call.conclude(outcome):
             case Completed(result):
                 self.end("Completed", result=json.loads(result))
@@ -214,44 +204,3 @@ class SimulatedTask:
         self.token, self._left_open = "", None
         attempts = {"attempt": self.number} if self.number > 1 else {}
         self._on_end({"type": f"ActivityTask{suffix}", **attempts, **outcome})
-
-
-def _run_as_django_tests_do(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Its `sync_to_async` calls then come back to this thread, whose connection has the test's transaction."""
-    if "django.db" not in sys.modules:
-        return asyncio.run(coroutine)
-
-    async def finish() -> Any:
-        return await coroutine
-
-    return import_module("asgiref.sync").async_to_sync(finish)()
-
-
-def invoke_in_test(
-    attempt: Attempt, function: Callable[[], object], *, is_mock: bool, context: Context | None = None
-) -> Outcome:
-    """With its timeouts enforced in real time. What should end the test, and not just the task, is raised."""
-    run: Callable[[Any], Any] = asyncio.run if context is None else _run_as_django_tests_do
-    ended, context = threading.Event(), copy_context() if context is None else context.copy()
-
-    def enforce() -> None:
-        while not ended.wait(attempt.deadline - time.monotonic()):
-            if time.monotonic() >= attempt.deadline:
-                return attempt.cancel(attempt.first_timeout)
-        return None
-
-    if attempt.deadline != math.inf:
-        threading.Thread(target=enforce, daemon=True).start()
-    try:
-        if asyncio._get_running_loop() is None:
-            outcome = context.run(invoke, attempt, function, run)
-        else:  # In an async test, whose loop must not be taken for the activity's.
-            with ThreadPoolExecutor(1) as thread:
-                outcome = thread.submit(context.run, invoke, attempt, function).result()
-    finally:
-        ended.set()
-    error = outcome.error
-    fails_the_task = isinstance(error, Exception | SystemExit | asyncio.CancelledError)
-    if error is not None and (not fails_the_task or (is_mock and isinstance(error, AssertionError))):
-        raise error
-    return outcome

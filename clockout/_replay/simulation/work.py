@@ -107,9 +107,8 @@ class Work:
         if not (waits and begun.task.is_under_way):
             del self._open[seq]
             error = failures.record("Cancelled", "the task was cancelled")
-            (self._run.notify if waits else self._run.append)(
-                {"type": "ActivityTaskCanceled", "seq": seq, "error": error}
-            )
+            tell = self._run.notify if waits else self._run.append
+            tell({"type": "ActivityTaskCanceled", "seq": seq, "error": error})
 
     def _start_child(self, command: Event) -> None:
         world, run, seq, id = self._world, self._run, command["seq"], command["run_id"]
@@ -117,13 +116,7 @@ class Work:
         if mock := world.mocks.get(("workflow", definition.name)):
             definition = mocked_child(definition, mock)
         call, key = Call.load("workflow", command), events.derived_key(run.key, seq)
-        held = world.runs.get(id) if run.was_reset else None
-        if held and (
-            held.status != "running"
-            or held.parent_run is not run
-            or any(it.child is held for it in self._open.values())
-        ):
-            held = None
+        held = self._child_before_reset(id)
         if held and (held.is_cancelled or held.definition.name != definition.name):
             held.terminate("its parent run was reset")
             held = None
@@ -134,9 +127,15 @@ class Work:
             self._open[seq] = _Begun(child=child)
         except Refused:
             return self._refuse_id("StartChildWorkflowExecutionFailed", seq, id)
-        return (run.notify if "tells_start" in command else run.append)(
-            {"type": "ChildWorkflowExecutionStarted", "seq": seq}
-        )
+        tell = run.notify if "tells_start" in command else run.append
+        return tell({"type": "ChildWorkflowExecutionStarted", "seq": seq})
+
+    def _child_before_reset(self, id: str) -> "SimulatedRun | None":
+        """One that is still running, and that no open command stands for."""
+        held = self._world.runs.get(id) if self._run.was_reset else None
+        if held is None or held.status != "running" or held.parent_run is not self._run:
+            return None
+        return None if any(it.child is held for it in self._open.values()) else held
 
     def _refuse_id(self, event: str, seq: int, id: str) -> None:
         self._run.notify({"type": event, "seq": seq, "error": failures.record("IdInUse", f"the id {id} is in use")})

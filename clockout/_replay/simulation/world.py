@@ -2,18 +2,21 @@
 
 import heapq
 import itertools
+import json
 import math
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from clockout._core.encoding import dumps
 from clockout._core.errors import ClockoutError
 from clockout._core.events import Event
 from clockout._core.limits import millis
 from clockout._define.app import App, registry_of
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
+from clockout._define.options import Options
 from clockout._replay.execution import Resolver
 from clockout._replay.simulation.line import Line
 
@@ -27,6 +30,11 @@ _MOST_DECISIONS = 100_000
 class Mock(NamedTuple):
     function: Callable[..., Any] | None = None
     takes: float = 0
+
+
+def as_stored(value: Any) -> Any:
+    """A copy, as it would be read back from Redis."""
+    return json.loads(dumps(value))
 
 
 def resolver(app: App, seen: dict[tuple[str, str], Definition]) -> Resolver:
@@ -86,6 +94,14 @@ class World:
         for drop in list(self.on_drop.values()):
             drop()
 
+    def delay_of(self, options: Options) -> float:
+        """The seconds from now until a task or run with these options may begin."""
+        delay: float = max(options.run_at - self.now / 1000, 0) if options.run_at else options.delay or 0
+        return delay
+
+    def deadline(self, timeout: float | None) -> int | None:
+        return None if timeout is None else self.now + millis(timeout)
+
     def later(self, seconds: float, wanted: Callable[[], bool], action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (self.now + millis(seconds), next(self._order), wanted, action))
 
@@ -96,14 +112,8 @@ class World:
             pass
         self.now = until
 
-    def run_until(self, condition: Callable[[], bool], until: int | None = None) -> bool:
-        """False if nothing is left to happen by `until`, and the condition does not hold."""
-        if has_held := self.run_to(condition, until):
-            self.advance(0)
-        return has_held
-
     def run_to(self, condition: Callable[[], bool], until: int | None) -> bool:
-        """Not a step further than it takes, and not past the time `until`."""
+        """Not a step further than it takes. False if it does not hold, and nothing is left to happen by `until`."""
         self._decisions = 0
         while not condition():
             if not self._step(until):
