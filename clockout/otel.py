@@ -77,7 +77,9 @@ class _OpenTelemetry(integrations.Integration):
             context.detach(token)
 
     def entering_run(self, run: integrations.LiveRun) -> None:
-        context.attach(trace.set_span_in_context(_SilentInReplay(run), _extract(run.headers)))
+        parent = _extract(run.headers)
+        span = _SilentInReplay(run, trace.get_current_span(parent).get_span_context())
+        context.attach(trace.set_span_in_context(span, parent))
 
     def beginning_run(self, start: Event, headers: dict[str, str]) -> Callable[[], object]:
         """A span that is never ended is never sent."""
@@ -98,8 +100,8 @@ class _OpenTelemetry(integrations.Integration):
 class _SilentInReplay(trace.NonRecordingSpan):
     """The parent of the spans that workflow code makes. In a replay it is not sampled, and so nor are they."""
 
-    def __init__(self, run: integrations.LiveRun) -> None:
-        super().__init__(real := trace.get_current_span(_extract(run.headers)).get_span_context())
+    def __init__(self, run: integrations.LiveRun, real: SpanContext) -> None:
+        super().__init__(real)
         self._run = run
         self._unsampled = SpanContext(real.trace_id or 1, real.span_id or 1, True, TraceFlags(0))
 
@@ -112,10 +114,12 @@ def _extract(headers: Mapping[str, str]) -> context.Context:
 
 
 def _messaging(operation: str, destination: str | None) -> dict[str, Any]:
-    facts = {"messaging.operation.name": operation, "messaging.operation.type": operation}
-    return {"messaging.system": "clockout", **facts} | (
-        {"messaging.destination.name": destination} if destination else {}
-    )
+    facts = {
+        "messaging.system": "clockout",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+    }
+    return facts | {"messaging.destination.name": destination} if destination else facts
 
 
 def _of_run(start: Event) -> dict[str, Any]:
