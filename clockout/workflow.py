@@ -29,10 +29,10 @@ from clockout._define.definitions import target_of as _target_of
 from clockout._define.handlers import Handler as _Handler
 from clockout._define.handlers import MessageKind as _MessageKind
 from clockout._replay import other_runs as _other_runs
+from clockout._replay import payloads as _payloads
 from clockout._replay.execution import current as _current
 from clockout._replay.other_runs import Child, OtherRun
 from clockout._replay.outcomes import result_of as _result_of
-from clockout._replay.payloads import load_whole as _load_whole
 from clockout._replay.underway import Underway as _Underway
 
 __all__ = [
@@ -156,13 +156,13 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any =
                 signal = await run.mailbox.take(name)
         except TimeoutError:
             raise TimeoutError(f"no signal {name} came in time") from None
-        if run.was_passed_over(signal):
+        if _payloads.was_passed_over(run, signal):
             continue
         try:
             load = _partial(_signal_payloads.load, codec, signal.event)
-            return _load_whole(run, codec, f"signal {name}", signal.event["payload"], load)
+            return _payloads.load_whole(run, codec, f"signal {name}", signal.event["payload"], load)
         except InvalidInput as error:  # The sender's mistake must not leave the run stuck.
-            run.pass_over(signal, error)
+            _payloads.pass_over(run, signal, error)
 
 
 async def wait_until(condition: Callable[[], object], timeout: Duration | None = None) -> None:
@@ -270,9 +270,15 @@ def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
 def info() -> WorkflowInfo:
     run = _current()
     start = run.start
-    headers = dict(start.get("headers") or {})
-    facts = start["run_id"], start["name"], start["parent_id"], start["continued"]
-    return WorkflowInfo(*facts, run.event_number, headers, start.get("attempt", 1))
+    return WorkflowInfo(
+        id=start["run_id"],
+        name=start["name"],
+        parent_id=start["parent_id"],
+        continued=start["continued"],
+        history_length=run.event_number,
+        headers=dict(start.get("headers") or {}),
+        attempt=start.get("attempt", 1),
+    )
 
 
 class _Logger(logging.LoggerAdapter[logging.Logger]):
@@ -301,9 +307,8 @@ def _from_now(what: str, duration: Duration) -> float:
 
 def _resolve(kind: Kind, given: object, caller: str) -> Definition:
     run = _current()
-    return run.resolve(kind, given if isinstance(given, str) else _target_of(kind, given, caller)).inheriting(
-        run.headers, run.start.get("priority")
-    )
+    target = run.resolve(kind, given if isinstance(given, str) else _target_of(kind, given, caller))
+    return target.inheriting(run.headers, run.start.get("priority"))
 
 
 def _begin_child(target: Definition, args: Any, kwargs: Any, more: _events.Event) -> _Underway:

@@ -18,9 +18,8 @@ def check_replay(definition: Definition, resolve: Resolver, history: Sequence[Ev
     """Raises `NonDeterminism`, or the bug that would leave the run stuck. The same code may not change a value."""
 
     def attempt(patches: Patches) -> None:
-        _check(
-            Execution(definition, resolve, inputs_may_change=not is_same_code, patches=patches), history, is_same_code
-        )
+        execution = Execution(definition, resolve, inputs_may_change=not is_same_code, patches=patches)
+        _check(execution, history, is_same_code)
 
     under_any_reading(0, attempt)
 

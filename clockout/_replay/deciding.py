@@ -46,40 +46,56 @@ def decide(
     """`news` is the history from the execution's position on, and `size` is the whole history's, in bytes."""
     length, refusals = execution.position + len(news), dict(attempt.refusals)
     batch = execution.catch_up(news)
-    if not execution.unfinished and not _run(execution, batch, updates, now, attempt, refusals):
-        bug = next(iter(execution.loop.bugs.errors()), None)
-        return Decided(
-            [],
-            None,
-            {"seen": execution.position},
-            "",
-            bug,
-            refusals=refusals,
-            only_refuses=True,
-            is_ending=execution.handlers.take_no_more,
-        )
-    commands = execution.take_commands()
-    if attempt.look_ahead_from is None and not execution.unfinished and execution.missed_a_signal():
-        raise TryAgain(replace(attempt, look_ahead_from=execution.event_number))
-    if commands and not (execution.closing or execution.unfinished):
-        execution.loop.bugs.raise_any_accident()
-    note = ""
-    if not (execution.closing or execution.unfinished):
-        commands, note = _within_limits(execution, commands, length, size, len(news))
-    closing = commands.pop() if commands and commands[-1]["type"] in CLOSINGS else None
-    facts = {**execution.facts, "seen": execution.position, "now": now}
-    if execution.unfinished:
+    if execution.unfinished:  # It has been made already, but its later parts were never stored.
         facts = {"seen": execution.position, "now": execution.unfinished["now"]}
-    decided = Decided(commands, closing, facts, note, next(iter(execution.loop.bugs.errors()), None))
+        decided = _to_store(execution, execution.take_commands(), facts, "")
+    elif _run(execution, batch, updates, now, attempt, refusals):
+        if attempt.look_ahead_from is None and _missed_a_signal(execution):
+            raise TryAgain(replace(attempt, look_ahead_from=execution.event_number))
+        commands, note = execution.take_commands(), ""
+        if not execution.closing:
+            if commands:
+                execution.loop.bugs.raise_any_accident()
+            commands, note = _within_limits(execution, commands, length, size, len(news))
+        decided = _to_store(execution, commands, {**execution.facts, "seen": execution.position, "now": now}, note)
+    else:
+        decided = Decided([], None, {"seen": execution.position}, only_refuses=True)
     decided.refusals, decided.is_ending = refusals, execution.handlers.take_no_more
-    if closing:
-        decided.bug, decided.unread, decided.cut_short = None, execution.unread_signals(), execution.handlers.cut_short
-        decided.yields_to_signals = not execution.unfinished and (
-            execution.loop.engine == 1 or bool(execution.would_take())
-        )
-    elif execution.services is None:
-        facts["waits"] = waits.summary(execution)
+    if not decided.closing:
+        decided.bug = next(iter(execution.loop.bugs.errors()), None)
     return decided
+
+
+def _to_store(execution: Execution, commands: list[Event], facts: Event, note: str) -> Decided:
+    """With what the code is waiting for; or if the last command closes the run, with what it leaves undone."""
+    if not (commands and commands[-1]["type"] in CLOSINGS):
+        if execution.services is None:
+            facts["waits"] = waits.summary(execution)
+        return Decided(commands, None, facts, note)
+    return Decided(
+        commands[:-1],
+        commands[-1],
+        facts,
+        note,
+        yields_to_signals=not execution.unfinished and (execution.loop.engine == 1 or bool(_would_take(execution))),
+        unread=[events.carried(signal.event) for signal in execution.mailbox.unread()],
+        cut_short=execution.handlers.cut_short,
+    )
+
+
+def _missed_a_signal(execution: Execution) -> bool:
+    """Whether the run closes without a signal that it would take, and that comes later in the same batch."""
+    if execution.closing is None or CLOSINGS[execution.closing["type"]] == "continued":
+        return False
+    return not _would_take(execution).isdisjoint(signal.event["name"] for signal in execution.mailbox.ahead)
+
+
+def _would_take(execution: Execution) -> set[str]:
+    """The names of the signals for which a close is made again: any that it looked for, or has a handler for."""
+    handlers, looked_for = execution.handlers, execution.mailbox.looked_for
+    if execution.closing is None or "result" not in execution.closing or handlers.are_held:
+        return looked_for
+    return looked_for | {it.name for it in handlers.of_signals()}
 
 
 def _run(

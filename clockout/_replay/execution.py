@@ -11,7 +11,6 @@ import copy
 import logging
 import math
 import random
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -30,7 +29,7 @@ from clockout._replay.conditions import Conditions
 from clockout._replay.handlers import Handlers
 from clockout._replay.loop import Loop
 from clockout._replay.main_task import Continue, MainTask
-from clockout._replay.matching import AFTER_BUG, PASSED_OVER, PATCH, ChangedInputs, Mismatch, Recorded
+from clockout._replay.matching import AFTER_BUG, PATCH, ChangedInputs, Mismatch, Recorded
 from clockout._replay.patches import Patches
 from clockout._replay.recorded import RecordedDecision, decisions_in
 from clockout._replay.signals import FirstEnginesMailbox, Mailbox, Signal
@@ -87,8 +86,6 @@ class Execution:
         self.facts: Event = {}
         # The first part of a decision that was replayed, if its later parts are still to be stored.
         self.unfinished: Event | None = None
-        # The names for which the code looked in vain, with a timeout of 0, in its last step.
-        self.looked_for: set[str] = set()
         # The number of the event that the code has reached.
         self.event_number = 0
         self._seq = 0
@@ -96,8 +93,6 @@ class Execution:
         self._commands: list[Event] = []
         self._recorded: Recorded | None = None
         self._changed_inputs = ChangedInputs(allowed=inputs_may_change)
-        # The signals in the batch that the code has not reached.
-        self._signals_ahead: deque[Signal] = deque()
 
     @property
     def is_replaying(self) -> bool:
@@ -116,14 +111,14 @@ class Execution:
     def random(self) -> random.Random:
         return random.Random(self.start["key"])
 
-    def decide(self, news: Sequence[Event], now: int, *, look_ahead_from: int | None = None) -> list[Event]:
+    def decide(self, news: Sequence[Event], now: int) -> list[Event]:
         """Take the history from `position` on. Replay the decisions that it records, then make a new one.
 
         If the last of those is `unfinished`, its remaining commands are returned instead.
         """
         batch = self.catch_up(news)
         if not self.unfinished:
-            self.go_on(batch, now, look_ahead_from)
+            self.go_on(batch, now, None)
         return self.take_commands()
 
     def catch_up(self, news: Sequence[Event]) -> Sequence[Event]:
@@ -148,7 +143,7 @@ class Execution:
     def accept(self, update: Event, now: int) -> None:
         """Add an update to the decision, after its events and at its time."""
         self.loop.now, self.event_number = max(self.loop.now, now / 1000), self.position
-        self.looked_for.clear()
+        self.mailbox.looked_for.clear()
         issued = len(self._commands)
         with self.loop:
             self.handlers.take_update(self.issue({**update, "type": events.UPDATE_ACCEPTED}))
@@ -164,21 +159,6 @@ class Execution:
         self.facts["limit"] = why
         self._run_to_limit(why)
         return self.take_commands()
-
-    def unread_signals(self) -> list[Event]:
-        """Those that the code has not taken, of all that its decisions have seen."""
-        signals = sorted([*self.mailbox.unread(), *self._signals_ahead], key=lambda signal: signal.number)
-        return [events.carried(signal.event) for signal in signals]
-
-    def missed_a_signal(self) -> bool:
-        """Whether the run closes without a signal that it `would_take`, and that comes later in the same batch."""
-        closes = self.closing is not None and events.CLOSINGS[self.closing["type"]] != "continued"
-        return closes and not self.would_take().isdisjoint(signal.event["name"] for signal in self._signals_ahead)
-
-    def would_take(self) -> set[str]:
-        """The names of the signals for which a close is made again: any that it looked for, or has a handler for."""
-        has_completed = self.closing is not None and "result" in self.closing and not self.handlers.are_held
-        return self.looked_for | {it.name for it in self.handlers.of_signals() if has_completed}
 
     def drop(self) -> None:
         self.loop.drop()
@@ -207,20 +187,10 @@ class Execution:
             self.patches.check_asked(sorted(id for name, id in recorded.remarks if name == PATCH))
         recorded.check_all_taken(f"{self.how_it_ended} instead" if self.closing else "did not issue it")
         if not self.closing:
-            self._check_signals_taken(decision)
+            if events.MESSAGING in self.start.get("needs", ()):
+                recorded.check_signals_taken(self.mailbox.counts())
             self.patches.begin(None)
         self._recorded, self.unfinished = None, None if decision.is_whole else decision.event
-
-    def _check_signals_taken(self, decision: RecordedDecision) -> None:
-        """A handler may issue no command, so nothing else would show that it has gone."""
-        if "waits" not in decision.event or events.MESSAGING not in self.start.get("needs", ()):
-            return
-        left = decision.event["waits"].get("unread", {})
-        for name, count in self.mailbox.counts().items() if len(left) < events.MOST_NAMES else ():
-            if count > left.get(name, 0):
-                raise Mismatch(
-                    f"by event {decision.number} the run had taken a signal {name}, which the code no longer takes"
-                )
 
     def _run(self, batch: Sequence[Event], now: int) -> None:
         """The code runs after each event, so that a race is won by whichever side comes first in the history."""
@@ -231,29 +201,30 @@ class Execution:
         reset = None  # The last stands for any before it.
         for number, event in numbered:
             if event["type"] == events.SIGNALED:
-                self._signals_ahead.append(Signal(number, event))
+                self.mailbox.expect(Signal(number, event))
             elif event["type"] == events.RESET:  # Even what comes before it must not have the ids of dropped work.
                 reset, self.key = event, event["key"]
-        if loop.engine == 1:  # The whole batch happens at the time of its decision, and its signals come first.
+        if loop.engine == 1:  # The whole batch happens at the time of its decision.
             loop.now, self.event_number = now / 1000, self.position
-            while self._signals_ahead:
-                self.mailbox.put(self._signals_ahead.popleft())
         with loop:
-            for seq in (
-                filter(self._open.__contains__, reset["again"]) if reset else ()
-            ):  # Before the code can speak to it.
-                self.issue(self._open[seq].again(self.key, events.time_of(reset or {}) / 1000))
+            if reset:  # Before the code can speak to any of that work.
+                self._begin_again(reset)
             for number, event in numbered:
                 self.progress += 1
                 if not self.closing and (event["type"] in events.WAKING or self.would_notice(event)):
                     self._step(number, event)
         self.position += len(batch)
 
+    def _begin_again(self, reset: Event) -> None:
+        for seq in reset["again"]:
+            if seq in self._open:
+                self.issue(self._open[seq].again(self.key, events.time_of(reset) / 1000))
+
     def _step(self, number: int, event: Event) -> None:
         loop, issued = self.loop, len(self._commands)
         if loop.engine > 1:
             loop.now, self.event_number = max(loop.now, events.time_of(event) / 1000), number
-        self.looked_for.clear()
+        self.mailbox.looked_for.clear()
         if number == self.facts.get("look_ahead_from"):
             self._handle_signals_ahead()
         if not self.closing:
@@ -263,9 +234,8 @@ class Execution:
     def _handle_signals_ahead(self) -> None:
         """This step would complete the run, so the handlers first get the signals that are stored behind it."""
         handled = {handler.name for handler in self.handlers.of_signals()}
-        for signal in [it for it in self._signals_ahead if it.slot in handled]:
-            self._signals_ahead.remove(signal)
-            self.mailbox.put(signal)
+        for signal in [it for it in self.mailbox.ahead if it.slot in handled]:
+            self.mailbox.let_in(signal)
         while handled and not self._is_over() and self.handlers.take_signal():
             self.loop.run_ready(self._is_over)
 
@@ -304,9 +274,7 @@ class Execution:
             integrations.tell(lambda it: context.run(it.entering_run, self))
             self.main.begin(event, context)
         elif kind == events.SIGNALED:
-            if self._signals_ahead and self._signals_ahead[0].number == number:
-                self.mailbox.put(self._signals_ahead.popleft())
-            self.mailbox.wake(event["name"])
+            self.mailbox.reach(number, event["name"])
         elif kind == "WorkflowExecutionCancelRequested":
             self.main.cancel()
 
@@ -384,33 +352,25 @@ class Execution:
     def look_for(self, name: str) -> None:
         """The code asks whether a signal is there, and none is. If the run then closes, it is given a second look."""
         if self.event_number >= self.facts.get("look_ahead_from", math.inf):
-            for signal in self._signals_ahead:
+            for signal in self.mailbox.ahead:
                 if signal.event["name"] == name:
-                    self._signals_ahead.remove(signal)
-                    self.mailbox.put(signal)
+                    self.mailbox.let_in(signal)
                     return
-        self.looked_for.add(name)
+        self.mailbox.looked_for.add(name)
 
     def patched(self, id: str) -> bool:
         if (answer := self.patches.answers.get(id)) is not None:
             return answer
         decision = self.facts if self.is_replaying else None
-        return self.patches.answer(id, is_marked=self._remark(PATCH, id), decision=decision)
+        return self.patches.answer(id, is_marked=self.remark(PATCH, id), decision=decision)
 
-    def was_passed_over(self, signal: Signal) -> bool:
-        return self._recorded is not None and (PASSED_OVER, signal.number) in self._recorded.remarks
+    def has_remark(self, name: str, value: object) -> bool:
+        """Whether the decision that is being replayed recorded this marker."""
+        return self._recorded is not None and (name, value) in self._recorded.remarks
 
-    def pass_over(self, signal: Signal, why: InvalidInput) -> None:
-        """A signal does not fit its type. If it fitted when it was first read, the run cannot go on without it."""
-        if self.loop.engine > 1 and not self._remark(PASSED_OVER, signal.number):
-            self.halt(Mismatch(f"event {signal.number} is a signal that the run took, but it no longer fits: {why}"))
-        if not self.is_replaying:
-            self.dropped.append(str(why))
-            log.warning("passed over a signal that does not fit: %s", why, extra={"run_id": self.start["run_id"]})
-
-    def _remark(self, name: str, value: object) -> bool:
+    def remark(self, name: str, value: object) -> bool:
         """Record a marker now, or on replay say whether it was."""
-        if self._recorded is not None and (name, value) in self._recorded.remarks:
+        if self.has_remark(name, value):
             return True
         if self.is_replaying:
             return False

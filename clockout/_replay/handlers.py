@@ -19,7 +19,7 @@ from clockout._define.handlers import Handler, MessageKind
 from clockout._replay.bugs import FAILURES, Halt, leaves
 from clockout._replay.main_task import Continue
 from clockout._replay.matching import Mismatch
-from clockout._replay.payloads import load_whole
+from clockout._replay.payloads import load_whole, pass_over, was_passed_over
 from clockout._replay.signals import Signal, slot_for
 from clockout._replay.unchanged import Snapshot
 
@@ -62,18 +62,15 @@ class Handlers:
     def of_signals(self) -> list[Handler]:
         return [handler for handler in self._slots.values() if handler.kind == "signal"]
 
-    def names(self, kind: MessageKind) -> list[str]:
-        return sorted(name for its, name in self._known if its == kind)
-
     def are_finished(self, apart_from: object) -> bool:
         return all(task is apart_from for task in self._running)
 
     def take_signal(self) -> bool:
         """Begin on the oldest signal that has a handler. Returns whether there was any."""
-        if not self._slots or self.take_no_more or not (found := self._run.mailbox.take_oldest(self._slots)):
+        if not self._slots or self.take_no_more or not (signal := self._run.mailbox.take_oldest(self._slots)):
             return False
-        slot, signal = found
-        self._begin(self._slots[slot], signal.event, partial(self._arguments_of_signal, self._slots[slot], signal))
+        handler = self._slots[signal.slot]
+        self._begin(handler, signal.event, partial(self._arguments_of_signal, handler, signal))
         return True
 
     def take_update(self, accepted: Event) -> None:
@@ -115,7 +112,7 @@ class Handlers:
 
     def _find(self, kind: MessageKind, name: str) -> Handler:
         if (kind, name) not in self._known:
-            known = self.names(kind)
+            known = sorted(its_name for its_kind, its_name in self._known if its_kind == kind)
             hint = suggest(name, known) or f" It has: {', '.join(known) or 'none'}."
             raise InvalidInput(f"run {self._run.start['run_id']} has no {kind} named {name!r}.{hint}")
         return self._known[kind, name][0]
@@ -147,13 +144,13 @@ class Handlers:
 
     def _arguments_of_signal(self, handler: Handler, signal: Signal) -> tuple[Any, ...] | None:
         run, event = self._run, signal.event
-        if run.was_passed_over(signal):
+        if was_passed_over(run, signal):
             return None
         try:
             what = f"{handler.kind} {handler.name}"
             return load_whole(run, handler.payload, what, event["payload"], partial(handler.arguments, event))
         except InvalidInput as error:
-            run.pass_over(signal, error)
+            pass_over(run, signal, error)
             return None
 
     def _begin(self, handler: Handler, message: Event, load: Callable[[], tuple[Any, ...] | None]) -> None:

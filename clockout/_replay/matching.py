@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from clockout._core.errors import NonDeterminism
-from clockout._core.events import UNDOING, UPDATE_COMPLETED, Event, describe
+from clockout._core.events import MOST_NAMES, UNDOING, UPDATE_COMPLETED, Event, describe
 from clockout._core.text import shorten
 from clockout._replay.recorded import RecordedDecision
 
@@ -63,6 +63,7 @@ class Recorded:
     def __init__(self, decision: RecordedDecision, changed: ChangedInputs | None) -> None:
         self._number = decision.number
         self._is_whole = decision.is_whole
+        self._waits: Event | None = decision.event.get("waits")
         self._changed = changed
         self._commands = {at: it for at, it in decision.commands.items() if not _is_remark(it)}
         self._left = dict(self._commands)
@@ -92,11 +93,27 @@ class Recorded:
             return self._left.pop(number)
         if first is None:
             raise Mismatch(f"the code issued {describe(command)}, which the decision at event {self._number} did not")
-        raise _differs(first, self._left[first], f"issued {describe(command)}")
+        recorded = self._left[first]
+        if recorded["type"] == command["type"] == UPDATE_COMPLETED and recorded["name"] == command["name"]:
+            was = "failed" if "error" in recorded else "succeeded"
+            raise Mismatch(f"event {first} is update {recorded['name']}, which {was}, but under this code it does not")
+        raise _differs(first, recorded, f"issued {describe(command)}")
 
     def check_all_taken(self, instead: str) -> None:
         if (first := self._first()) is not None:
             raise _differs(first, self._left[first], instead)
+
+    def check_signals_taken(self, unread: Mapping[str, int]) -> None:
+        """A handler may issue no command, so nothing else would show that it has gone."""
+        if (
+            self._waits is None or len(left := self._waits.get("unread", {})) >= MOST_NAMES
+        ):  # It may have left some out.
+            return
+        for name, count in unread.items():
+            if count > left.get(name, 0):
+                raise Mismatch(
+                    f"by event {self._number} the run had taken a signal {name}, which the code no longer takes"
+                )
 
     def _first(self) -> int | None:
         while self._numbers and self._numbers[0] not in self._left:
@@ -147,9 +164,6 @@ class Recorded:
 
 
 def _differs(number: int, recorded: Event, instead: str) -> Mismatch:
-    if recorded["type"] == UPDATE_COMPLETED and instead == f"issued {describe(recorded)}":
-        was = "failed" if "error" in recorded else "succeeded"
-        return Mismatch(f"event {number} is update {recorded['name']}, which {was}, but under this code it does not")
     if AFTER_BUG in recorded:
         return Mismatch(
             f"event {number} is {_with_input(recorded)}, with which the run cleaned up after a {recorded[AFTER_BUG]}, "

@@ -35,7 +35,8 @@ class OtherRun:
     async def signal(self, name: str, payload: Any = None) -> None:
         """Raises `NotFound` if there is no such run, and `Refused` if it has closed."""
         message = signal_payloads.message("signal", name, payload)
-        await self._send({"type": events.SIGNAL_OTHER, **message}, payload=message["payload"])
+        plain = message.pop("payload")
+        await self._send({"type": events.SIGNAL_OTHER, **message}, payload=plain)
 
     async def cancel(self) -> None:
         """Ask it to stop. This returns before it has, and raises as `signal` does."""
@@ -45,7 +46,6 @@ class OtherRun:
         """Replay tells namesakes apart by their `input`."""
         run = current()
         run.needs_messaging = True
-        command.pop("payload", None)
         command["input"] = {"args": [self.id], "kwargs": arguments}
         ending = await run.begin(command | {"is_child": True} if self._is_child else command).ended()
         if error := ending.get("error"):

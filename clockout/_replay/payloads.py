@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from clockout._core.errors import InvalidInput, NonDeterminism
 from clockout._define.codec import Codec
+from clockout._replay.matching import PASSED_OVER, Mismatch
+from clockout._replay.signals import Signal
 
 if TYPE_CHECKING:
     from clockout._replay.execution import Execution
@@ -35,6 +37,19 @@ def load_whole(run: "Execution", codec: Codec, what: str, plain: Any, load: Call
             id = run.start["run_id"]
             log.warning("run %s has a field that this build does not know, which is dropped: %s", id, field)
     return value
+
+
+def was_passed_over(run: "Execution", signal: Signal) -> bool:
+    return run.has_remark(PASSED_OVER, signal.number)
+
+
+def pass_over(run: "Execution", signal: Signal, why: InvalidInput) -> None:
+    """A signal does not fit its type. If it fitted when it was first read, the run cannot go on without it."""
+    if run.loop.engine > 1 and not run.remark(PASSED_OVER, signal.number):
+        run.halt(Mismatch(f"event {signal.number} is a signal that the run took, but it no longer fits: {why}"))
+    if not run.is_replaying:
+        run.dropped.append(str(why))
+        log.warning("passed over a signal that does not fit: %s", why, extra={"run_id": run.start["run_id"]})
 
 
 def _leave_if_outdated(run: "Execution", why: InvalidInput) -> None:

@@ -57,16 +57,11 @@ def plan(history: Sequence[Event], to: int | str, *, is_open: bool, key: str, no
     later = _carried(after, {*kept}, settled, open_at_cut, now)
     reset = {"type": events.RESET, "time": now, "to": cut + 1, "key": key, "again": again}
     seen = max((it["seen"] for it in before if it["type"] == "DecisionTaskCompleted"), default=0)
-    first = {name: value for name, value in before[0].items() if name != "due" or value <= now}
-    first = events.marked(
-        first if seen else {**first, "engine": events.ENGINE, "rules": events.ENGINE}, events.MESSAGING
-    )
-    updates = [it["update_id"] for it in history if it["type"] in (UPDATE_ACCEPTED, SIGNALED) and "update_id" in it]
-    finished = {it["update_id"] for it in history if it["type"] == events.UPDATE_COMPLETED}
     repeated = [open_at_cut[seq] for seq in again] + [
         it for it in after if it["type"] in _BEGINNINGS and it["seq"] not in open_at_cut
     ]
-    messages = Counter("update_id" in it for it in later if it["type"] == SIGNALED)
+    messages = [it for it in later if it["type"] == SIGNALED]
+    carried_updates = sum("update_id" in it for it in messages)
     report = ResetReport(
         id=history[0]["run_id"],
         to=cut + 1,
@@ -75,11 +70,25 @@ def plan(history: Sequence[Event], to: int | str, *, is_open: bool, key: str, no
         stops=_named(
             it for seq, it in going.items() if seq not in kept and it["options"].get("child_policy") != "abandon"
         ),
-        signals=messages[False],
-        updates=messages[True],
+        signals=len(messages) - carried_updates,
+        updates=carried_updates,
     )
-    unfinished = [id for id in updates if id not in finished][:_MOST_KEPT]
-    return Rewind(report, [first, *before[1:], reset, *later], seen, kept, unfinished)
+    first = _first_event(before[0], now, has_decided=seen > 0)
+    return Rewind(report, [first, *before[1:], reset, *later], seen, kept, _unfinished_updates(history)[:_MOST_KEPT])
+
+
+def _first_event(start: Event, now: int, *, has_decided: bool) -> Event:
+    """It waits for no delay, and it takes today's engine unless a decision under another stays."""
+    first = {name: value for name, value in start.items() if name != "due" or value <= now}
+    if not has_decided:
+        first |= {"engine": events.ENGINE, "rules": events.ENGINE}
+    return events.marked(first, events.MESSAGING)
+
+
+def _unfinished_updates(history: Sequence[Event]) -> list[str]:
+    begun = [it["update_id"] for it in history if it["type"] in (UPDATE_ACCEPTED, SIGNALED) and "update_id" in it]
+    finished = {it["update_id"] for it in history if it["type"] == events.UPDATE_COMPLETED}
+    return [id for id in begun if id not in finished]
 
 
 def _cut(history: Sequence[Event], to: int | str) -> int:

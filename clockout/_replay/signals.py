@@ -1,6 +1,7 @@
 """The signals of one run, kept in order until they are awaited."""
 
 import asyncio
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -32,6 +33,10 @@ class Mailbox:
         self._shut_out: set[asyncio.Task[Any]] = set()
         # Each name that the code has waited for, so far.
         self.names_read: set[str] = set()
+        # The signals in the batch that the code has not reached.
+        self.ahead: deque[Signal] = deque()
+        # The names for which the code looked in vain, with a timeout of 0, in its last step.
+        self.looked_for: set[str] = set()
 
     def shut_out(self, tasks: Iterable[asyncio.Task[Any]]) -> None:
         """The run's result or next input is fixed, so what these took would be lost. Their clean-up may still take."""
@@ -41,10 +46,22 @@ class Mailbox:
         task = asyncio.current_task() if self._shut_out else None
         return task is not None and task in self._shut_out and not task.cancelling()
 
-    def put(self, signal: Signal) -> None:
+    def expect(self, signal: Signal) -> None:
+        """It is in the batch that the code is about to be given."""
+        self.ahead.append(signal)
+
+    def reach(self, number: int, name: str) -> None:
+        """The code has come to a signal's event. It may have been let in before."""
+        if self.ahead and self.ahead[0].number == number:
+            self.let_in(self.ahead[0])
+        self._wake(name)
+
+    def let_in(self, signal: Signal) -> None:
+        """One of those that are `ahead` can be taken from now on."""
+        self.ahead.remove(signal)
         self._unread[signal.slot].append(signal)
 
-    def wake(self, name: str) -> None:
+    def _wake(self, name: str) -> None:
         waiters = self._waiters[name]
         while waiters:
             if not (waiter := waiters.popleft()).done():
@@ -75,10 +92,10 @@ class Mailbox:
     def has_unread(self, slot: str) -> bool:
         return bool(self._unread.get(slot))
 
-    def take_oldest(self, slots: Iterable[str]) -> tuple[str, Signal] | None:
+    def take_oldest(self, slots: Iterable[str]) -> Signal | None:
         filled = [slot for slot in slots if self._unread.get(slot)]
         slot = min(filled, key=lambda it: self._unread[it][0].number, default=None)
-        return None if slot is None else (slot, self._unread[slot].popleft())
+        return None if slot is None else self._unread[slot].popleft()
 
     def awaited(self) -> list[str]:
         """The names for which the code is waiting now."""
@@ -89,18 +106,22 @@ class Mailbox:
 
     def _pass_on(self, name: str) -> None:
         if self._unread[name]:
-            self.wake(name)
+            self._wake(name)
 
     def unread(self) -> list[Signal]:
-        return sorted((it for signals in self._unread.values() for it in signals), key=lambda it: it.number)
+        """Those that the code has not taken, of all that its decisions have seen."""
+        return sorted(itertools.chain(*self._unread.values(), self.ahead), key=lambda it: it.number)
 
 
 class FirstEnginesMailbox(Mailbox):
     """Engine 1 puts a whole batch of signals in at once, so each wakes all that wait for its name."""
 
-    def wake(self, name: str) -> None:
+    def expect(self, signal: Signal) -> None:
+        self._unread[signal.slot].append(signal)
+
+    def _wake(self, name: str) -> None:
         while self._waiters[name]:
-            super().wake(name)
+            super()._wake(name)
 
     def _pass_on(self, name: str) -> None:
         pass
