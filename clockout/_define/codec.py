@@ -20,7 +20,7 @@ from clockout._define import zones
 from clockout._define.comparison import Difference, differences, dropped_key, misread
 from clockout._define.parts import KEY, changed, in_fixed_order, is_record
 from clockout._define.shape import Shape
-from clockout._define.survey import Survey, named, scalar_fault
+from clockout._define.survey import SECRETS, Survey, named, scalar_fault
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 SCALARS = (int, str, bool, float, type(None))
@@ -32,9 +32,10 @@ writes_as_first_release: ContextVar[bool] = ContextVar("writes_as_first_release"
 
 
 class Codec:
-    """The JSON form of one type. `what` names the value in errors."""
+    """The JSON form of one type. In errors, `what` names the value, and `remedy` is for a part that needs a type."""
 
-    def __init__(self, annotation: Any = Any) -> None:
+    def __init__(self, annotation: Any = Any, *, remedy: str = "Annotate its type") -> None:
+        self._remedy = remedy
         self._annotation = type(None) if annotation is None else annotation
         self._as_they_are = _scalars_of(self._annotation)
         try:
@@ -95,7 +96,7 @@ class Codec:
 
     def _dump_untyped(self, what: str, value: Any, given: Survey) -> Any:
         if given.fragile:
-            raise _not_brought_back(given.fragile)
+            raise self._not_brought_back(given.fragile)
         plain = self._to_json(value)
         if not given.is_plain:
             Survey(what, plain)
@@ -119,7 +120,7 @@ class Codec:
         try:
             arrived = self.load(what, plain)
         except InvalidInput as error:
-            raise _not_brought_back(found.fragile) if found.fragile else _unreadable(error) from None
+            raise self._not_brought_back(found.fragile) if found.fragile else _unreadable(error) from None
         if not (given.is_plain and found.is_plain and valid == value):
             self._check_kept(what, value, valid)
         if not (found.is_plain and self.shape.is_plain and arrived == valid):
@@ -142,11 +143,16 @@ class Codec:
             if difference.path[-1:] == (KEY,) and not isinstance(difference.sent, str):
                 fragile = f"{named(what, difference.path[:-1])} has a key of type {type(difference.sent).__name__}"
             if fragile:
-                raise _not_brought_back(fragile)
-        elif fragile and fragile.startswith(f"{place} is of type Secret"):
-            raise _not_brought_back(fragile)
+                raise self._not_brought_back(fragile)
+        elif fragile and isinstance(difference.sent, SECRETS):
+            raise self._not_brought_back(fragile)
         else:
             raise InvalidInput(f"{place} {_what_becomes_of(difference.sent, difference.arrived)}")
+
+    def _not_brought_back(self, fragile: str) -> InvalidInput:
+        return InvalidInput(
+            f"{fragile}, which JSON would not bring back as it is. {self._remedy}, or convert it yourself."
+        )
 
     def _to_json(self, value: Any) -> Any:
         return self.adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
@@ -186,12 +192,6 @@ def _what_becomes_of(sent: Any, arrived: Any) -> str:
     if is_record(sent) and is_record(arrived):
         advice = "Give each a field that tells them apart, such as a Literal."
     return f"is of type {ours}, and would arrive as {theirs}. {advice}"
-
-
-def _not_brought_back(fragile: str) -> InvalidInput:
-    return InvalidInput(
-        f"{fragile}, which JSON would not bring back as it is. Annotate its type, or convert it yourself."
-    )
 
 
 def _unreadable(error: InvalidInput) -> InvalidInput:

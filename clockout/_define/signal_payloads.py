@@ -19,15 +19,14 @@ from clockout._define.parts import Path, beside, is_record, lineage, root_of, wi
 from clockout._define.survey import named
 
 _SELF_EVIDENT = (str, int, float, bool, type(None), list, tuple, dict)
+# The handler's annotation is not known here, so adding one would not help.
+_UNTYPED = Codec(remedy="Put it in a model or a dataclass")
 
 
 def message(kind: str, name: str, payload: Any) -> dict[str, Any]:
     """A signal, query or update: its `name` and `payload`; and `sent`, if any part is not of JSON's own types."""
     check_name(f"the name of the {kind}", name)
-    try:
-        plain = ANY.dump(f"{kind} {name}", payload)
-    except InvalidInput as error:  # The handler's annotation is not known here.
-        raise InvalidInput(str(error).replace("Annotate its type", "Put it in a model or a dataclass")) from None
+    plain = _UNTYPED.dump(f"{kind} {name}", payload)
     sent = list(_notes(payload, plain, ()))
     made = {"name": name, "payload": plain, "sent": sent} if sent else {"name": name, "payload": plain}
     bounded(f"{kind} {name}", made)
@@ -95,6 +94,5 @@ def _as_sent(
         (step, part if at is None else _as_sent(what, codec, classes, part, plain[at], (*path, step), (*place, at)))
         for step, part, at in old
     ]
-    return (
-        value if all(before[1] is after[1] for before, after in zip(old, new, strict=True)) else with_parts(value, new)
-    )
+    is_same = all(before[1] is after[1] for before, after in zip(old, new, strict=True))
+    return value if is_same else with_parts(value, new)

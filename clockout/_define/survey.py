@@ -13,7 +13,8 @@ from clockout._define.parts import KEY, parts_of
 from clockout._define.zones import needs_mark
 
 _LARGEST_INT = 10**4000  # Python refuses to read or write an integer of over 4,300 digits.
-_FRAGILE = (bytes, bytearray, set, frozenset, Secret, SecretStr, SecretBytes)
+SECRETS = (Secret, SecretStr, SecretBytes)
+_FRAGILE = (bytes, bytearray, set, frozenset, *SECRETS)
 
 
 def named(what: str, path: Sequence[Any]) -> str:
