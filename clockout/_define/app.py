@@ -13,7 +13,8 @@ from clockout._core.text import quoted
 from clockout._define import callables, flow, references
 from clockout._define.calls import WITH_ARTICLE
 from clockout._define.definitions import Activity, Defined, Definition, Workflow, definition_of, importable_name
-from clockout._define.options import ActivityKeywords, RunOptions, TaskOptions, WorkflowKeywords
+from clockout._define.keywords import ActivityKeywords, WorkflowKeywords
+from clockout._define.options import RunOptions, TaskOptions
 from clockout._define.periodic_task import PeriodicTask
 from clockout._define.registry import Hooks, Registry
 from clockout._define.schedule import Schedule

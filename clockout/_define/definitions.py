@@ -15,7 +15,8 @@ from clockout._core.limits import check_name
 from clockout._core.text import quoted
 from clockout._define import by_name, flow
 from clockout._define.calls import OPTIONS, WITH_ARTICLE, Call, Input, Kind
-from clockout._define.options import Options, RunKeywords, RunOptions, TaskKeywords, TaskOptions
+from clockout._define.keywords import RunKeywords, TaskKeywords
+from clockout._define.options import Options, RunOptions, TaskOptions
 from clockout._define.published import Published
 from clockout._define.signature import Signature
 
@@ -86,9 +87,9 @@ class Definition:
     @cached_property
     def signature(self) -> Signature:
         """Built on first use, when the annotations can be resolved, and shared with every copy that has options."""
-        return (
-            Signature(self.name, self.function, self._annotations) if self._origin is self else self._origin.signature
-        )
+        if self._origin is not self:
+            return self._origin.signature
+        return Signature(self.name, self.function, self._annotations)
 
     def resolve_again_later(self) -> None:
         """For a signature that was needed in mid-import, when a circular import cannot give its types yet."""
@@ -130,15 +131,15 @@ class Definition:
 
         A workflow's call is made again at each replay, so a `by` that a deploy has added must not refuse it.
         """
-        input = self.signature.dump_input(args, kwargs)
+        input, lenient = self.signature.dump_input(args, kwargs), in_workflow
         if self.published is None:
             call = Call(self.kind, self.name, self.options, input, self.signature.digest if self.function else None)
         else:
             taker = self.published.that_takes(**input)
             call = Call(self.kind, self.name, self.options, by_name.as_meant(taker, args, kwargs, input), taker.digest)
+            lenient |= taker is not self.published  # It is for an earlier build.
         if self.options.has_flow_control:
-            is_for_earlier_build = self.published is not None and taker is not self.published
-            call.keys = self.keys_in(call.input, lenient=in_workflow or is_for_earlier_build)
+            call.keys = self.keys_in(call.input, lenient=lenient)
         return call
 
     def keys_in(self, input: Input, *, lenient: bool) -> dict[str, Any]:
@@ -156,7 +157,7 @@ class Definition:
     @property
     def keyed_by(self) -> set[str]:
         """The arguments that its `by` options name."""
-        return {path.partition(".")[0] for option in flow.KEYED for path in flow.paths_in(self.given, option)}
+        return {path.partition(".")[0] for _, path in flow.keyed_paths(self.given)}
 
     def check_keys(self) -> None:
         """Refuse a `by` that names nothing. Annotations that cannot be resolved yet are left to the worker's start."""
@@ -166,12 +167,8 @@ class Definition:
 
         if "signature" in vars(self._origin):
             return flow_keys.check_paths(self.name, self.given, self.signature.whole_schema)
-        parameters = callables.signature_of(self.function).parameters.values()
-        schema = {
-            "properties": {it.name: {} for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)},
-            "additionalProperties": any(it.kind is it.VAR_KEYWORD for it in parameters),
-        }
-        if any("." in path for option in flow.KEYED for path in flow.paths_in(self.given, option)):
+        schema = flow_keys.schema_of_names(callables.signature_of(self.function).parameters.values())
+        if any("." in path for _, path in flow.keyed_paths(self.given)):
             with contextlib.suppress(Exception):
                 if not (early := Signature(self.name, self.function, self._annotations)).refusals:
                     schema = early.schema()

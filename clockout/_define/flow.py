@@ -128,6 +128,11 @@ def paths_in(given: Mapping[str, Any], option: str) -> list[str]:
     return value if isinstance(value, list) else value["by"]
 
 
+def keyed_paths(given: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each of the `KEYED` options with each path that it names."""
+    return [(option, path) for option in KEYED if option in given for path in paths_in(given, option)]
+
+
 def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
     """What keeps two limits, or two rates, from being one."""
     if (one["count"], one.get("per")) != (other["count"], other.get("per")):

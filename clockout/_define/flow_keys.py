@@ -3,7 +3,8 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from inspect import Parameter
 from typing import Any
 
 from clockout._core.errors import InvalidInput
@@ -17,33 +18,39 @@ Schema = Mapping[str, Any]
 _ABSENT = object()
 
 
+def schema_of_names(parameters: Collection[Parameter]) -> Schema:
+    """Enough to check an argument's name by, with no need of the annotations."""
+    return {
+        "properties": {it.name: {} for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)},
+        "additionalProperties": any(it.kind is it.VAR_KEYWORD for it in parameters),
+    }
+
+
 def check_paths(name: str, given: Mapping[str, Any], schema: Schema) -> None:
     """Refuse a `by` that no input of this function can have. An empty schema allows any."""
-    for option in flow.KEYED:
-        for path in flow.paths_in(given, option):
-            here, steps = [schema], path.split(".")
-            for depth, step in enumerate(steps):
-                known = list(dict.fromkeys(key for it in here for key in it.get("properties", ())))
-                if not (here := _inside(schema, here, step, is_argument=not depth)):
-                    place, noun = (".".join(steps[:depth]), "field") if depth else (name, "argument")
-                    hint = suggest(step, known) or (f" It has: {', '.join(known)}." if known else "")
-                    raise InvalidInput(
-                        f"{name}: {_spelt(option)} names {path!r}, but {place} has no {noun} {step!r}.{hint}"
-                    )
+    for option, path in flow.keyed_paths(given):
+        here, steps = [schema], path.split(".")
+        for depth, step in enumerate(steps):
+            known = list(dict.fromkeys(key for it in here for key in it.get("properties", ())))
+            if not (here := _inside(schema, here, step, is_argument=not depth)):
+                place, noun = (".".join(steps[:depth]), "field") if depth else (name, "argument")
+                hint = suggest(step, known) or (f" It has: {', '.join(known)}." if known else "")
+                raise InvalidInput(
+                    f"{name}: {_spelt(option)} names {path!r}, but {place} has no {noun} {step!r}.{hint}"
+                )
 
 
 def values_in(name: str, given: Mapping[str, Any], schema: Schema, input: Input, *, lenient: bool) -> dict[str, Any]:
     """The value of each path that the options name. One that the input lacks is refused, or else left out."""
     arguments = {**dict(zip(schema.get("x-positions", ()), input["args"], strict=False)), **input["kwargs"]}
     found = {}
-    for option in flow.KEYED:
-        for path in flow.paths_in(given, option):
-            value = _value_at(schema, arguments, path.split("."))
-            if value is not _ABSENT:
-                found[path] = value
-            elif not lenient:
-                lack = "has no such entry" if path.partition(".")[0] in arguments else "does not give it by name"
-                raise InvalidInput(f"{name}: {_spelt(option)} names {path!r}, and this call {lack}")
+    for option, path in flow.keyed_paths(given):
+        value = _value_at(schema, arguments, path.split("."))
+        if value is not _ABSENT:
+            found[path] = value
+        elif not lenient:
+            lack = "has no such entry" if path.partition(".")[0] in arguments else "does not give it by name"
+            raise InvalidInput(f"{name}: {_spelt(option)} names {path!r}, and this call {lack}")
     return found
 
 

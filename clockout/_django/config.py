@@ -10,7 +10,8 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_list
 from clockout._core.text import quoted, suggest
 from clockout._define.definitions import Activity
-from clockout._define.options import FLOW_OPTIONS, ActivityKeywords, TaskOptions
+from clockout._define.keywords import ActivityKeywords
+from clockout._define.options import FLOW_OPTIONS, TaskOptions
 from clockout._define.stored_errors import summary_of
 
 _OF_THE_CLIENT = ("url", "prefix", "timeout", "headers")

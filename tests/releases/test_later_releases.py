@@ -11,7 +11,8 @@ from tests.support.servers import wait_until
 
 # Today's release, with one more option of each kind. This is all that declaring one takes.
 LATER = """
-from clockout._define.options import Option, RunOptions, TaskOptions
+from clockout._define.keywords import Option
+from clockout._define.options import RunOptions, TaskOptions
 
 for kind in (TaskOptions, RunOptions):
     kind.declared["colour"] = Option(None, lambda _, value: value, is_needed=True)

@@ -13,7 +13,7 @@ from clockout._core.ids import new_id
 from clockout._core.models import RunInfo, TaskInfo
 from clockout._core.text import counted, span
 from clockout._define.definitions import Activity, Definition, Workflow, definition_of
-from clockout._define.options import IfClosed, IfOpen
+from clockout._define.keywords import IfClosed, IfOpen
 from clockout_starter.commands import waiting
 from clockout_starter.input import arguments, batch
 from clockout_starter.input.cells import Locale
