@@ -5,7 +5,7 @@ import datetime
 import decimal
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from clockout._core.encoding import digest
@@ -127,14 +127,14 @@ def _without_remarks(part: Any, *, holds_names: bool = False) -> Any:
 def _parses_as(kind: type) -> Callable[[object], bool]:
     def check(value: object) -> bool:
         if isinstance(value, str):
-            if kind not in _adapters:
-                from pydantic import TypeAdapter
-
-                _adapters[kind] = TypeAdapter(kind)
-            _adapters[kind].validate_python(value)
+            _adapter_for(kind).validate_python(value)
         return True
 
     return check
 
 
-_adapters: dict[type, Any] = {}
+@cache
+def _adapter_for(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

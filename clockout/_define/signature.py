@@ -66,7 +66,7 @@ class Signature:
         self._all_by_name = len(by_name) == len(parameters)
         self._more_args = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         self._more_kwargs = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        self._result = self._codecs.get("return", ANY)
+        self.result = self._codecs.get("return", ANY)
 
     def dump_input(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
         args, kwargs = self._convert(Codec.dump, args, kwargs)
@@ -97,14 +97,10 @@ class Signature:
         return bound.args, bound.kwargs
 
     def dump_result(self, value: Any) -> Any:
-        return self._result.dump(self.what_it_returns, value)
-
-    @property
-    def result(self) -> Codec:
-        return self._result
+        return self.result.dump(self.what_it_returns, value)
 
     def load_result(self, plain: Any) -> Any:
-        return self._result.load(self.what_it_returns, plain)
+        return self.result.load(self.what_it_returns, plain)
 
     @cached_property
     def digest(self) -> str:

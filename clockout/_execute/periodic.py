@@ -81,7 +81,12 @@ class Periodic:
             raise InvalidInput("a Periodic runs once; make a new one")
         self._started = True
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: _quietly(loop.call_soon_threadsafe, woken.set)
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is left to wake.
+                loop.call_soon_threadsafe(woken.set)
+
+        self._wake = wake
         ticker = Ticker(self._task, self._clock())
         run: _Run | None = None
         interrupted: BaseException | None = None
@@ -203,8 +208,3 @@ def _loop_thread(task: PeriodicTask) -> Iterator[asyncio.AbstractEventLoop | Non
         yield loop
     finally:
         loop.call_soon_threadsafe(loop.stop)
-
-
-def _quietly(call: Callable[..., object], *arguments: object) -> None:
-    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is left to wake.
-        call(*arguments)
