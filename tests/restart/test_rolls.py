@@ -151,6 +151,28 @@ def test_code_that_is_broken_during_the_drain_leaves_the_old_serving_and_can_be_
     assert fleet.events("exit") == ["exit v4 signal"]
 
 
+def test_what_a_failed_restart_cancelled_is_not_in_a_later_shutdowns_report(fleet, client, site):
+    ticks_once = """
+        @app.every(600)
+        def tidy():
+            try:
+                note("tick")
+                activity.sleep(600)
+            finally:
+                note("cancelled")
+                wait_at("end")
+    """
+    site.deploy("v1", ticks_once)
+    site.worker("--cancel-timeout", 600)
+    fleet.sees("tick")
+    id = client.restart(all=True, timeout=0.01, wait=False).id
+    fleet.sees("cancelled")
+    site.deploy("v2", "raise KeyError('half copied')")
+    fleet.open("end")
+    assert client.restart(id=id).workers[0].outcome == "failed"
+    assert client.shutdown(1).workers[0].periodic_cancelled == 0
+
+
 def test_code_that_cannot_start_leaves_the_schedules_alone(fleet, client, site):
     site.deploy("v1", "app.schedule(version, cron='@yearly')")
     site.worker()

@@ -151,11 +151,11 @@ def test_a_task_that_leaks_every_descriptor_costs_only_its_child(fleet, client):
 def test_a_child_that_never_starts_is_killed_and_a_slow_one_is_given_longer(fleet, client):
     source = """
         import time
-        import clockout_worker.supervisor.children
+        import clockout_worker.supervisor.child_watch
         from tests.support.app import app
         from tests.support.ledger import note, wait_at
 
-        clockout_worker.supervisor.children._LEAST_TIME_TO_START = 0
+        clockout_worker.supervisor.child_watch._LEAST_TIME_TO_START = 0
 
         @app.on_process_start
         def load():
@@ -173,7 +173,7 @@ def test_a_child_that_never_starts_is_killed_and_a_slow_one_is_given_longer(flee
 
 
 def test_a_frozen_child_is_replaced(fleet, client):
-    worker = fleet.worker(app=tuned(fleet, "supervisor.children", _FROZEN_AFTER=1))
+    worker = fleet.worker(app=tuned(fleet, "supervisor.child_watch", _FROZEN_AFTER=1))
     pid = client.enqueue(app.process_id).result(20)
     os.kill(pid, signal.SIGSTOP)
     assert client.enqueue(app.process_id).result(30) != pid

@@ -55,5 +55,13 @@ class Settings:
     rq: RqSettings | None
 
     def store(self, retry_for: float) -> Store:
-        """A connection that goes silent is given up in time to renew the lease on a new one."""
-        return Store(self.url, timeout=min(max(self.identity.lease / 4, 0.5), 5), retry_for=retry_for, nodes=self.nodes)
+        return Store(self.url, timeout=redis_timeout(self.identity.lease), retry_for=retry_for, nodes=self.nodes)
+
+
+def renewal_interval(lease: float) -> float:
+    return min(lease / 4, 1)
+
+
+def redis_timeout(lease: float) -> float:
+    """A connection that goes silent is given up in time to renew the lease on a new one."""
+    return min(max(lease / 4, 0.5), 5)

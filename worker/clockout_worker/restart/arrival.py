@@ -35,6 +35,7 @@ from clockout_worker.process import output
 from clockout_worker.restart import launch, reloading
 from clockout_worker.restart.launch import Handover, SignalLog
 from clockout_worker.restart.replacing import replace_process
+from clockout_worker.settings import redis_timeout, renewal_interval
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class Arrival:
         self._handover = handover
         self._signals = signals
         self._identity = Identity(handover.name, lease, incarnation=handover.incarnation)
-        self._store = Store(handover.url, prefix=handover.prefix, timeout=min(max(lease / 4, 0.5), 5), retry_for=0)
+        self._store = Store(handover.url, prefix=handover.prefix, timeout=redis_timeout(lease), retry_for=0)
         self._has_loaded = threading.Event()
         self._helpers: list[threading.Thread] = []
         self._load_by = math.inf
@@ -162,7 +163,7 @@ class Arrival:
             with contextlib.suppress(ClockoutError):
                 lease = millis(identity.lease)
                 self._is_ordered = turns.keep_lease(self._store, incarnation=identity.incarnation, lease=lease)
-            self._has_loaded.wait(min(identity.lease / 4, 1))
+            self._has_loaded.wait(renewal_interval(identity.lease))
 
     def _answer_probes(self) -> None:
         """Healthy, and not ready."""

@@ -69,5 +69,5 @@ class ActivityMetrics(Collector):
                 label = self._labels.admit(pair)
                 rows[label] = list(map(operator.add, rows.get(label, [0.0] * ROW), counts.numbers[at : at + ROW]))
         # What is taken back from a dead child is known only by its number.
-        rows[OVERFLOW][TASK_OUTCOMES.index("handed_back")] += self._children.handed_back
+        rows[OVERFLOW][TASK_OUTCOMES.index("handed_back")] += self._children.taken_back.handed_back
         return rows

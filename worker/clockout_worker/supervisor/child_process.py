@@ -3,14 +3,19 @@
 import contextlib
 import enum
 import json
+import logging
 import os
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from clockout_worker.child.child import Child
 from clockout_worker.process import forking, process_tree
 from clockout_worker.process.shared_status import Occupant, Phase, SharedStatus
+
+log = logging.getLogger("clockout.worker")
 
 _MOST_SETBACKS = 3
 
@@ -20,6 +25,15 @@ class Serves(enum.Enum):
     PERIODIC = enum.auto()
     DECISIONS = enum.auto()
     RQ_CHORES = enum.auto()
+
+
+class Death(NamedTuple):
+    # Whether it neither drained nor was killed.
+    crashed: bool
+    # What it was running.
+    occupants: list[Occupant]
+    # The processes that were killed with it, which must be gone before its tasks run again.
+    doomed: set[int]
 
 
 @dataclass
@@ -57,7 +71,7 @@ class ChildProcess:
     relieved_at: float = 0
     # The child that takes its place while it cannot be replaced, and whose place it takes in turn.
     stand_in: "ChildProcess | None" = field(default=None, repr=False, compare=False)
-    # The processes that were killed with it, which must be gone before its tasks run again.
+    # The processes that have been killed with it.
     doomed: set[int] = field(default_factory=set)
     # When each of its tasks that has been cancelled by force was.
     forced: dict[str, float] = field(default_factory=dict)
@@ -92,8 +106,31 @@ class ChildProcess:
                 self.doomed |= process_tree.kill_trees(it.pid for it in found if it.may_have_started_since(since))
         forking.kill_group(self.pid)
 
-    def kill_leftovers(self, occupants: list[Occupant]) -> None:
-        """Once it has ended: its group, and the commands of its unfinished tasks, with the groups that those lead."""
+    def note_exit(self, code: int) -> Death:
+        """Clear up after its process, and work out when the next may start."""
+        occupants, phase = self.status.occupants(), self.status.phase
+        crashed, was_starting = phase != Phase.DRAINED and not self.killed, phase == Phase.STARTING
+        self.close_pipes()
+        self._kill_leftovers(occupants)
+        self.status.reset_slots()
+        doomed, self.doomed, self.pid = self.doomed, set(), 0
+        if crashed and code == 1 and not occupants:
+            self.setbacks += 1
+        elif not self.killed:
+            self.setbacks = 0
+        if crashed and not (was_starting and code == 1):  # Otherwise it has said why itself.
+            how = f"of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"with status {code}"
+            log.warning(
+                "child %s died %s%s", self.name, how, "".join(f", running {it.id}" for it in occupants if it.id)
+            )
+        self.failed_starts = self.failed_starts + 1 if crashed and was_starting else 0
+        self.start_error = self.status.note[0]["detail"] if self.failed_starts and self.status.note else ""
+        self.has_started |= not was_starting
+        self.replace_at = time.monotonic() + (0.5 * self.failed_starts or (0.1 if crashed and not occupants else 0))
+        return Death(crashed, occupants, doomed)
+
+    def _kill_leftovers(self, occupants: list[Occupant]) -> None:
+        """Its group, and the commands of its unfinished tasks, with the groups that those lead."""
         if occupants and process_tree.is_visible():
             with contextlib.suppress(OSError):
                 commands = {

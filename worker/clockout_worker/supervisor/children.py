@@ -1,72 +1,57 @@
-"""The supervisor's children: forking them, killing them, and taking back what the dead ones held."""
+"""The supervisor's children: forking them, telling them things, and replacing those that end."""
 
 import contextlib
 import itertools
 import logging
-import math
 import os
-import signal
 import time
 from collections.abc import Iterable
 from functools import partial
 from typing import NoReturn
 
 from clockout._core import shortages
-from clockout._core.errors import ClockoutError, NonDeterminism
+from clockout._core.errors import ClockoutError
 from clockout._core.reasons import StopReason
-from clockout._core.text import span
 from clockout._core.threads import BackgroundQueue, Waker
-from clockout._execute import integrations
 from clockout._store.fleet.heartbeat import Revocation, StackRequest
-from clockout._store.runs import decisions
 from clockout._store.stacks import answer as store_stack
 from clockout._store.store import Store
-from clockout._store.tasks import holdings, polling
-from clockout._store.tasks.holdings import Blame
+from clockout._store.tasks import polling
 from clockout_worker.child import serve_decisions
 from clockout_worker.child.child import Child, log_failure
 from clockout_worker.leaving import exit_fork
-from clockout_worker.process import forking, process_tree, stacks
-from clockout_worker.process.shared_status import Command, Occupant, Phase, SharedStatus
+from clockout_worker.process import forking, stacks
+from clockout_worker.process.shared_status import Command, Phase, SharedStatus
 from clockout_worker.settings import Settings
 from clockout_worker.supervisor.child_plan import plan_children
 from clockout_worker.supervisor.child_process import ChildProcess, Serves
+from clockout_worker.supervisor.child_watch import SILENT_AFTER, ChildWatch
+from clockout_worker.supervisor.taking_back import TakingBack
 
 log = logging.getLogger("clockout.worker")
 
 _SLOW_DECISION = 0.3
 _MOST_FAILED_STARTS = 3
-_LEAST_TIME_TO_START = 5.0
 _PUT_OFF_FOR = 10.0
-_FROZEN_AFTER = 15.0
-# A child that has served for this long has put its setbacks behind it.
-_SOUND_AFTER = 2.0
-_LONGEST_LOOK = 0.5
-_SILENT_AFTER = 1.0
 
 
 class ChildPool:
     def __init__(self, settings: Settings, store: Store, waker: Waker) -> None:
         self._settings = settings
-        self._store = store.retrying_for(math.inf)
+        self._store = store.retrying_for(0)
         self._waker = waker
-        self._releases = BackgroundQueue("release")
+        self._background = BackgroundQueue("release")
+        self._watch = ChildWatch(settings)
         self._command = Command.SERVE
-        # What was taken back from children that died or were killed.
-        self.handed_back = 0
-        # The tasks that they held which went nowhere, having been cancelled.
-        self.dropped = 0
-        # The tasks that a stop killed.
-        self.tasks_killed = 0
+        self.taken_back = TakingBack(store, settings.identity.incarnation, self._background, waker)
         # The children that died by themselves, and those that were killed for being stuck.
         self.deaths = {"crashed": 0, "killed": 0}
         self.all = list(plan_children(settings))
-        self._last_look = time.monotonic()
         self._cannot_fork = ""
 
     def start(self) -> None:
         """A worker that cannot have all its children at the start does not start."""
-        self._releases.reserve()
+        self._background.reserve()
         self.supervise()
         if self._cannot_fork:
             raise shortages.Shortage(self._cannot_fork)
@@ -80,15 +65,18 @@ class ChildPool:
     def counted(self, *outcomes: str) -> int:
         return sum(child.status.counted(outcome) for child in self.all for outcome in outcomes)
 
-    def want(self, name: str) -> None:
+    def running(self) -> int:
+        return sum(len(child.status.occupants()) for child in self.serving(Serves.TASKS, Serves.PERIODIC))
+
+    def want_decider(self) -> None:
         for child in self.all:
-            if child.name == name and not child.pid:
+            if child.name == serve_decisions.FIRST and not child.pid:
                 child.wanted = True
 
     def want_for_suspects(self) -> None:
         for child in self.all:
-            if child.for_suspects:
-                self.want(child.name)
+            if child.for_suspects and not child.pid:
+                child.wanted = True
 
     def command(self, command: Command) -> None:
         if command > self._command:
@@ -100,7 +88,6 @@ class ChildPool:
     def resume(self) -> None:
         """Start them again, once they have all been dismissed."""
         self._command = Command.SERVE
-        self.tasks_killed = 0
         for child in self.all:
             child.status.command = Command.SERVE
 
@@ -120,14 +107,14 @@ class ChildPool:
         for request, child in itertools.product(requests, self.alive()):
             if child.name != polling.poller_of(request.token):
                 continue
-            if child.status.dumps_go_to and time.monotonic() - child.status.pulse > _SILENT_AFTER:
-                self._releases.add(partial(self._dump_stacks, request.nonce, child.pid, child.status.dumps_go_to))
+            if child.status.dumps_go_to and time.monotonic() - child.status.pulse > SILENT_AFTER:
+                self._background.add(partial(self._dump_stacks, request.nonce, child.pid, child.status.dumps_go_to))
             else:
                 child.tell(request._asdict())
 
     def _dump_stacks(self, nonce: str, pid: int, descriptor: int) -> None:
         with contextlib.suppress(ClockoutError):
-            store_stack(self._store.retrying_for(0), nonce, stacks.dump(pid, descriptor))
+            store_stack(self._store, nonce, stacks.dump(pid, descriptor))
 
     def why_cannot_start(self) -> str | None:
         for child in self.all:
@@ -161,51 +148,19 @@ class ChildPool:
         """Reap the dead, kill those that are past their limits, and start those that are missing."""
         self._reap()
         now = time.monotonic()
-        watched_for, self._last_look = min(now - self._last_look, _LONGEST_LOOK), now
-        for child in self.alive():
-            if not child.killed:
-                self._look_at(child, now, watched_for)
+        watched = [child for child in self.alive() if not child.killed]
+        for child, why in self._watch.look_at(watched, now):
+            log.warning("killing child %s, which %s", child.name, why)
+            self.deaths["killed"] += 1
+            child.kill()
+        for child in watched:
+            if child.status.has_lost_loop and child.resident and child.serves is Serves.TASKS:
+                self._call_stand_in(child)
         self._relieve_slow_deciders(now)
         if self._command == Command.SERVE:
             for child in self.all:
                 if (child.resident or child.wanted) and not (child.pid or child.releasing) and now >= child.replace_at:
                     self._fork(child)
-
-    def _look_at(self, child: ChildProcess, now: float, watched_for: float) -> None:
-        """Only `watched_for` counts as silence, since the supervisor may have been frozen too."""
-        status, occupants = child.status, child.status.occupants()
-        child.silent_for = child.silent_for + watched_for if status.pulse == child.last_pulse else 0
-        child.last_pulse = status.pulse
-        child.has_started |= status.phase != Phase.STARTING
-        if status.phase == Phase.STARTING:
-            allowed = max(self._settings.hook_timeout, _LEAST_TIME_TO_START) * 2**child.slow_starts
-            if now > child.forked_at + allowed:
-                child.slow_starts += 1
-                child.setbacks += 1
-                self._kill(child, f"has not started in {span(allowed)} (--hook-timeout); the next gets twice as long")
-        elif any(occupant.kill_at <= now for occupant in occupants):
-            self._kill(child, "is stuck past a timeout")
-        elif child.forced and self._cannot_obey_force(child, occupants, now):
-            self._kill(child, "does not answer, and has a task that was cancelled by force")
-        elif occupants:
-            child.silent_for = 0  # C code may hold the GIL for as long as its task's timeout allows.
-        elif child.silent_for > _FROZEN_AFTER:
-            self._kill(child, f"has been frozen for {span(_FROZEN_AFTER)}")
-        if status.phase != Phase.STARTING and now > child.forked_at + _SOUND_AFTER:
-            child.setbacks = 0
-        if status.has_lost_loop and child.resident and child.serves is Serves.TASKS:
-            self._call_stand_in(child)
-
-    def _cannot_obey_force(self, child: ChildProcess, occupants: list[Occupant], now: float) -> bool:
-        """A child that answers sees to that itself, and spares the task's neighbours."""
-        child.forced = {it.id: child.forced[it.id] for it in occupants if child.forced.get(it.id, 0) > it.started}
-        since = max(min(child.forced.values(), default=now), child.status.pulse)
-        return now - since > self._settings.cancel_timeout + _SILENT_AFTER
-
-    def _kill(self, child: ChildProcess, why: str) -> None:
-        log.warning("killing child %s, which %s", child.name, why)
-        self.deaths["killed"] += 1
-        child.kill()
 
     def _call_stand_in(self, child: ChildProcess) -> None:
         """The task that blocks its loop may yet finish, so another child takes its place under another name."""
@@ -220,15 +175,15 @@ class ChildPool:
 
     def _relieve_slow_deciders(self, now: float) -> None:
         """The other runs that a slow one holds go back to their lists. If all are slow, another is started."""
-        deciders, incarnation = self.serving(Serves.DECISIONS), self._settings.identity.incarnation
+        deciders = self.serving(Serves.DECISIONS)
         slow = [(d, it) for d in deciders if d.pid for it in d.status.occupants() if now - it.started > _SLOW_DECISION]
         for decider, run in slow:
             if decider.relieved_at < run.started:
                 decider.relieved_at = now
-                free = partial(decisions.free_neighbours, incarnation=incarnation, poller=decider.name, run_id=run.id)
-                self._releases.add(partial(free, self._store))
-        if slow and len(slow) == sum(bool(decider.pid) for decider in deciders):
-            self.want(next((decider.name for decider in deciders if not decider.pid), ""))
+                self.taken_back.from_slow_decider(decider, run.id)
+        spares = [decider for decider in deciders if not decider.pid]
+        if slow and spares and len(slow) + len(spares) == len(deciders):
+            spares[0].wanted = True
 
     def _fork(self, child: ChildProcess) -> None:
         now, its_ends = time.monotonic(), []
@@ -278,60 +233,8 @@ class ChildPool:
                         self._on_exit(child, os.waitstatus_to_exitcode(ended[1]))
 
     def _on_exit(self, child: ChildProcess, code: int) -> None:
-        now, status = time.monotonic(), child.status
-        occupants, crashed = status.occupants(), status.phase != Phase.DRAINED and not child.killed
-        child.close_pipes()
-        child.kill_leftovers(occupants)
-        doomed, child.doomed, child.pid = child.doomed, set(), 0
-        if crashed:
+        death = child.note_exit(code)
+        if death.crashed:
             self.deaths["crashed"] += 1
-        if crashed and code == 1 and not occupants:
-            child.setbacks += 1
-        elif not child.killed:
-            child.setbacks = 0
-        if crashed and (status.phase != Phase.STARTING or code != 1):
-            how = f"of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"with status {code}"
-            log.warning(
-                "child %s died %s%s", child.name, how, "".join(f", running {it.id}" for it in occupants if it.id)
-            )
-        child.failed_starts = child.failed_starts + 1 if crashed and status.phase == Phase.STARTING else 0
-        child.start_error = status.note[0]["detail"] if child.failed_starts and status.note else ""
-        child.has_started |= status.phase != Phase.STARTING
-        child.replace_at = now + (0.5 * child.failed_starts or (0.1 if crashed and not occupants else 0))
         child.wanted = child.name == serve_decisions.FIRST
-        if child.serves is Serves.PERIODIC:
-            for occupant in occupants:
-                stopped = occupant.times_out_at > now and self._command >= Command.CANCEL
-                status.count(
-                    "periodic_cancelled" if stopped else "periodic_failed" if crashed else "periodic_timed_out"
-                )
-        elif child.serves is not Serves.RQ_CHORES and self._command < Command.EXIT:
-            timed_out = {it.id: it.timeout for it in occupants if it.times_out_at <= now}
-            # A death in mid-drain is nobody's fault. A task's code may also be run by the encoding of its result.
-            blamed = (child.serves is Serves.TASKS or bool(occupants)) and self._command == Command.SERVE
-            is_in_a_run = blamed and child.serves is Serves.DECISIONS
-            blame = Blame(occupants[0].id, serve_decisions.BLOCKED) if is_in_a_run else None
-            cut_short = [it for it in occupants if child.serves is Serves.TASKS and it.id not in timed_out]
-            if child.killed and self._command > Command.SERVE:
-                self.tasks_killed += len(cut_short)
-            child.releasing = True
-            self._releases.add(lambda: process_tree.wait_until_gone(doomed))
-            self._releases.add(lambda: self._release(child, crashed and blamed, blame, timed_out, len(cut_short)))
-        status.reset_slots()
-
-    def _release(
-        self, child: ChildProcess, crashed: bool, blame: Blame | None, timed_out: dict[str, StopReason], cut_short: int
-    ) -> None:
-        """It is not replaced until this is done, or its successor's claims would be taken back too."""
-        incarnation = self._settings.identity.incarnation
-        try:
-            returned = holdings.release(
-                self._store, incarnation, child.name, crashed=crashed, blame=blame, timed_out=timed_out
-            )
-            if blame:
-                integrations.tell(lambda it: it.stuck(blame.run_id, "a workflow", NonDeterminism(blame.note)))
-            self.handed_back += returned
-            self.dropped += max(cut_short - returned, 0)
-        finally:
-            child.releasing = False
-            self._waker.set()
+        self.taken_back.from_dead(child, death, self._command)

@@ -37,7 +37,7 @@ class _Metrics(Collector):
         ):
             counter = CounterMetricFamily(name, about, labels=["outcome"])
             for outcome in outcomes:
-                taken_back = children.handed_back if outcome == "handed_back" else 0
+                taken_back = children.taken_back.handed_back if outcome == "handed_back" else 0
                 counter.add_metric([outcome.removeprefix("periodic_")], children.counted(outcome) + taken_back)
             yield counter
         for name, about, waits in (

@@ -20,19 +20,23 @@ class Idleness:
         self._children = children
         self._lease = lease
         self._asked_at = 0.0
-        self._active_at = time.monotonic()
+        self._active_at = self._watched_at = time.monotonic()
 
-    def has_lasted(self, *, quiet: bool) -> bool:
-        """Whether `--max-idle-time` is up. Called on every turn, it also asks Redis whether a burst is over."""
-        now, limit = time.monotonic(), self._settings.max_idle_time
-        if self._settings.burst and now - self._asked_at >= _ASK_EVERY and self._is_waiting():
+    def watch(self, *, is_quiet: bool) -> None:
+        """Call it on every turn. In a burst, it has the lease ask Redis whether that is over."""
+        now = self._watched_at = time.monotonic()
+        settings = self._settings
+        if settings.burst and now - self._asked_at >= _ASK_EVERY and self._is_waiting():
             self._asked_at = now
             self._lease.beat_now()
-        if limit is None:
-            return False
-        if quiet or self._lease.offline_since is not None or not self._is_waiting():
+        if settings.max_idle_time and (is_quiet or self._lease.offline_since is not None or not self._is_waiting()):
             self._active_at = now
-        return now - max(self._active_at, self._last_active(Serves.TASKS, Serves.DECISIONS)) >= limit
+
+    def has_lasted(self) -> bool:
+        """Whether `--max-idle-time` is up."""
+        if (limit := self._settings.max_idle_time) is None:
+            return False
+        return self._watched_at - max(self._active_at, self._last_active(Serves.TASKS, Serves.DECISIONS)) >= limit
 
     def ends_burst(self, beat: Beat, asked_at: float) -> bool:
         """The heartbeat must have been asked for after the children's last work, which may have enqueued more."""

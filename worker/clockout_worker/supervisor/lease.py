@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -12,12 +13,13 @@ from clockout._core.text import counted, span
 from clockout._core.threads import Waker, readable, spawn
 from clockout._store.fleet import membership, types
 from clockout._store.fleet.heartbeat import Beat, Standing
-from clockout._store.fleet.membership import Identity
 from clockout._store.fleet.rounds import Rounds
 from clockout._store.flow import rules
 from clockout._store.redis import bell
 from clockout._store.runs import decisions
 from clockout._store.store import Store
+from clockout_worker.settings import Settings, renewal_interval
+from clockout_worker.supervisor.stats import StatsWriter
 
 log = logging.getLogger("clockout.worker")
 
@@ -25,23 +27,23 @@ _LEAST_GAP = 0.005
 
 
 class Owner(Protocol):
-    """All are called on the lease's thread."""
+    """Both are called on the lease's thread."""
 
     def status(self) -> tuple[bool, Mapping[str, float]]:
         """Whether the worker is draining, and its running periodic tasks."""
 
     def heard(self, beat: Beat, asked_at: float) -> None: ...
 
-    def write_stats(self, store: Store, *, is_last: bool) -> None: ...
-
 
 class Lease:
-    def __init__(self, store: Store, identity: Identity, publisher: types.Publisher, *, is_burst: bool = False) -> None:
+    def __init__(self, store: Store, settings: Settings, stats: StatsWriter) -> None:
         self._store = store.retrying_for(0)
-        self._identity = identity
-        self._publisher = publisher
-        self._interval = min(identity.lease / 4, 1)
-        self._rounds = Rounds(self._store, identity, self._interval, awaits_blocked=is_burst)
+        self._identity = identity = settings.identity
+        self._publisher = types.Publisher(settings.registry, identity, settings.app_name)
+        self._stats = stats
+        self._interval = renewal_interval(identity.lease)
+        self._rounds = Rounds(self._store, identity, self._interval, awaits_blocked=settings.burst)
+        self._thread: threading.Thread | None = None
         self._is_quiet = False
         self._is_asked = False
         self._waker = Waker()
@@ -72,7 +74,7 @@ class Lease:
         self._thread = spawn("lease", lambda: self._keep(owner))
 
     def is_kept(self) -> bool:
-        return self._thread.is_alive()
+        return self._thread is not None and self._thread.is_alive()
 
     def beat_now(self) -> None:
         self._is_asked = True
@@ -82,7 +84,8 @@ class Lease:
         """Returns once no further beat can come, which might otherwise rejoin a worker that has left."""
         self._closed = True
         self._waker.set()
-        self._thread.join(3 * self._store.redis.timeout)
+        if self._thread:
+            self._thread.join(3 * self._store.redis.timeout)
 
     def _bells(self) -> list[str]:
         return [*self._handlers, *self._store.keys.supervisor_bells(self._identity.incarnation)]
@@ -111,7 +114,7 @@ class Lease:
                     self._rounds.review_next(was_rung=True)
         if self.offline_since is None:
             with contextlib.suppress(ClockoutError):
-                owner.write_stats(self._store, is_last=True)
+                self._stats.write(self._store)
 
     def _beat(self, owner: Owner, began: float) -> float:
         """Returns when the next timer is due, if that is this worker's business."""
@@ -125,7 +128,7 @@ class Lease:
             if self._is_quiet and not beat.is_quiet:
                 decisions.hasten(self._store)
             self._is_quiet = beat.is_quiet
-            owner.write_stats(self._store, is_last=False)
+            self._stats.write_if_due(self._store)
         except ClockoutError as error:
             if self.offline_since is None:
                 log.warning("%s; still trying", error)

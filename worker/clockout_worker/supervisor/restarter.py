@@ -87,7 +87,7 @@ class Restarter:
         """Try the new code, and then have the supervisor drain. Call it `in_turn`."""
         if why_not := self._advance(roll, TurnState.CHECKING):
             return self._finish(roll, TurnState.SKIPPED, why_not)
-        on_disk = self._code_on_disk()
+        tried = self._code_on_disk()
         if ending := self._try(roll):
             return self._finish(roll, *ending)
         if why_not := self._advance(roll, TurnState.DRAINING):
@@ -96,7 +96,8 @@ class Restarter:
         self._roll = roll
         self._post(partial(self._drain, timeout))
         self._has_drained.wait()
-        while not self._is_stopping.is_set() and on_disk != (on_disk := self._code_on_disk()):
+        while not self._is_stopping.is_set() and (on_disk := self._code_on_disk()) != tried:
+            tried = on_disk
             if ending := self._try(roll):
                 self._serve_again()
                 return self._finish(roll, *ending)
@@ -180,9 +181,11 @@ class Restarter:
 
     # The rest is for the main thread.
 
-    def may_replace(self, handed_back: int) -> bool:
-        """Asked once it has drained, until it may. Not if a shutdown has chosen the worker, and not during an outage,
-        in which one might have."""
+    def ask_to_replace(self, handed_back: int) -> bool:
+        """Say that the worker has drained, and move its turn on to starting if it may. Call it until it returns true.
+
+        It may not if a shutdown has chosen the worker, nor during an outage, in which one might have.
+        """
         self._has_drained.set()
         if not self._is_code_sound:
             return False

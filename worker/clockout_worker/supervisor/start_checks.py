@@ -1,10 +1,14 @@
-"""Making sure, before a worker joins, that the machine allows it the descriptors that it needs."""
+"""What keeps a worker from joining: too few descriptors, and RQ's jobs where it cannot run them."""
 
 import contextlib
 import os
 import resource
 
+from clockout._core.errors import Refused
 from clockout._core.shortages import DESCRIPTORS, Shortage
+from clockout._store.fleet import membership
+from clockout._store.store import Store
+from clockout_worker.settings import Settings
 
 _FOR_EACH_CHILD = 2
 # Connections to Redis, and the pipes of a fork.
@@ -29,3 +33,16 @@ def reserve_descriptors(children: int) -> None:
     wanted = needed + _HEADROOM if hard == resource.RLIM_INFINITY else min(needed + _HEADROOM, hard)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def check_rq_jobs(settings: Settings, store: Store) -> None:
+    if settings.rq and store.is_on_cluster():
+        raise Refused(
+            "--rq-jobs cannot work on a Redis Cluster: RQ's own code, which enqueues and settles such jobs, does "
+            "not follow a hash slot that moves. Keep them on one server, or make them activities"
+        )
+    if not settings.rq and (name := membership.headed_by_rq_job(store, settings.identity.task_lists)):
+        raise Refused(
+            f"the next job on task list {name} was enqueued with plain RQ. Start the worker with --rq-jobs to run "
+            "such jobs; that lets whoever can write to Redis run any code here"
+        )

@@ -1,0 +1,133 @@
+"""The first rungs of the stop ladder: drain the children, count what became of their work, and dismiss them."""
+
+import logging
+import operator
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from clockout._core.ladder import Ladder, Rung
+from clockout._core.reports import ExitReport, HookReport
+from clockout._core.text import counted
+from clockout_worker.leaving import TIME_TO_EXIT
+from clockout_worker.process.shared_status import Command, Phase
+from clockout_worker.settings import Settings
+from clockout_worker.supervisor.children import ChildPool
+
+log = logging.getLogger("clockout.worker")
+
+ExitReason = Literal["shutdown", "signal", "idle", "burst"]
+Reason = ExitReason | Literal["restart"]
+
+_SILENT_IN_A_STOP = 2.0
+_FINISHED = ("completed", "failed", "timed_out", "retried", "cancelled")
+_PERIODIC_FINISHED = ("periodic_completed", "periodic_failed", "periodic_timed_out")
+
+
+class Counts(NamedTuple):
+    finished: int = 0
+    handed_back: int = 0
+    dropped: int = 0
+    killed: int = 0
+    periodic_cancelled: int = 0
+
+
+class Stop:
+    """It has begun once it has a `reason`. While it waits it calls `turn`, in which it may be given another."""
+
+    def __init__(self, settings: Settings, children: ChildPool, turn: Callable[[], None]) -> None:
+        self._settings = settings
+        self._children = children
+        self._turn = turn
+        self._counts_before = Counts()
+        self.reason: Reason | None = None
+        self.ladder = Ladder(settings.cancel_timeout)
+        # How many tasks the worker had when a shutdown chose it.
+        self.held_at_order = 0
+        # The children's exit hooks that went wrong.
+        self.hook_troubles: list[HookReport] = []
+
+    def ask(self, reason: Reason, timeout: float | None) -> None:
+        """An order wins over any other reason, and a signal over a restart. `timeout` replaces the worker's own."""
+        if self.reason is None or reason == "shutdown" or (self.reason, reason) == ("restart", "signal"):
+            if self.reason in (None, "restart"):  # Its report counts from here.
+                self._counts_before = self._counts_so_far()
+            self.reason = reason
+            self.ladder.stop(time.monotonic(), self._settings.shutdown_timeout if timeout is None else timeout)
+
+    def drain(self) -> float | None:
+        """Let tasks finish, then cancel them, then kill them, and hand the unfinished back.
+
+        Returns how much longer Redis may be waited for, or None if that wait has already run out.
+        """
+        children, began = self._children, self.ladder.began or 0
+        last_worked, rung_before = began, Rung.DRAINING
+        while True:
+            now = time.monotonic()
+            rung = self.ladder.climb(now)
+            working = [child for child in children.alive() if child.is_working]
+            if rung >= Rung.CANCELLING:
+                children.command(Command.CANCEL)
+            is_too_late_to_start = now > began + self._settings.hook_timeout
+            for child in working:
+                if rung is Rung.KILLING or (is_too_late_to_start and child.status.phase == Phase.STARTING):
+                    child.kill()
+            for child in children.alive():
+                if rung is Rung.KILLING and child.silent_for > _SILENT_IN_A_STOP:
+                    child.kill()
+            if working and rung > rung_before:
+                log.warning("%s %s", rung.name.lower(), counted(children.running(), "task"))
+            rung_before = rung
+            if working or self.reason == "restart":  # A restart is in no hurry, and so outwaits an outage.
+                last_worked = now
+            retry_for = last_worked + self._settings.reconnect_timeout - now
+            if children.is_drained():
+                return max(retry_for, 0)
+            if retry_for < -1:
+                for child in children.alive():
+                    if child.status.phase != Phase.DRAINED:
+                        child.kill()
+                return None
+            self._turn()
+
+    def dismiss_children(self) -> None:
+        """Let them run their exit hooks, and note those that went wrong."""
+        children, settings, leaving = self._children, self._settings, self._children.alive()
+        children.command(Command.EXIT)
+        until = time.monotonic() + len(settings.registry.on_process_exit) * settings.hook_timeout + TIME_TO_EXIT
+        while children.alive() and time.monotonic() < until + 2:
+            if time.monotonic() > until:
+                for child in children.alive():
+                    child.kill()
+            self._turn()
+        self.hook_troubles += [HookReport(**trouble) for child in leaving for trouble in child.status.note or ()]
+
+    def report(self, reason: ExitReason) -> ExitReport:
+        counts = self.counts()
+        unfinished = max(counts.handed_back + counts.dropped, counts.killed)
+        return ExitReport(
+            worker=self._settings.identity.name,
+            host=self._settings.identity.host,
+            reason=reason,
+            outcome="handed_back" if unfinished else "drained",
+            # Its polling closed when it was chosen, and a task may have ended before the order arrived.
+            tasks_finished=max(counts.finished, self.held_at_order - unfinished - counts.periodic_cancelled),
+            tasks_handed_back=counts.handed_back,
+            tasks_killed=counts.killed,
+            periodic_cancelled=counts.periodic_cancelled,
+            seconds=round(time.monotonic() - (self.ladder.began or 0), 3),
+        )
+
+    def counts(self) -> Counts:
+        """What has become of the children's work during this stop."""
+        return Counts(*map(operator.sub, self._counts_so_far(), self._counts_before))
+
+    def _counts_so_far(self) -> Counts:
+        children, taken_back = self._children, self._children.taken_back
+        return Counts(
+            finished=children.counted(*_FINISHED, *_PERIODIC_FINISHED),
+            handed_back=children.counted("handed_back") + taken_back.handed_back,
+            dropped=taken_back.dropped,
+            killed=taken_back.tasks_killed,
+            periodic_cancelled=children.counted("periodic_cancelled"),
+        )
