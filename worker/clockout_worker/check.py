@@ -77,11 +77,8 @@ def _in_groups(found: Sequence[Checked], noun: str) -> Iterator[str]:
         first, ids = group[0], ", ".join(it.id for it in group[:_MOST_IDS])
         more = f" and {len(group) - _MOST_IDS:,} more" if len(group) > _MOST_IDS else ""
         yield f"{'' if first.trouble else 'warning: '}{counted(len(group), noun)} of {first.name}: {ids}{more}"
-        yield (
-            f"  {first.id}: {first.trouble or first.warning}"
-            if len(group) > 1
-            else f"  {first.trouble or first.warning}"
-        )
+        why = first.trouble or first.warning
+        yield f"  {first.id}: {why}" if len(group) > 1 else f"  {why}"
     if others := sum(map(len, largest[_MOST_GROUPS:])):
         yield f"{counted(others, f'more {noun}')}, for other reasons"
 
@@ -101,7 +98,9 @@ def _patches_in(roots: Sequence[Path]) -> Iterator[str]:
     """Those that are written out in the source, since no open run may have reached them."""
     for file in (file for root in roots for file in source.files(root)):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            for node in ast.walk(ast.parse(text if b"patched" in (text := file.read_bytes()) else b"")):
+            if b"patched" not in (text := file.read_bytes()):
+                continue
+            for node in ast.walk(ast.parse(text)):
                 match node:
                     case ast.Call(ast.Attribute(attr="patched") | ast.Name("patched"), [ast.Constant(str(id))]):
                         yield id

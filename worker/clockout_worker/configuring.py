@@ -98,6 +98,8 @@ def _identity(
     for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
         raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
     decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
+    if flags["no_decider"]:
+        decider_lists = []
     name = flags["name"] or config.get("NAME") or f"{socket.gethostname()[:100]}-{secrets.token_hex(2)}"
     if ":" in check_name("the worker's name", name):
         raise InvalidInput(f"a worker's name cannot hold a colon, which RQ's keys would misread: {quoted(name)}")
@@ -107,9 +109,7 @@ def _identity(
         host=check_name("the host", flags["host"] or socket.gethostname()),
         pid=os.getpid(),
         task_lists=[] if decider_only else [check_list("a task list", it) for it in dict.fromkeys(task_lists)],
-        decider_lists=[]
-        if flags["no_decider"]
-        else [check_list("a decider list", it) for it in dict.fromkeys(decider_lists)],
+        decider_lists=[check_list("a decider list", it) for it in dict.fromkeys(decider_lists)],
         labels=parse_labels(flags["label"]),
         processes=0 if decider_only else flags["processes"],
         concurrency=flags["concurrency"],

@@ -20,7 +20,7 @@ from clockout._store.shutdown import choosing
 from clockout._store.shutdown.choosing import Action, Chosen
 from clockout._store.shutdown.requests import RESTART
 from clockout._store.store import Store
-from clockout_workflows.shutdown import _load_selection, app
+from clockout_workflows.shutdown import app, load_selection
 
 __all__ = ["app", "restart", "restart_worker", "roll_through"]
 
@@ -41,7 +41,7 @@ async def roll_through(*, selection: dict[str, Any], batch: int, by: str, origin
     """Choose the workers, wait for any other roll that has one of them, and restart them a batch at a time."""
     run = current()
     id, roll = run.start["run_id"], run.start["key"]
-    wanted = _load_selection(selection)
+    wanted = load_selection(selection)
 
     def read_turns(store: Store) -> list[turns.Turn]:
         progress = turns.progress(store, roll)

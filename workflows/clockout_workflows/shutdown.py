@@ -32,7 +32,7 @@ def graceful_shutdown(*, timeout: float | None, running: int, **_: Any) -> ExitR
     return drain.get()(timeout, running)
 
 
-def _load_selection(selection: dict[str, Any]) -> Selection:
+def load_selection(selection: dict[str, Any]) -> Selection:
     """A bad one fails the run, which would otherwise be stuck."""
     try:
         return Selection.load(selection)
@@ -48,7 +48,7 @@ async def shut_down(*, selection: dict[str, Any], by: str, origin: str, **_: Any
     """
     run = current()
     id, key = run.start["run_id"], run.start["key"]
-    wanted = _load_selection(selection)
+    wanted = load_selection(selection)
 
     def choose(store: Store) -> list[dict[str, Any]] | str:
         try:

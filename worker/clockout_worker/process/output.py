@@ -46,15 +46,14 @@ class Relay:
             os.dup2(sink, descriptor)
         os.close(sink)
 
-    def flush(self, timeout: float) -> bool:
-        """Wait until all has been passed on, unless the reader has stopped. Returns whether it has been."""
+    def flush(self, timeout: float) -> None:
+        """Wait until all has been passed on, unless the reader has stopped."""
         until = time.monotonic() + timeout
         while readable([self._source], 0) or self._is_reading or self._bytes_held:
             now = time.monotonic()
             if now > until or (self._bytes_held and now > self._last_progress + 2 * _PATIENCE):
-                return False
+                return
             time.sleep(_GATHER_FOR)
-        return True
 
     def restore(self) -> None:
         for descriptor in self._descriptors:

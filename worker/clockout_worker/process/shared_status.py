@@ -50,10 +50,34 @@ class Occupant:
     slot: int
 
 
+def _cell(at: int, read_as: type | None = None) -> Any:
+    """An attribute of `SharedStatus` that is kept in the shared memory, as a float."""
+
+    def get(self: "SharedStatus") -> float:
+        return self._numbers[at]
+
+    def put(self: "SharedStatus", value: float) -> None:
+        self._numbers[at] = value
+
+    return property(get if read_as is None else lambda self: read_as(get(self)), put)
+
+
 class SharedStatus:
     """A child's successors take it over, so the counts are theirs together."""
 
-    _COMMAND, _PHASE, _LAST_ACTIVE, _ORIGIN, _PULSE, _LOST_LOOP, _NO_THREADS, _DUMPS, _COUNTS = range(9)
+    command: float = _cell(0)
+    phase: float = _cell(1)
+    last_active: float = _cell(2)
+    # When the child last looked at its slots; 0 if it has not come that far.
+    pulse: float = _cell(3)
+    # Whether its event loop was blocked for so long that it takes no more work.
+    has_lost_loop: bool = _cell(4, bool)
+    has_no_threads: bool = _cell(5, bool)
+    # The child's descriptor for its stacks, or 0.
+    dumps_go_to: int = _cell(6, int)
+    _origin: float = _cell(7)
+
+    _COUNTS = 8
     _INDEX = {name: at for at, name in enumerate(TASK_OUTCOMES + PERIODIC_OUTCOMES, _COUNTS)}  # noqa: RUF012
     _RUN_TIME = _COUNTS + len(_INDEX)
     _WAIT_TIME = _RUN_TIME + len(BUCKETS) + 1
@@ -76,73 +100,14 @@ class SharedStatus:
         for slot in range(self.slots):
             self.vacate(slot)
 
-    @property
-    def command(self) -> float:
-        return self._numbers[self._COMMAND]
-
-    @command.setter
-    def command(self, value: float) -> None:
-        self._numbers[self._COMMAND] = value
-
-    @property
-    def phase(self) -> float:
-        return self._numbers[self._PHASE]
-
-    @phase.setter
-    def phase(self, value: float) -> None:
-        self._numbers[self._PHASE] = value
-
-    @property
-    def last_active(self) -> float:
-        return self._numbers[self._LAST_ACTIVE]
-
-    @last_active.setter
-    def last_active(self, value: float) -> None:
-        self._numbers[self._LAST_ACTIVE] = value
-
-    @property
-    def pulse(self) -> float:
-        """When the child last looked at its slots; 0 if it has not come that far."""
-        return self._numbers[self._PULSE]
-
-    @pulse.setter
-    def pulse(self, value: float) -> None:
-        self._numbers[self._PULSE] = value
-
-    @property
-    def has_lost_loop(self) -> bool:
-        """Whether its event loop was blocked for so long that it takes no more work."""
-        return bool(self._numbers[self._LOST_LOOP])
-
-    @has_lost_loop.setter
-    def has_lost_loop(self, value: bool) -> None:
-        self._numbers[self._LOST_LOOP] = value
-
-    @property
-    def has_no_threads(self) -> bool:
-        return bool(self._numbers[self._NO_THREADS])
-
-    @has_no_threads.setter
-    def has_no_threads(self, value: bool) -> None:
-        self._numbers[self._NO_THREADS] = value
-
-    @property
-    def dumps_go_to(self) -> int:
-        """The child's descriptor for its stacks, or 0."""
-        return int(self._numbers[self._DUMPS])
-
-    @dumps_go_to.setter
-    def dumps_go_to(self, value: int) -> None:
-        self._numbers[self._DUMPS] = value
-
     def look_again_in(self) -> float:
         """How long whoever watches the slots may sleep. Longer when idle, since the waking is all that idling costs."""
         return 0.3 if self.phase == Phase.WAITING and time.monotonic() - self.last_active > 2 else 0.1
 
     def origin(self, now: float) -> float:
-        """When the first of those children asked."""
-        self._numbers[self._ORIGIN] = self._numbers[self._ORIGIN] or now
-        return self._numbers[self._ORIGIN]
+        """When the first of the child and its successors asked."""
+        self._origin = self._origin or now
+        return self._origin
 
     @property
     def note(self) -> Any:
