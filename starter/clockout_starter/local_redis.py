@@ -1,9 +1,11 @@
-"""Running a Redis server on loopback, for `starter server` and `starter demo`."""
+"""Running a Redis server on loopback, for `starter server` and `starter demo`, and the demo's workers on it."""
 
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -58,6 +60,14 @@ def process(
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             started.kill()
             started.wait()
+
+
+def worker(
+    url: str, app: str, flags: Sequence[str], log: Path, **variables: str
+) -> contextlib.AbstractContextManager["subprocess.Popen[bytes]"]:
+    env = {**os.environ, "CLOCKOUT_URL": url, **variables}
+    env.pop("DJANGO_SETTINGS_MODULE", None)  # A project's settings could send it to that project's Redis.
+    return process([sys.executable, "-m", "clockout_worker", "--app", app, "--term-timeout", "0", *flags], log, env)
 
 
 def last_words(log: Path) -> str:

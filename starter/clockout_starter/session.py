@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -13,6 +13,8 @@ from clockout._cli.shared import URL_HELP
 from clockout._core.limits import check_id
 from clockout._core.text import inert
 from clockout._service.service import Service
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass
@@ -45,6 +47,17 @@ def command(function: Callable[..., int | None]) -> click.Command:
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
     ]
     return made
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which the help lists in this order."""
+
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
 
 
 id_argument = click.argument("id", callback=lambda _, __, value: check_id(value))

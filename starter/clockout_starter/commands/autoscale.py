@@ -23,6 +23,7 @@ from clockout._core.text import inert
 from clockout._core.threads import Waker, readable, spawn
 from clockout._service.autoscale.autoscaler import Autoscaler
 from clockout._service.list_metrics import list_metrics
+from clockout_starter.commands.selectors import worker_filters
 from clockout_starter.session import Session, command
 
 _POSITIVE = DurationType(least=0.001)
@@ -39,11 +40,7 @@ _POSITIVE = DurationType(least=0.001)
 @click.option(
     "--boot-timeout", type=_POSITIVE, default=BOOT_TIMEOUT, help="Give up on a worker to join.  [default: 5m]"
 )
-@click.option("--task-list", metavar="LIST", help="Only workers that serve this list.")
-@click.option("--host", help="Only workers on this host.")
-@click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable.")
-@click.option("--build", metavar="ID", help="Only workers of this build.")
-@click.option("--except-build", metavar="ID", help="Only workers of any other build.")
+@worker_filters
 @click.option("--http", "address", metavar="[HOST:]PORT", callback=parse_address, help="Serve /metrics.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing. It needs no --scale.")
 @click.option("--history", is_flag=True, help="Show the stored decisions of every autoscaler, and exit.")
@@ -62,7 +59,8 @@ def autoscale(
     schedules too, so the fleet can rest at zero. With --json, each decision is a document on a line of its own.
     """
     if history:
-        return _show_history(session)
+        _show_history(session)
+        return
     if missing := [f"--{name}" for name in ("max", "wait") if flags[name] is None]:
         raise click.UsageError(f"autoscale needs {' and '.join(missing)}.")
     goal = Goal.of(**{name: flags.pop(name) for name in ("min", "max", "wait", "down_after", "boot_timeout")})
@@ -78,7 +76,7 @@ def autoscale(
     log.addHandler(_Said())
     log.setLevel(logging.INFO)
     autoscaler.run(_stopped_by_signals())
-    return log.info("stopped")
+    log.info("stopped")
 
 
 def _stopped_by_signals() -> threading.Event:

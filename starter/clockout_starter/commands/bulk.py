@@ -1,15 +1,14 @@
 """What the commands share that take some ids, or `--all` and filters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import click
 
 from clockout._cli.shared import say
 from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout_starter.progress_bar import progress_bar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from clockout_starter.session import together
 
 
 class Many(Protocol):
@@ -17,14 +16,11 @@ class Many(Protocol):
     done: int
 
 
-def options(function: F) -> F:
-    for add in (
-        click.option("-y", "--yes", is_flag=True, help="Do it without asking."),
-        click.option("--dry-run", is_flag=True, help="Only say what it would do."),
-        click.option("--all", "many", is_flag=True, help="All that the filters choose, in place of an ID."),
-    ):
-        function = add(function)
-    return function
+options = together(
+    click.option("--all", "many", is_flag=True, help="All that the filters choose, in place of an ID."),
+    click.option("--dry-run", is_flag=True, help="Only say what it would do."),
+    click.option("-y", "--yes", is_flag=True, help="Do it without asking."),
+)
 
 
 def check_choice(ids: Sequence[str], many: bool, filters: Mapping[str, Any]) -> None:

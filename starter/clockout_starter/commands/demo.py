@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import os
 import signal
 import sys
 import tempfile
@@ -27,6 +26,7 @@ from clockout_starter.render.shutdown import report_lines
 from clockout_starter.session import Session, command
 from clockout_workflows.demo import album, resize
 
+_APP = "clockout_workflows.demo"
 _WORKERS = ("w1", "w2", "w3", "w4")
 _PHOTOS = [f"photo-{number}.png" for number in range(1, 13)]
 _FAKE_REDIS = "import fakeredis, sys; fakeredis.TcpFakeServer(('127.0.0.1', int(sys.argv[1]))).serve_forever()"
@@ -80,13 +80,11 @@ def _start_redis(stack: contextlib.ExitStack, folder: Path, tell: Callable[[str]
 
 def _play(stack: contextlib.ExitStack, service: Service, folder: Path, tell: Callable[[str], None]) -> dict[str, Any]:
     ledger, log = folder / "ledger", folder / "workers.log"
-    start = [sys.executable, "-m", "clockout_worker", "--app", "clockout_workflows.demo", "--term-timeout", "0"]
-    env = {**os.environ, "CLOCKOUT_URL": service.url, "CLOCKOUT_DEMO_LEDGER": str(ledger)}
-    env.pop("DJANGO_SETTINGS_MODULE", None)
-    processes = {
-        name: stack.enter_context(local_redis.process([*start, "--name", name, "--host", f"host-{name[1:]}"], log, env))
-        for name in _WORKERS
-    }
+    processes = {}
+    for name in _WORKERS:
+        flags = ["--name", name, "--host", f"host-{name[1:]}"]
+        worker = local_redis.worker(service.url, _APP, flags, log, CLOCKOUT_DEMO_LEDGER=str(ledger))
+        processes[name] = stack.enter_context(worker)
 
     def wait_until_all(state: str) -> None:
         until = time.monotonic() + 60
@@ -110,16 +108,22 @@ def _play(stack: contextlib.ExitStack, service: Service, folder: Path, tell: Cal
     left = [worker.name for worker in service.inspect.workers_in_brief()]
     tell(f"\nBoth exited, with status {' and '.join(map(str, statuses))}. {' and '.join(left)} work off the rest.")
     results = [handle.result(60) for handle in handles] + run.result(60)
-
-    events = Counter(ledger.read_text().splitlines())
-    once = sum(events[f"begin {photo}"] == events[f"end {photo}"] == 1 for photo in _PHOTOS)
-    lost = sum(not events[f"end {photo}"] for photo in _PHOTOS)
-    repeated = sum(events[f"begin {photo}"] > 1 for photo in _PHOTOS)
-    hooks = sum(events[f"hook {name}"] for name in _WORKERS)
+    counts = _count(ledger)
     tell(
-        f"Counted from the ledger that the tasks wrote: {once} of {len(_PHOTOS)} ran exactly once, {lost} lost, "
-        f"{repeated} repeated, {counted(len(results), 'result')}, {counted(hooks, 'exit hook')}."
+        f"Counted from the ledger that the tasks wrote: {counts['ran_once']} of {counts['tasks']} ran exactly once, "
+        f"{counts['lost']} lost, {counts['repeated']} repeated, {counted(len(results), 'result')}, "
+        f"{counted(counts['exit_hooks'], 'exit hook')}."
     )
-    counts = {"tasks": len(_PHOTOS), "ran_once": once, "lost": lost, "repeated": repeated, "exit_hooks": hooks}
-    ok = report.ok and once == len(_PHOTOS) and statuses == [0, 0]
+    ok = report.ok and counts["ran_once"] == counts["tasks"] and statuses == [0, 0]
     return {"ok": ok, **counts, "shutdown": report.model_dump(mode="json")}
+
+
+def _count(ledger: Path) -> dict[str, int]:
+    events = Counter(ledger.read_text().splitlines())
+    return {
+        "tasks": len(_PHOTOS),
+        "ran_once": sum(events[f"begin {photo}"] == events[f"end {photo}"] == 1 for photo in _PHOTOS),
+        "lost": sum(not events[f"end {photo}"] for photo in _PHOTOS),
+        "repeated": sum(events[f"begin {photo}"] > 1 for photo in _PHOTOS),
+        "exit_hooks": sum(events[f"hook {name}"] for name in _WORKERS),
+    }

@@ -18,25 +18,23 @@ from clockout_starter.commands import waiting
 from clockout_starter.input import arguments, batch
 from clockout_starter.input.cells import Locale
 from clockout_starter.render.progress import document, summary
-from clockout_starter.session import Session, command
+from clockout_starter.session import Session, command, together
 
 _TIME_TO_START = 10.0
 
-_pairs = click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
-_input = click.option(
-    "--input", metavar="JSON", help="The arguments as a JSON object, or an array for positional ones."
+_call = together(
+    click.argument("name"),
+    click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]..."),
+    click.option("--input", metavar="JSON", help="The arguments as a JSON object, or an array for positional ones."),
+    click.option("--header", multiple=True, metavar="K=V", help="A header to send with it. Repeatable."),
 )
 _priority = click.option(
     "--priority", type=int, metavar="N", help="From -100 to 100, higher first, instead of its own."
 )
-_header = click.option("--header", multiple=True, metavar="K=V", help="A header to send with it. Repeatable.")
 
 
 @command
-@click.argument("name")
-@_pairs
-@_input
-@_header
+@_call
 @click.option(
     "--file", metavar="FILE", help="A task for each JSON object or CSV row in this file, or in standard input for -."
 )
@@ -72,26 +70,19 @@ def enqueue(
                 "with --file, --input must be an object: it gives the arguments that all the tasks share"
             )
         id = options["id"] or new_id()[:12]
-        return _show_batch(
-            session, id, batch.enqueue_file(session.service.submit, target, file, kwargs, id, locale), wait, timeout
-        )
+        enqueued = batch.enqueue_file(session.service.submit, target, file, kwargs, id, locale)
+        return _finish_batch(session, id, enqueued, wait, timeout)
     id, is_new = session.service.submit.enqueue(target.prepare(args, kwargs))
     if not is_new:
         has_replaced = id != options["id"] and target.options.unique and target.options.unique["debounce"] is not None
-        say(
-            f"note: task {id} exists already, " + ("and now has this input" if has_replaced else "so nothing was added")
-        )
+        say(f"note: task {id} exists already, {'and now has this input' if has_replaced else 'so nothing was added'}")
         return _finish(session, session.service.inspect.read(id), wait, timeout)
-    return _finish(
-        session, TaskInfo(id=id, status="queued", name=name, task_list=target.options.task_list), wait, timeout
-    )
+    task = TaskInfo(id=id, status="queued", name=name, task_list=target.options.task_list)
+    return _finish(session, task, wait, timeout)
 
 
 @command
-@click.argument("name")
-@_pairs
-@_input
-@_header
+@_call
 @click.option(
     "--decider-list", metavar="LIST", help="Instead of the workflow's own. Needed if no worker has registered it."
 )
@@ -151,22 +142,17 @@ def _finish(session: Session, found: TaskInfo | RunInfo, wait: bool, timeout: fl
     return Exit.OK
 
 
-def _show_batch(
-    session: Session, id: str, enqueued: tuple[int, int, dict[str, str]], wait: bool, timeout: float | None
-) -> Exit:
+def _finish_batch(session: Session, id: str, enqueued: batch.Enqueued, wait: bool, timeout: float | None) -> Exit:
     total, new, twins = enqueued
-    ids = {0: "", 1: f": {id}-1"}.get(total, f": {id}-1 to {id}-{total}")
-    there = f" ({total - new:,} more had been already)" if new < total else ""
-    if twins:
-        there = f" ({total - new:,} more were the same as one that is waiting, or had been already)"
     queued = {"id": id, "status": "queued", "result": None, "error": None, "count": total, "enqueued": new}
     if not wait:
-        session.emit(queued, lambda: [f"enqueued {counted(new, 'task')}{there}{ids}"])
+        session.emit(queued, lambda: [_batch_in_words(id, enqueued)])
         return Exit.OK
     began, results, errors = time.monotonic(), [], []
     for number in range(1, total + 1):
         left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
-        found = waiting.wait_for(session.service.inspect, twins.get(own := f"{id}-{number}", own), left)
+        own_id = f"{id}-{number}"
+        found = waiting.wait_for(session.service.inspect, twins.get(own_id, own_id), left)
         if found.is_open:
             session.emit(queued)
             return Exit.FAILED
@@ -177,3 +163,13 @@ def _show_batch(
     outcome = {"status": "failed", "error": errors[0]} if errors else {"status": "completed"}
     session.emit(queued | outcome | {"result": results}, lambda: map(compact, results))
     return Exit.FAILED if errors else Exit.OK
+
+
+def _batch_in_words(id: str, enqueued: batch.Enqueued) -> str:
+    total, new, twins = enqueued
+    said = f"enqueued {counted(new, 'task')}"
+    if twins:
+        said += f" ({total - new:,} more were the same as one that is waiting, or had been already)"
+    elif new < total:
+        said += f" ({total - new:,} more had been already)"
+    return said + {0: "", 1: f": {id}-1"}.get(total, f": {id}-1 to {id}-{total}")

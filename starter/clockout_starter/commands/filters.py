@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
 
@@ -15,8 +15,7 @@ from clockout._core.models import RUN_STATUSES
 from clockout._core.task_selection import TASK_STATUSES
 from clockout._core.text import quoted
 from clockout_starter.progress_bar import progress_bar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from clockout_starter.session import F, together
 
 OF_RUNS = ("workflow", "tags")
 OF_TASKS = ("task_list", "name", "error", "match")
@@ -61,12 +60,11 @@ def filters(statuses: Sequence[str], names: Sequence[str]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def run(*arguments: Any, **options: Any) -> Any:
-            given = {name: options.pop(name) for name in flags}
-            return function(
-                *arguments, filters={k: it for k, it in given.items() if it not in (None, (), {})}, **options
-            )
+            values = {name: options.pop(name) for name in flags}
+            given = {name: value for name, value in values.items() if value not in (None, (), {})}
+            return function(*arguments, filters=given, **options)
 
-        return cast(F, functools.reduce(lambda made, flag: flag(made), reversed(flags.values()), run))
+        return cast(F, together(*flags.values())(run))
 
     return decorate
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import itertools
-import os
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -25,15 +23,13 @@ def play(
 ) -> None:
     """Until INT or TERM."""
     server, client = serving.ConsoleServer(url, address), stack.enter_context(Client(url))
-    env = {**os.environ, "CLOCKOUT_URL": url}
-    env.pop("DJANGO_SETTINGS_MODULE", None)
     numbers, wanted, stop = itertools.count(1), queue.SimpleQueue[int](), threading.Event()
 
     def start_worker(host: str | None, flags: list[str]) -> None:
         number = next(numbers)
-        command = [sys.executable, "-m", "clockout_worker", "--app", shop.__name__, "--term-timeout", "0", "--quiet"]
-        command += ["--name", f"w{number}", "--host", host or f"media-{number}", *flags]
-        stack.enter_context(local_redis.process(command, folder / "workers.log", env))
+        identity = ["--name", f"w{number}", "--host", host or f"media-{number}"]
+        log = folder / "workers.log"
+        stack.enter_context(local_redis.worker(url, shop.__name__, ["--quiet", *identity, *flags], log))
 
     def scale() -> None:
         client.autoscale(

@@ -6,7 +6,7 @@ import click
 
 from clockout._cli.shared import Exit, say
 from clockout._core.limits import check_id
-from clockout._core.models import TaskInfo
+from clockout._core.models import RunInfo, TaskInfo
 from clockout._core.task_selection import OPEN
 from clockout._core.text import counted, inert
 from clockout._service.incidents import Action
@@ -66,11 +66,7 @@ def cancel(
         return show_done(session, ids[0], f"cancelled {ids[0]} by force")
     if force or many or dry_run:
         return _mend(session, Action.FORCE if force else Action.CANCEL, ids, filters, dry_run=dry_run, yes=yes)
-    for id in ids if len(ids) > 1 else ():  # So that a misspelt one changes nothing.
-        session.service.inspect.read(id)
-    lines, last = zip(*(_cancel_one(session, id) for id in dict.fromkeys(ids)), strict=True)
-    session.emit(last[0] if len(ids) == 1 else {"count": len(lines)}, lambda: lines)
-    return Exit.OK
+    return _cancel_each(session, ids)
 
 
 @command
@@ -82,13 +78,23 @@ def terminate(session: Session, id: str, reason: str) -> Exit:
     return show_done(session, id, f"terminated {id}")
 
 
-def _cancel_one(session: Session, id: str) -> tuple[str, dict[str, Any]]:
+def _cancel_each(session: Session, ids: tuple[str, ...]) -> Exit:
+    if len(ids) > 1:
+        for id in ids:  # So that a misspelt one changes nothing.
+            session.service.inspect.read(id)
+    found = [_cancel_one(session, id) for id in dict.fromkeys(ids)]
+    asked = "asked {0} to stop; `starter result {0} --wait` shows how it ends"
+    lines = [asked.format(it.id) if it.is_open else f"cancelled {it.id}" for it in found]
+    session.emit(document(found[0]) if len(ids) == 1 else {"count": len(found)}, lambda: lines)
+    return Exit.OK
+
+
+def _cancel_one(session: Session, id: str) -> TaskInfo | RunInfo:
     session.service.control.cancel(id, is_logged=True)
     found = read_or(session.service.inspect, TaskInfo(id=id, status="cancelled"))
     if found.error and "no clean-up" in found.error["message"]:
         say(inert(f"note: {found.error['message']}"))
-    asked = f"asked {id} to stop; `starter result {id} --wait` shows how it ends"
-    return asked if found.is_open else f"cancelled {id}", document(found)
+    return found
 
 
 def _cancel_runs(session: Session, given: Any, *, dry_run: bool, yes: bool) -> Exit:

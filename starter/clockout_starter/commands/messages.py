@@ -59,10 +59,13 @@ def complete(session: Session, token: str, payload: Any, fail: str | None) -> No
     """End a task that its activity has left open, with a JSON result."""
     if fail is not None and payload is not None:
         raise click.UsageError("give a result or --fail, not both.")
-    id, holder = tokens.parse(token).task_id, session.service.tokens
-    holder.complete(token, payload) if fail is None else holder.fail(token, fail, "ActivityFailed")
-    status = "completed" if fail is None else "failed"
-    session.emit({"id": id, "status": status}, lambda: [f"{status} {'' if fail is None else 'that attempt at '}{id}"])
+    id = tokens.parse(token).task_id
+    if fail is None:
+        session.service.tokens.complete(token, payload)
+        session.emit({"id": id, "status": "completed"}, lambda: [f"completed {id}"])
+    else:
+        session.service.tokens.fail(token, fail, "ActivityFailed")
+        session.emit({"id": id, "status": "failed"}, lambda: [f"failed that attempt at {id}"])
 
 
 for _command in (signal, query, update, complete):

@@ -80,8 +80,5 @@ def _preview(report: ResetReport) -> Iterator[str]:
 
 def _say_refusals(runs: ManyRuns) -> None:
     if runs.refusals:
-        say(
-            inert(
-                f"note: passed over {counted(len(runs.refusals), 'run')}: {'; '.join(runs.refusals[:_REFUSALS_SHOWN])}"
-            )
-        )
+        reasons = "; ".join(runs.refusals[:_REFUSALS_SHOWN])
+        say(inert(f"note: passed over {counted(len(runs.refusals), 'run')}: {reasons}"))

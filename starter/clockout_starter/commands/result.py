@@ -30,8 +30,9 @@ def result(session: Session, id: str, wait: bool, timeout: float | None) -> Exit
     about = session.service.inspect.describe(id)
     standing = {"waits_for": about.waits_for, "waits_at": about.waits_at, "unread_signals": about.unread_signals}
     status = waiting.show(session, found, standing | {"due": iso(about.due)})
-    for line in () if session.as_json else _standing(about, found.note):
-        say(inert(line))
+    if not session.as_json:
+        for line in _standing(about, found.note):
+            say(inert(line))
     return status
 
 

@@ -13,7 +13,7 @@ from clockout._core.wording import Parameter
 from clockout._service.inspect import ListedRun
 from clockout_starter.commands.filters import for_runs, run_filters
 from clockout_starter.render.progress import document, summary
-from clockout_starter.render.table import table, terminal_columns
+from clockout_starter.render.table import listing
 from clockout_starter.session import Session, command, limit_option
 
 
@@ -38,7 +38,7 @@ def runs(session: Session, filters: Any, count: bool, limit: int, before: str | 
             {**document(it.run), "type": it.run.name, "cursor": cursor, "request": it.request}
             for it, cursor in zip(page, cursors, strict=True)
         ],
-        lambda: table(("ID", "WORKFLOW", "STATUS", "AGO", "TOOK", "NOTE"), rows, terminal_columns()) if rows else [],
+        lambda: listing(("ID", "WORKFLOW", "STATUS", "AGO", "TOOK", "NOTE"), rows),
     )
     if len(found) > limit:
         say(f"there are more: add --before {cursors[-1]}")
@@ -49,10 +49,8 @@ def runs(session: Session, filters: Any, count: bool, limit: int, before: str | 
 
 def _run_row(listed: ListedRun, now: datetime) -> tuple[str, ...]:
     run = listed.run
-    tags, cancel = (
-        f"[{', '.join(run.tags)}]" if run.tags else "",
-        "cancellation requested" if run.cancel_requested else "",
-    )
+    tags = f"[{', '.join(run.tags)}]" if run.tags else ""
+    cancel = "cancellation requested" if run.cancel_requested else ""
     note = "; ".join(filter(None, [_request(listed.request), summary(run).removeprefix("stuck: "), cancel, tags]))
     status = "stuck" if run.stuck else run.status
     return run.id, run.name, status, between(run.since, now), between(run.since, run.ended or now), note

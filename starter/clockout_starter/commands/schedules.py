@@ -4,7 +4,7 @@ import click
 
 from clockout._cli.shared import say
 from clockout._cli.values import iso, local
-from clockout_starter.render.table import table, terminal_columns
+from clockout_starter.render.table import listing
 from clockout_starter.session import Session, command
 
 
@@ -36,7 +36,7 @@ def _show(session: Session) -> None:
     ]
     session.emit(
         [{**vars(it), "last": iso(it.last), "next": iso(it.next)} for it in views],
-        lambda: table(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows, terminal_columns()) if rows else [],
+        lambda: listing(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), rows),
     )
     if not views:
         say("no schedules; workers install those of their app when they start")

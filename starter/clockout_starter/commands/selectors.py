@@ -1,35 +1,32 @@
 """The flags that say which workers a command is for."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from clockout._cli.shared import parse_labels
+from clockout_starter.session import F, together
 
-F = TypeVar("F", bound=Callable[..., Any])
+worker_filters = together(
+    click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
+    click.option("--host", help="Only workers on this host."),
+    click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),
+    click.option("--build", metavar="ID", help="Only workers of this build."),
+    click.option("--except-build", metavar="ID", help="Only workers of any other build."),
+)
 
 
 def selectors(to: str, all: str = "Every worker that runs tasks.") -> Callable[[F], F]:
-    options = [
+    """`to` and `all` are the help of those flags."""
+    return together(
         click.option("--count", type=int, metavar="N", help="Exactly N workers."),
         click.option("--to", type=int, metavar="N", help=to),
         click.option("--worker", multiple=True, metavar="NAME...", help="These workers."),
         click.argument("more_workers", nargs=-1, metavar=""),
         click.option("--all", is_flag=True, help=all),
-        click.option("--task-list", metavar="LIST", help="Only workers that serve this list."),
-        click.option("--host", help="Only workers on this host."),
-        click.option("--label", multiple=True, metavar="K=V", help="Only workers with this label. Repeatable."),
-        click.option("--build", metavar="ID", help="Only workers of this build."),
-        click.option("--except-build", metavar="ID", help="Only workers of any other build."),
-    ]
-
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
+        worker_filters,
+    )
 
 
 def keywords(

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
 
@@ -16,9 +15,7 @@ from clockout._core.models import RunInfo, TaskInfo
 from clockout._core.text import inert
 from clockout._service.inspect import Inspect
 from clockout_starter.render.progress import document, summary
-from clockout_starter.session import Session
-
-F = TypeVar("F", bound=Callable[..., Any])
+from clockout_starter.session import F, Session, together
 
 
 def options(function: F) -> F:
@@ -28,8 +25,11 @@ def options(function: F) -> F:
     def run(*arguments: Any, wait: bool, timeout: float | None, **others: Any) -> Any:
         return function(*arguments, wait=wait or timeout is not None, timeout=timeout, **others)
 
-    limited: Any = click.option("--timeout", type=DURATION, help="Wait for this long at most, then exit with 1.")(run)
-    return cast(F, click.option("--wait", is_flag=True, help="Wait for the result, and print it.")(limited))
+    flags = together(
+        click.option("--wait", is_flag=True, help="Wait for the result, and print it."),
+        click.option("--timeout", type=DURATION, help="Wait for this long at most, then exit with 1."),
+    )
+    return cast(F, flags(run))
 
 
 def wait_for(inspect: Inspect, id: str, timeout: float | None) -> TaskInfo | RunInfo:

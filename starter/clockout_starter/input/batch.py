@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from clockout._cli.shared import say
 from clockout._core.errors import InvalidInput, RedisFull, RedisUnavailable
@@ -21,10 +21,17 @@ from clockout_starter.input.task_file import records
 from clockout_starter.progress_bar import progress_bar
 
 
+class Enqueued(NamedTuple):
+    total: int
+    new: int
+    # For each task that was the same as a unique one that was waiting, the id of that one.
+    twins: dict[str, str]
+
+
 def enqueue_file(
     submit: Submit, target: Definition, path: str, shared: Mapping[str, Any], id: str, locale: Locale
-) -> tuple[int, int, dict[str, str]]:
-    """The tasks are `<id>-1`, `<id>-2` and so on. Returns their number, how many were new, and any unique twins."""
+) -> Enqueued:
+    """The tasks are `<id>-1`, `<id>-2` and so on."""
     done = 0
     with tempfile.TemporaryFile() as spool:
         total = _check(target, path, shared, locale, spool)
@@ -37,7 +44,7 @@ def enqueue_file(
                     nonlocal done
                     show(done := count)
 
-                return total, *submit.enqueue_batch(target, id, total, spool, advance)
+                return Enqueued(total, *submit.enqueue_batch(target, id, total, spool, advance))
         except (KeyboardInterrupt, RedisUnavailable, RedisFull):
             say(f"stopped after {done:,} of {counted(total, 'task')}. To add the rest, run it again with --id {id}")
             raise

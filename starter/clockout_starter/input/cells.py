@@ -105,8 +105,12 @@ class Cells:
         first, second, third = int(found[1]), int(found[3]), int(found[4])
         orders = {"dmy": (third, second, first), "mdy": (third, first, second)}
         order = self._locale.dates or ("dmy" if found[2] == "." else None)
+        if len(found[1]) == 4:
+            readings = [(first, second, third)]
+        else:
+            readings = [orders[order]] if order else list(orders.values())
         days = set()
-        for parts in [(first, second, third)] if len(found[1]) == 4 else [orders[order]] if order else orders.values():
+        for parts in readings:
             with contextlib.suppress(ValueError):
                 days.add(datetime.date(*parts))
         if len(days) != 1:

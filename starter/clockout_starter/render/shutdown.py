@@ -102,8 +102,6 @@ class LiveProgress:
 
 
 def _status(order: Order, view: WorkerInfo | None) -> str:
-    return (
-        f"{order_status(order, view)}: {doing(view)}"
-        if view and order.state is not OrderState.REPORTED and not order.is_over
-        else order_status(order, view)
-    )
+    if view and order.state is not OrderState.REPORTED and not order.is_over:
+        return f"{order_status(order, view)}: {doing(view)}"
+    return order_status(order, view)

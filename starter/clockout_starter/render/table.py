@@ -49,3 +49,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], columns: in
             parts.append(gap + cell if right else cell + gap)
         lines.append("  ".join(parts).rstrip())
     return lines
+
+
+def listing(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """A table that fits the terminal, or nothing if there are no rows."""
+    return table(headings, rows, terminal_columns()) if rows else []

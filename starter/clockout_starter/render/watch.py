@@ -37,8 +37,10 @@ class _Throughput:
 
     def look(self, fleet: list[WorkerInfo]) -> str:
         counts = {worker.incarnation: worker.completed + worker.failed for worker in fleet}
-        before, self._counts = counts if self._counts is None else self._counts, counts
-        self._looks.append((time.monotonic(), sum(max(count - before.get(id, 0), 0) for id, count in counts.items())))
+        before = counts if self._counts is None else self._counts
+        ended = sum(max(count - before.get(id, 0), 0) for id, count in counts.items())
+        self._counts = counts
+        self._looks.append((time.monotonic(), ended))
         elapsed = self._looks[-1][0] - self._looks[0][0]
         return f"{sum(done for _, done in list(self._looks)[1:]) / elapsed:,.1f}" if elapsed else "-"
 

@@ -8,7 +8,7 @@ from clockout._cli.shared import say
 from clockout._cli.values import local, plain
 from clockout._core.text import span
 from clockout_starter.commands.filters import moment
-from clockout_starter.render.table import table, terminal_columns
+from clockout_starter.render.table import listing
 from clockout_starter.session import Session, command, limit_option
 
 
@@ -28,13 +28,9 @@ def stats(session: Session, since: datetime | float, task_list: str | None, name
         )
         for it in found
     ]
-    headings, first = (
-        ("MINUTE", "LIST", "ACTIVITY", "DONE", "FAILED", "RETRIED", "CANCELLED", "WAIT", "RUN"),
-        int(not by_minute),
-    )
-    session.emit(
-        plain(found), lambda: table(headings[first:], [it[first:] for it in rows], terminal_columns()) if rows else []
-    )
+    headings = ("MINUTE", "LIST", "ACTIVITY", "DONE", "FAILED", "RETRIED", "CANCELLED", "WAIT", "RUN")
+    first = 0 if by_minute else 1
+    session.emit(plain(found), lambda: listing(headings[first:], [row[first:] for row in rows]))
     if not found:
         say("nothing has been counted in that time; workers add their counts every 10 s")
 
@@ -46,9 +42,7 @@ def log(session: Session, limit: int, before: str | None) -> None:
     """Show who did what to the fleet, and which workers it lost, the newest first."""
     found = session.service.inspect.log(limit + 1, before)
     rows = [(local(it.time), it.who, it.action, it.what) for it in found[:limit]]
-    session.emit(
-        plain(found[:limit]), lambda: table(("TIME", "WHO", "DID", "WHAT"), rows, terminal_columns()) if rows else []
-    )
+    session.emit(plain(found[:limit]), lambda: listing(("TIME", "WHO", "DID", "WHAT"), rows))
     if len(found) > limit:
         say(f"there are more: add --before {found[limit - 1].id}")
     elif not found:

@@ -1,0 +1,61 @@
+"""`starter show` and `starter stack`: a close look at one task or run."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from clockout._cli.values import between, compact, local, plain
+from clockout._core.models import AttemptInfo, Description
+from clockout_starter.session import Session, command, id_argument
+
+
+@command
+@id_argument
+def show(session: Session, id: str) -> None:
+    """Show all about a task or run: its input, its times, and every attempt."""
+    about = session.service.inspect.describe(id)
+    session.emit(plain(about), lambda: _lines(about))
+
+
+@command
+@id_argument
+def stack(session: Session, id: str) -> None:
+    """Show where a running task's code is."""
+    text = session.service.incidents.stack(id)
+    session.emit({"id": id, "stack": text}, text.splitlines)
+
+
+def _lines(about: Description) -> Iterator[str]:
+    for field in dataclasses.fields(about):
+        if (shown := _field(about, field.name)) is not None:
+            yield f"{field.name.replace('_', ' '):<16} {shown}"
+    for attempt in about.attempts:
+        yield from ("", *_attempt(attempt))
+    if about.error and not (about.attempts and about.attempts[-1].error):
+        yield from ("", *_error(about.error))
+
+
+def _field(about: Description, name: str) -> str | None:
+    """None if it gets no line."""
+    value = getattr(about, name)
+    if name == "input" or (name == "result" and about.status == "completed"):
+        return compact(value)
+    if name in ("attempts", "error") or value in (None, [], {}, False):
+        return None
+    if name in ("enqueued", "due", "started", "ended"):
+        return local(value)
+    return value if isinstance(value, str) else compact(value)
+
+
+def _attempt(it: AttemptInfo) -> Iterator[str]:
+    took = f", after {between(it.started, it.ended)}" if it.ended else ""
+    yield f"attempt {it.number}, on {it.worker}, at {local(it.started)}: {it.outcome.replace('_', ' ')}{took}"
+    if it.error:
+        yield from _error(it.error)
+
+
+def _error(error: dict[str, Any]) -> list[str]:
+    text = error["traceback"]
+    if not (text and error["type"] in text):
+        text = f"{text}\n{error['type']}: {error['message']}"
+    return [f"  {line}" for line in text.strip("\n").splitlines()]
