@@ -16,7 +16,7 @@ from clockout._console.api import lists as lists_api
 from clockout._console.api import runs as runs_api
 from clockout._console.api import tasks as tasks_api
 from clockout._console.guard import Authorise, Guard
-from clockout._console.pages import fleet, lists, overview, runs, tasks
+from clockout._console.pages import fleet, lists, overview, requests, runs, tasks
 from clockout._console.pages.rendering import render
 from clockout._console.state import State
 from clockout._core.errors import ClockoutError
@@ -40,7 +40,7 @@ def build(
     app.state.console = State(Service(url, prefix=prefix, timeout=_TIMEOUT), read_only=read_only)
     for api in (fleet_api, lists_api, tasks_api, runs_api):
         app.include_router(api.router, prefix="/api")
-    for pages in (overview, fleet, lists, tasks, runs):
+    for pages in (overview, fleet, requests, lists, tasks, runs):
         app.include_router(pages.router, include_in_schema=False)
     if isinstance(authorise, signing_in.Token):
         app.include_router(signing_in.router(authorise), include_in_schema=False)
@@ -52,6 +52,6 @@ def build(
 
 def _show_error(request: Request, error: Exception) -> Response:
     status, message = replies.explain(error)
-    if replies.path_of(request).startswith("/api/"):
+    if replies.is_for_api(request):
         return replies.as_json({"error": message}, status)
     return render(request, "error.html", status=status, message=message)

@@ -111,10 +111,9 @@ def _is_address(name: str) -> bool:
 
 
 def _refusal(request: Request, refusal: HTTPException) -> Response:
-    is_api = replies.path_of(request).startswith("/api/")
-    status = refusal.status_code
-    made = (
-        replies.as_json({"error": refusal.detail}, status) if is_api else PlainTextResponse(str(refusal.detail), status)
-    )
+    if replies.is_for_api(request):
+        made = replies.as_json({"error": refusal.detail}, refusal.status_code)
+    else:
+        made = PlainTextResponse(str(refusal.detail), refusal.status_code)
     made.headers.update(refusal.headers or {})
     return made

@@ -68,16 +68,18 @@ class RunPage(Input):
     limit: int = Field(50, ge=1, le=1000)
 
     def selection(self, service: Service) -> RunSelection:
-        times = moment(self.since), moment(self.until)
+        since, until = moment(self.since), moment(self.until)
         return service.inspect.selection(
-            {"status": self.status, "name": self.name, "tags": self.tag, "since": times[0], "until": times[1]}
+            {"status": self.status, "name": self.name, "tags": self.tag, "since": since, "until": until}
         )
 
 
 def duration(what: str, text: str | None) -> float | None:
-    if text is not None and (seconds := parse_duration(text)) is None:
+    if text is None:
+        return None
+    if (seconds := parse_duration(text)) is None:
         raise InvalidInput(f"{what}: {quoted(text)} is not a duration such as 90s, 5m or 1h30m")
-    return None if text is None else seconds
+    return seconds
 
 
 def moment(text: str | None) -> datetime | float | None:

@@ -66,6 +66,10 @@ def path_of(request: Request) -> str:
     return str(request.scope["path"]).removeprefix(root_of(request))
 
 
+def is_for_api(request: Request) -> bool:
+    return path_of(request).startswith("/api/")
+
+
 def as_json(data: Any, status: int = 200) -> Response:
     return Response(_dumps(data), status, media_type="application/json")
 

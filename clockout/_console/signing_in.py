@@ -31,14 +31,12 @@ class Token:
 
     def __call__(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if (scheme.lower() == "bearer" and self.matches(given)) or self._is_ticket(
-            request.cookies.get(self.cookie, "")
-        ):
+        has_token = scheme.lower() == "bearer" and self.matches(given)
+        if has_token or self._is_ticket(request.cookies.get(self.cookie, "")):
             return True
-        path = replies.path_of(request)
-        if path.startswith("/api/"):
+        if replies.is_for_api(request):
             raise HTTPException(401, "sign in, or send the token as a Bearer", {"WWW-Authenticate": "Bearer"})
-        wanted = urlencode({"next": f"{quote(path)}?{request.url.query}".removesuffix("?")})
+        wanted = urlencode({"next": f"{quote(replies.path_of(request))}?{request.url.query}".removesuffix("?")})
         raise HTTPException(303, "sign in", {"Location": f"{replies.root_of(request)}{SIGN_IN}?{wanted}"})
 
     def matches(self, given: str) -> bool:

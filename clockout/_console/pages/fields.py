@@ -31,17 +31,17 @@ def _field(schema: Mapping[str, Any], name: str, part: Any) -> FormField:
     kinds = list(dict.fromkeys(str(it.get("format") or it.get("type") or "any JSON or text") for it in forms))
     values = [[True, False] if it.get("type") == "boolean" else it.get("enum") for it in forms]
     choices = [value for its in values for value in its or ()] if all(values) else []
-    is_json, part = bool({"object", "array"}.intersection(kinds)), part if isinstance(part, dict) else {}
-    hint = " or ".join(kinds) + (", as JSON" if is_json else "")
-    hint += "" if name in schema["required"] else "; optional"
+    is_json, is_required = "object" in kinds or "array" in kinds, name in schema["required"]
+    hint = " or ".join(kinds) + (", as JSON" if is_json else "") + ("" if is_required else "; optional")
+    description = part.get("description") if isinstance(part, dict) else None
     keys = [key for it in forms for key in it.get("properties", ())]
     example = json.dumps(dict.fromkeys(keys, "...")) if keys else "[...]" if "array" in kinds else ""
     return FormField(
-        name,
-        ". ".join(filter(None, [part.get("description"), hint])),
-        next((_EXAMPLES[it] for it in kinds if it in _EXAMPLES), example),
-        name in schema["required"],
-        is_secret(name),
-        is_json,
-        [it if isinstance(it, str) else json.dumps(it) for it in choices],
+        name=name,
+        hint=". ".join(filter(None, [description, hint])),
+        example=next((_EXAMPLES[it] for it in kinds if it in _EXAMPLES), example),
+        is_required=is_required,
+        is_secret=is_secret(name),
+        is_json=is_json,
+        choices=[it if isinstance(it, str) else json.dumps(it) for it in choices],
     )

@@ -1,20 +1,17 @@
-"""The workers, and a shutdown or a restart as it goes."""
+"""The workers."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import Field
 
-from clockout._cli.fleet_words import order_status, outcome_of, turn_status
 from clockout._console import inputs
 from clockout._console.pages.rendering import PAGE, render
 from clockout._console.state import Console
-from clockout._core.errors import NotFound
 from clockout._core.models import WorkerInfo
-from clockout._service.service import Service
 
 router = APIRouter()
 
@@ -66,37 +63,3 @@ def _page_of(workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
             page.append(worker)
             tasks += worker.running
     return page
-
-
-@router.get("/fleet/requests/{id}")
-def progress(request: Request, console: Console, id: str) -> Response:
-    facts = console.read(("request", id), lambda: _progress(console.service, id))
-    return render(request, "shutdown.html" if facts["is_shutdown"] else "restart.html", **facts)
-
-
-def _progress(service: Service, id: str) -> dict[str, Any]:
-    run = service.inspect.read(id)
-    rows: list[tuple[Any, ...]]
-    if shutdown := service.shutdown.find(id):
-        orders, busy, report = shutdown.look(), shutdown.still_busy(), shutdown.report()
-        views = [busy.get(it.worker.incarnation) for it in orders]
-        rows = [
-            (facts, outcome_of(facts), order_status(order, view), view, order.is_over)
-            for order, view, facts in zip(orders, views, report.workers, strict=True)
-        ]
-        return {"is_shutdown": True, "run": run, "report": report, "rows": rows, "over": sum(it[-1] for it in rows)}
-    if roll := service.restart.find(id):
-        (turns, waits_for), busy = roll.look(run), roll.still_busy()
-        turns = sorted(turns, key=lambda it: it.worker.name)
-        views = [busy.get(it.worker.incarnation) for it in turns]
-        rows = [
-            (facts, turn_status(turn, view), view)
-            for turn, view, facts in zip(turns, views, roll.report().workers, strict=True)
-        ]
-        over = sum(it[0].outcome != "pending" for it in rows)
-        facts = {"run": run, "report": roll.report(), "rows": rows, "over": over, "waits_for": waits_for}
-        return facts | {"is_shutdown": False}
-    why = (run.error or {}).get("message")
-    raise NotFound(
-        f"request {id} chose no workers: {why}" if why else f"{id} is no shutdown or restart that is still kept"
-    )

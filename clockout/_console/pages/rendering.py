@@ -50,6 +50,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    made.globals["PAGE"] = PAGE
     made.filters |= {"span": _span, "number": _number, "json": _json, "time": _time, "counted": counted}
     made.filters |= {"clipped": _clipped, "with_code": _with_code, "in_words": in_words, "tally": tally}
     # For a field that is sent back, and so must not be masked.
