@@ -68,9 +68,10 @@ class Client:
 
         So is the one that is waiting under the same key, with `Unique`. Raises `Refused` if anything else has that id.
         """
-        service = Service.stand_in or self._own
-        target = service.submit.resolve(self._target("activity", activity, "enqueue"))
-        id, is_new = service.submit.enqueue(service.submit.prepare(target, args, kwargs))
+        service = Service.stand_in or self._own  # `_service`, without the cost of a call.
+        submit = service.submit
+        target = submit.resolve(self._target("activity", activity, "enqueue"))
+        id, is_new = submit.enqueue(submit.prepare(target, args, kwargs))
         return TaskHandle(service, id, target, is_new)
 
     @overload

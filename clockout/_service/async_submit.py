@@ -26,13 +26,15 @@ class AsyncSubmit:
     async def prepare(
         self, target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Definition, Call]:
-        """Resolves the target too."""
+        """Resolves the target too. It takes a thread only if Redis must be asked."""
+        if known := self._submit.resolve_from_memory(target):
+            return known, known.prepare(args, kwargs)
 
         def prepare() -> tuple[Definition, Call]:
             resolved = self._submit.resolve(target)
             return resolved, self._submit.prepare(resolved, args, kwargs)
 
-        return prepare() if self._submit.can_prepare_from_memory(target) else await self._awaiting.blocking(prepare)
+        return await self._awaiting.blocking(prepare)
 
     async def enqueue(self, call: Call) -> Submitted:
         id = call.options.id or new_id()

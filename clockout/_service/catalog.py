@@ -13,8 +13,9 @@ from clockout._define.published import Published, schema_digest
 from clockout._store.fleet import types, versions
 from clockout._store.store import Store
 
+LIST_OPTION: dict[Kind, str] = {"activity": "task_list", "workflow": "decider_list"}
+
 _FRESH_FOR = 2.0
-_WHERE: dict[Kind, str] = {"activity": "task_list", "workflow": "decider_list"}
 _OTHER: dict[Kind, Kind] = {"activity": "workflow", "workflow": "activity"}
 
 
@@ -23,39 +24,41 @@ class Catalog:
         self._store = store
         self._seen: dict[tuple[Kind, str], tuple[float, Published]] = {}
 
-    def remembers(self, target: Definition) -> bool:
-        """Whether the next `find` will ask Redis nothing. What is about to lapse is forgotten."""
-        key = target.kind, target.name
-        if key in self._seen and time.monotonic() - self._seen.get(key, (0, None))[0] > 0.9 * _FRESH_FOR:
-            self._seen.pop(key, None)
-        return key in self._seen
-
-    def is_unheard_of(self, target: Definition) -> bool:
-        """Whether `find` would refuse it, though it looks like no mistake. A worker that is starting may have it."""
-        kind, name = target.kind, target.name
-        if _WHERE[kind] in target.given or any(versions.describe(self._store, it, name) for it in _OTHER):
-            return False
-        return not suggest(name, types.names(self._store, kind))
+    def recall(self, target: Definition) -> Published | None:
+        """What `find` has lately found. It asks Redis nothing."""
+        read_at, found = self._seen.get((target.kind, target.name), (0.0, None))
+        return found if time.monotonic() - read_at < _FRESH_FOR else None
 
     def find(self, target: Definition) -> Published:
         """A name that no worker has published is refused, unless the options say which list it goes to."""
-        kind, name = target.kind, target.name
-        read_at, found = self._seen.get((kind, name), (0.0, None))
-        if found is not None and time.monotonic() - read_at < _FRESH_FOR:
+        if found := self._look_up(target):
             return found
+        kind, name = target.kind, target.name
+        if versions.describe(self._store, other := _OTHER[kind], name):
+            verb = "start" if other == "workflow" else "enqueue"
+            raise InvalidInput(f"{name} is registered as {WITH_ARTICLE[other]}: use `{verb}`")
+        unknown = f"no worker has registered {WITH_ARTICLE[kind]} named {name!r}.{self._suggestion(target)}"
+        advice, where = "{} Start a worker that has it, or name its {} ({}) to send it anyway.", LIST_OPTION[kind]
+        raise InvalidInput(Wording(advice, unknown, where.replace("_", " "), Parameter(where)))
+
+    def is_unheard_of(self, target: Definition) -> bool:
+        """Whether `find` would refuse it, though it looks like no mistake. A worker that is starting may have it."""
+        if self._look_up(target) or versions.describe(self._store, _OTHER[target.kind], target.name):
+            return False
+        return not self._suggestion(target)
+
+    def _look_up(self, target: Definition) -> Published | None:
+        if found := self.recall(target):
+            return found
+        kind, name = target.kind, target.name
         if abouts := list(dict.fromkeys(it.about for it in versions.newest_first(self._store, kind, name))):
             found = _published(name, *abouts)
             self._seen[kind, name] = (time.monotonic(), found)
             return found
-        if (where := _WHERE[kind]) in target.given:
-            return Published(name, {}, {})
-        if versions.describe(self._store, other := _OTHER[kind], name):
-            verb = "start" if other == "workflow" else "enqueue"
-            raise InvalidInput(f"{name} is registered as {WITH_ARTICLE[other]}: use `{verb}`")
-        unknown = f"no worker has registered {WITH_ARTICLE[kind]} named {name!r}."
-        unknown += suggest(name, types.names(self._store, kind))
-        advice = "{} Start a worker that has it, or name its {} ({}) to send it anyway."
-        raise InvalidInput(Wording(advice, unknown, where.replace("_", " "), Parameter(where)))
+        return Published(name, {}, {}) if LIST_OPTION[kind] in target.given else None
+
+    def _suggestion(self, target: Definition) -> str:
+        return suggest(target.name, types.names(self._store, target.kind))
 
 
 @functools.lru_cache(maxsize=512)

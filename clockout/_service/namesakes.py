@@ -12,8 +12,9 @@ from clockout._store.store import Store
 log = logging.getLogger("clockout.client")
 
 _FRESH_FOR = 60.0
+_UNREAD: tuple[float, list[AppRecord]] = (0, [])
 
-# For each fleet, when its apps were read. It outlasts a client, since some programs make one for each request.
+# For each fleet, until when its apps count as known. It outlasts a client, since some make one for each request.
 _read: dict[tuple[str, str], tuple[float, list[AppRecord]]] = {}
 _told: set[tuple[str, str]] = set()
 
@@ -27,8 +28,8 @@ class Namesakes:
         """Refuses if both apps have a name, and otherwise warns, once."""
         if target.app is None:
             return
-        read_at, records = _read.get(self._fleet) or (-_FRESH_FOR, [])
-        if time.monotonic() - read_at >= _FRESH_FOR:
+        fresh_until, records = _read.get(self._fleet, _UNREAD)
+        if time.monotonic() >= fresh_until:
             records = self._refresh()
         for record in records:
             if _is_another_apps(record, target):
@@ -36,18 +37,15 @@ class Namesakes:
                 return
 
     def is_cleared(self, target: Definition) -> bool:
-        """Whether the next `check` will ask Redis nothing. What is about to lapse is forgotten."""
+        """Whether what was lately read shows that `check` would have nothing to say. It asks Redis nothing."""
         if target.app is None:
             return True
-        read_at, records = _read.get(self._fleet) or (-_FRESH_FOR, [])
-        if time.monotonic() - read_at > 0.9 * _FRESH_FOR:
-            _read[self._fleet] = -_FRESH_FOR, records
-            return False
-        return not any(_is_another_apps(record, target) for record in records)
+        fresh_until, records = _read.get(self._fleet, _UNREAD)
+        return time.monotonic() < fresh_until and not any(_is_another_apps(record, target) for record in records)
 
     def _refresh(self) -> list[AppRecord]:
         records = [it.record for it in apps.read(self._store, with_workers=False).current()]
-        _read[self._fleet] = time.monotonic(), records
+        _read[self._fleet] = time.monotonic() + _FRESH_FOR, records
         return records
 
     def _object(self, target: Definition) -> None:

@@ -23,11 +23,9 @@ from clockout._store.tasks import queue
 from clockout._store.tasks.queue import BatchMark, TaskData
 from clockout._store.vocabulary import Placement
 
-
-class Submitted(NamedTuple):
-    id: str
-    # False if a task with that id was stored already, or a unique twin was waiting.
-    is_new: bool
+# A task's id, and False if one with that id was stored already, or a unique twin was waiting. A plain tuple, since
+# every enqueue makes one.
+Submitted = tuple[str, bool]
 
 
 class Begun(NamedTuple):
@@ -41,7 +39,7 @@ class Begun(NamedTuple):
 def submitted(id: str, options: Options, matched: Mapping[str, str]) -> Submitted:
     """An id that we made up can have been stored only by an earlier try at this very call."""
     standing = matched.get(id, id)
-    return Submitted(standing, standing == id and not (options.id and id in matched))
+    return standing, standing == id and not (options.id and id in matched)
 
 
 def batch_line(call: Call) -> bytes:
@@ -74,22 +72,27 @@ class Submit:
         self._check_namesakes(target)
         return call
 
-    def can_prepare_from_memory(self, target: Definition) -> bool:
-        """Whether `resolve` and `prepare` would ask Redis nothing."""
-        return self._namesakes.is_cleared(target) if target.function else self._catalog.remembers(target)
+    def resolve_from_memory(self, target: Definition) -> Definition | None:
+        """It asks Redis nothing, and what it returns needs only its own `prepare`. None if that cannot be had."""
+        if not self._namesakes.is_cleared(target):
+            return None
+        if target.function:
+            return target
+        published = self._catalog.recall(target)
+        return target.as_published(published) if published else None
 
     def enqueue(self, call: Call) -> Submitted:
         id = call.options.id or new_id()
         tasks = [TaskData(id, call.data, queue.placement_of(call))]
-        if integrations.ACTIVE:
+        if integrations.ACTIVE:  # Even a `with` that does nothing would show in the time of an enqueue.
             with integrations.sending("activity", call.name, call.options, (id,)) as options:
                 matched = self._store_tasks(call.name, options, call.schema, tasks)
         else:
             matched = self._store_tasks(call.name, call.options, call.schema, tasks)
-        return submitted(id, call.options, matched) if matched else Submitted(id, True)
+        return submitted(id, call.options, matched) if matched else (id, True)
 
-    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> Iterable[tuple[str, bool]]:
-        """All are checked before any is stored. Returns a `Submitted` for each, or its two fields."""
+    def enqueue_many(self, target: Definition, inputs: Iterable[Mapping[str, Any]]) -> Iterable[Submitted]:
+        """All are checked before any is stored."""
         tasks, stem, has_flow_control = [], target.options.id, target.options.has_flow_control
         for number, kwargs in enumerate(inputs, 1):
             try:

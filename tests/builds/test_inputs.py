@@ -52,7 +52,7 @@ def test_input_that_no_build_takes_fails_in_mid_deploy(client, shop):
     with pytest.raises(InvalidInput, match="no argument 'nonsense'"):
         client.enqueue("mail", **bad)
     unchecked = client._service.submit
-    task = client.task(unchecked.enqueue(Activity.named("mail")._definition.prepare((), bad)).id)
+    task = client.task(unchecked.enqueue(Activity.named("mail")._definition.prepare((), bad))[0])
     run = client.run(unchecked.start(Workflow.named("order")._definition.prepare((), {"nonsense": 1})).id)
     with pytest.raises(ActivityFailed, match="no argument 'nonsense'"):
         task.result(30)

@@ -22,6 +22,7 @@ from clockout._replay.simulation.tokens import SimulatedTokens
 from clockout._replay.simulation.world import World
 from clockout._service.captured.held import HeldRun, HeldTask, has_ended
 from clockout._service.captured.runs import CapturedRuns
+from clockout._service.catalog import LIST_OPTION
 from clockout._service.submit import Begun, Submit, Submitted
 from clockout._store.tasks.queue import TaskData
 
@@ -104,10 +105,10 @@ class _CapturedSubmit(Submit):
         self._check_namesakes = do_nothing  # No other app has a worker here.
 
     def resolve(self, target: Definition) -> Definition:
-        known, where = self._registry.of_kind(target.kind), "task_list" if target.kind == "activity" else "decider_list"
+        known = self._registry.of_kind(target.kind)
         if target.function is None and target.name in known:
             target = known[target.name].with_options(target.given)
-        elif target.function is None and where not in target.given:
+        elif target.function is None and LIST_OPTION[target.kind] not in target.given:
             raise InvalidInput(f"the app has no {target.kind} named {target.name!r}.{suggest(target.name, known)}")
         elif target.function is not None and target.app is None:  # A Django task, which a worker adds to its app.
             target = target.with_options({})
