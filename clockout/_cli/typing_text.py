@@ -60,16 +60,16 @@ def parse_place(text: str) -> int | str:
 
 def typed(published: Published, key: str, text: str) -> Any:
     """The first reading that the schema allows. Text comes first, so that it stays text wherever text will do."""
-    readings = list(_readings(text))
     if published.schema.get("properties", {}).get(key, {}).get("format") in ("binary", "base64url"):
         return base64.urlsafe_b64encode(os.fsencode(text)).decode()  # Bytes travel as base64.
+    readings = list(_readings(text))
+    structure_or_text = next((value for value in readings if isinstance(value, dict | list)), text)
     if not published.schema:  # The worker makes a number of text when it must, but never text of a number.
-        return next((value for value in readings if isinstance(value, dict | list)), text)
+        return structure_or_text
     if published.accepts(key, None) and published.accepts(key, [{}]) and published.accepts(key, 0.5):  # Unannotated.
         exact = [value for value in readings[1:2] if isinstance(value, dict | list) or json.dumps(value) == text]
         return exact[0] if exact else text
-    structures = [value for value in readings if isinstance(value, dict | list)]
-    return next((value for value in readings if published.accepts(key, value)), structures[0] if structures else text)
+    return next((value for value in readings if published.accepts(key, value)), structure_or_text)
 
 
 def _readings(text: str) -> Iterator[Any]:

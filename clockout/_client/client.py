@@ -260,14 +260,9 @@ class Client:
 
         `match` takes arguments, dotted paths into them, and headers. `failed=True` is `status="failed"`.
         """
-        filters: TaskFilters = {
-            "status": status or ("failed" if failed else None),
-            "task_list": task_list,
-            "name": name,
-        }
-        wanted = self._service.inspect.task_selection(
-            filters | {"error": error, "match": match, "since": since, "until": until}
-        )
+        status = status or ("failed" if failed else None)
+        filters: TaskFilters = {"status": status, "task_list": task_list, "name": name, "error": error, "match": match}
+        wanted = self._service.inspect.task_selection(filters | {"since": since, "until": until})
         return self._service.incidents.find(wanted, limit=limit, offset=offset)
 
     def group_tasks(self, by: Literal["error", "name"] = "error", **filters: Unpack[TaskFilters]) -> list[TaskGroup]:

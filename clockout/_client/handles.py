@@ -68,7 +68,10 @@ class TaskHandle(_Handle[R]):
 
     def cancel(self, *, force: bool = False) -> None:
         """Ask it to stop. With `force` it ends at once, and its process is replaced if it has not left in time."""
-        self._service.control.force(self.id) if force else super().cancel()
+        if force:
+            self._service.control.force(self.id)
+        else:
+            super().cancel()
 
     def delete(self) -> None:
         """Remove it, whatever its status. A run that waits for it is told that it failed."""
@@ -107,9 +110,8 @@ class RunHandle(_Handle[R]):
 
         A repeat with the same `id` gets the first one's outcome. After `Refused` it had no effect.
         """
-        return signal_payloads.result_as(
-            type, name, self._service.control.ask(*self._update(name, payload, id, timeout))
-        )
+        plain = self._service.control.ask(*self._update(name, payload, id, timeout))
+        return signal_payloads.result_as(type, name, plain)
 
     def terminate(self, reason: str = "") -> None:
         """Close the run at once. None of its code runs again."""

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from clockout._core.failures import record
-from clockout._core.limits import check_number
+from clockout._core.limits import check_limit, check_number
 from clockout._core.text import counted
 
 Event = dict[str, Any]
@@ -190,7 +190,7 @@ def exported(history: Sequence[Event], after: int = 0) -> list[Event]:
 def check_page(earlier: int, after: int, limit: int | None) -> None:
     check_number("earlier", earlier, 0)
     check_number("after", after, 0)
-    check_number("limit", 1 if limit is None else limit, 1)
+    check_limit(limit)
 
 
 def describe(command: Mapping[str, Any]) -> str:

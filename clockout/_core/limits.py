@@ -4,11 +4,11 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
 from clockout._core.errors import InvalidInput
-from clockout._core.text import quoted
+from clockout._core.text import quoted, suggest
 from clockout._core.wording import Parameter, Wording
 
 MAX_DEPTH = 64
@@ -78,10 +78,27 @@ def check_tags(what: str, tags: Iterable[str] | str | None) -> list[str]:
     return checked
 
 
-def check_number(name: str, value: int, least: int) -> None:
-    if type(value) is not int or not least <= value <= sys.maxsize:
+def check_number(name: str, value: int, least: int, most: int = sys.maxsize) -> None:
+    if type(value) is not int or not least <= value <= most:
         wrong = "{} must be a whole number from {} up, not {}"
         raise InvalidInput(Wording(wrong, Parameter(name), least, quoted(value)))
+
+
+def check_count(name: str, workers: int, least: int) -> None:
+    check_number(name, workers, least, 10**9)
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None:
+        check_number("limit", limit, 1)
+
+
+def check_filters(given: Mapping[str, object], known: frozenset[str], statuses: Sequence[str]) -> None:
+    """The names of a listing's filters, and its `status`."""
+    for keyword in given.keys() - known:
+        raise InvalidInput(f"there is no filter {keyword!r}.{suggest(keyword, known)}")
+    if (status := given.get("status")) not in (None, *statuses):
+        raise InvalidInput(Wording("{} is one of {}, not {}", Parameter("status"), ", ".join(statuses), quoted(status)))
 
 
 def seconds(what: str, value: Duration, *, zero: bool = False) -> float:

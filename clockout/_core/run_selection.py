@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, TypedDict
 
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration, check_name, check_tags, seconds
+from clockout._core.limits import Duration, check_filters, check_name, check_tags, seconds
 from clockout._core.models import RUN_STATUSES, RunInfo, RunStatus
-from clockout._core.text import quoted, suggest
+from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
 
 RunFilter = RunStatus | Literal["stuck"]
@@ -39,14 +39,10 @@ class RunSelection:
 
     @classmethod
     def of(cls, given: RunFilters, now: Callable[[], datetime]) -> Self:
-        for keyword in given.keys() - RunFilters.__optional_keys__:
-            raise InvalidInput(f"there is no filter {keyword!r}.{suggest(keyword, RunFilters.__optional_keys__)}")
-        status, name, since, until = given.get("status"), given.get("name"), given.get("since"), given.get("until")
-        if status not in (None, "stuck", *RUN_STATUSES):
-            known = ", ".join([*RUN_STATUSES, "stuck"])
-            raise InvalidInput(Wording("{} is one of {}, not {}", Parameter("status"), known, quoted(status)))
+        check_filters(given, RunFilters.__optional_keys__, [*RUN_STATUSES, "stuck"])
+        name, since, until = given.get("name"), given.get("since"), given.get("until")
         return cls(
-            status,
+            given.get("status"),
             None if name is None else check_name("a workflow's name", name),
             tuple(check_tags("tags", given.get("tags"))),
             0 if since is None else _microsecond("since", since, now),

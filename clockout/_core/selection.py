@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration, check_labels, check_list, check_name, optional_seconds
+from clockout._core.limits import Duration, check_count, check_labels, check_list, check_name, optional_seconds
 from clockout._core.text import quoted, span, suggest
 from clockout._core.wording import Parameter, Wording, joined
 
@@ -89,9 +89,8 @@ class Selection:
             together = joined(" and ", given)
             raise InvalidInput(Wording("say which workers with one of {}, not {} together", ONE_SELECTOR, together))
         for name, value, least in (("count", self.count, 1), ("to", self.to, 0), ("keep", self.keep, 0)):
-            if value is not None and (type(value) is not int or not least <= value <= 10**9):
-                rule = "{} must be a whole number from {} up, not {}"
-                raise InvalidInput(Wording(rule, Parameter(name), least, quoted(value)))
+            if value is not None:
+                check_count(name, value, least)
         for name in self.workers or ():
             check_name("a worker's name", name)
         if self.task_list is not None:

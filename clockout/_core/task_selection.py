@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, get_args
 
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import check_list, check_name
+from clockout._core.limits import check_filters, check_list, check_name
 from clockout._core.run_selection import Moment, as_datetime
-from clockout._core.text import quoted, suggest
+from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
 
 # `failed` takes in those that timed out.
@@ -47,19 +47,10 @@ class TaskSelection:
 
     @classmethod
     def of(cls, given: TaskFilters, now: Callable[[], datetime]) -> Self:
-        for keyword in given.keys() - TaskFilters.__optional_keys__:
-            raise InvalidInput(f"there is no filter {keyword!r}.{suggest(keyword, TaskFilters.__optional_keys__)}")
-        status, task_list, name, error = (
-            given.get("status"),
-            given.get("task_list"),
-            given.get("name"),
-            given.get("error"),
-        )
-        since, until, match = given.get("since"), given.get("until"), given.get("match") or {}
-        if status not in (None, *TASK_STATUSES):
-            raise InvalidInput(
-                Wording("{} is one of {}, not {}", Parameter("status"), ", ".join(TASK_STATUSES), quoted(status))
-            )
+        check_filters(given, TaskFilters.__optional_keys__, TASK_STATUSES)
+        status, task_list, name = given.get("status"), given.get("task_list"), given.get("name")
+        error, match = given.get("error"), given.get("match") or {}
+        since, until = given.get("since"), given.get("until")
         if error is not None and not (isinstance(error, str) and error.strip()):
             raise InvalidInput(Wording("{} takes some of an error's text, not {}", Parameter("error"), quoted(error)))
         if not isinstance(match, Mapping):

@@ -13,12 +13,12 @@ from clockout._core.events import CLOSINGS, ENGINE, Event
 from clockout._define import stored_errors
 from clockout._define.calls import Kind
 from clockout._define.definitions import Definition
-from clockout._define.options import unmet
 from clockout._define.registry import Registry
 from clockout._replay.bugs import Halt
 from clockout._replay.checking import under_any_reading
 from clockout._replay.execution import Execution
 from clockout._replay.patches import Patches
+from clockout._service.other_builds import needs_later_release
 from clockout._store.fleet import apps, overview, types, versions
 from clockout._store.fleet.apps import AppRecord
 from clockout._store.fleet.membership import Identity
@@ -101,9 +101,8 @@ class Check:
             yield from (self._check_task(task_list, task) for task in inputs.waiting_on(self._store, task_list))
             for task in inputs.running_from(self._store, task_list):
                 if (checked := self._check_task(task_list, task)).trouble:
-                    yield Checked(
-                        task.id, checked.name, None, f"it is running, but could not run again: {checked.trouble}"
-                    )
+                    at_risk = f"it is running, but could not run again: {checked.trouble}"
+                    yield Checked(task.id, checked.name, warning=at_risk)
         for task_list in listing.list_names(self._store):
             if task_list not in lists and (warning := self._if_unserved("activity", task_list)):
                 for task in inputs.waiting_on(self._store, task_list):
@@ -168,7 +167,7 @@ class Check:
         definition, start = self._registry.workflows[run.name], run.history[0]
         if run.history[-1]["type"] in (*CLOSINGS, "WorkflowExecutionTerminated", "WorkflowExecutionTimedOut"):
             return _PASSED_OVER  # It has closed while it was being read.
-        if start["engine"] > ENGINE or unmet(start.get("needs", ())):
+        if needs_later_release(start):
             return Checked(run.id, run.name, _LATER_RELEASE)
         if (checked := self._check_input(run.id, definition, **start["input"], schema=start.get("schema"))).trouble:
             return checked
@@ -178,15 +177,12 @@ class Check:
             return checked._replace(trouble=str(difference))
         except (Exception, SystemExit, Halt) as bug:
             line = failures.users_line(traceback.extract_tb(stored_errors.frames_of(bug)))
-            return checked._replace(
-                trouble=f"this code raised {stored_errors.summary_of(bug)}" + (line and f" (at {line})")
-            )
+            raised = f"this code raised {stored_errors.summary_of(bug)}"
+            return checked._replace(trouble=f"{raised} (at {line})" if line else raised)
         self.runs_without_patch.update({id: int(not is_on) for id, is_on in execution.patches.answers.items()})
-        return (
-            checked._replace(warning=f"this code would pass over {execution.dropped[0]}")
-            if execution.dropped
-            else checked
-        )
+        if execution.dropped:
+            return checked._replace(warning=f"this code would pass over {execution.dropped[0]}")
+        return checked
 
     def _rehearse(self, definition: Definition, history: list[Event], patches: Patches) -> Execution:
         """Replay the run, and make its next decision, of which nothing is stored."""

@@ -54,14 +54,14 @@ class Decider:
         """Decide until the lists are empty, the worker may not claim, or `stopping()`."""
         poller = self._poller
         if bell and bell.startswith(self._runs.store.keys.query_bell):
-            return self._answer_queries(stopping)
+            self._answer_queries(stopping)
+            return
         try:
             self.turn(bell, stopping)
             while self._unsent or not (poller.saw_empty or not poller.is_open or stopping()):
                 self.turn(None, stopping)
         finally:
             self._drop_unsent()
-        return None
 
     def turn(self, bell: str | None = None, stopping: Callable[[], bool] = never) -> list[Fate]:
         """Store the last turn's answers and claim more, in one call, and answer those. Returns the stored fates."""

@@ -9,7 +9,7 @@ from typing import Literal
 from clockout._core.callbacks import do_nothing
 from clockout._core.errors import InvalidInput, Refused
 from clockout._core.events import tally
-from clockout._core.limits import check_id, check_number
+from clockout._core.limits import check_id, check_limit, check_number
 from clockout._core.models import RunInfo, TaskGroup, TaskInfo
 from clockout._core.task_selection import OPEN, TaskSelection, TaskStatus
 from clockout._core.text import counted, quoted, suggest
@@ -52,7 +52,7 @@ class Incidents:
     def find(
         self, wanted: TaskSelection, *, limit: int | None = None, offset: int = 0, on_search: OnSearch = do_nothing
     ) -> list[TaskInfo]:
-        check_number("limit", 1 if limit is None else limit, 1)
+        check_limit(limit)
         check_number("offset", offset, 0)
         wanted = wanted.for_listing()
         ids = [row.id for row in islice(islice(self._search(wanted, on_search), offset, None), limit)]
@@ -64,17 +64,17 @@ class Incidents:
         if by not in ("error", "name"):
             raise InvalidInput(f"tasks are grouped by 'error' or 'name', not {quoted(by)}")
         wanted = wanted.for_listing(by)
-        counts, first = Counter[tuple[str, ...]](), dict[tuple[str, ...], Row]()
+        counts, newest = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], Row]()
         for row in self._search(wanted, on_search, wants_error=by == "error"):
             key = (row.name, row.error, row.line) if by == "error" else (row.name, "", "")
             counts[key] += 1
-            first.setdefault(key, row)
-        return [
-            TaskGroup(
-                key[0], key[1] or None, count, key[2] or None, (key[1] and first[key].message) or None, first[key].id
-            )
-            for key, count in counts.most_common()
-        ]
+            newest.setdefault(key, row)
+        found = []
+        for (name, error, line), count in counts.most_common():
+            row = newest[name, error, line]
+            message = row.message if error else ""
+            found.append(TaskGroup(name, error or None, count, line or None, message or None, row.id))
+        return found
 
     def plan(self, action: Action, wanted: TaskSelection, on_search: OnSearch = do_nothing) -> "ManyTasks":
         if wanted.statuses and wanted.statuses[0] not in _POSSIBLE[action]:
@@ -96,7 +96,7 @@ class Incidents:
                 )
             if id in rows and rows[id].status not in _POSSIBLE[action]:
                 raise Refused(f"task {id} is {rows[id].status}, and so cannot be {_PAST[action]}")
-        return ManyTasks(self._store, action, rows.values(), ", ".join(ids[:5]) + (", ..." if ids[5:] else ""))
+        return ManyTasks(self._store, action, rows.values(), _first_few(ids, 5))
 
     def act_on(self, action: Action, id: str) -> None:
         if not (one := self.plan_for(action, [id])).run():
@@ -141,6 +141,7 @@ class ManyTasks:
         self, store: Store, action: Action, rows: Iterable[Row], described: str, error: str | None = None
     ) -> None:
         self._store, self._action, self._described, self._error = store, action, described, error
+        self._verb = "cancel by force" if action is Action.FORCE else action.value
         self._runs: set[str] = set()
         self._tasks: list[Chosen] = []
         self.by_status, self.by_name = Counter[str](), Counter[str]()
@@ -157,7 +158,7 @@ class ManyTasks:
     @property
     def in_words(self) -> str:
         """As in `delete 3 tasks (2 failed, 1 queued) of mail`."""
-        what = f"{self._action.replace('force', 'cancel by force')} {counted(self.count, 'task')}"
+        what = f"{self._verb} {counted(self.count, 'task')}"
         if not self.count:
             return what
         statuses = ", ".join(f"{count:,} {status}" for status, count in self.by_status.most_common())
@@ -169,7 +170,7 @@ class ManyTasks:
     def consequences(self) -> list[str]:
         found = []
         if self._runs:
-            runs = ", ".join(sorted(self._runs)[:3]) + (", ..." if len(self._runs) > 3 else "")
+            runs = _first_few(sorted(self._runs), 3)
             found.append(
                 f"{counted(len(self._runs), 'run')} waiting for these will get an error, and may fail: {runs}."
             )
@@ -180,13 +181,18 @@ class ManyTasks:
     def run(self, on_progress: Callable[[int], object] = do_nothing) -> int:
         """Returns how many it changed."""
         try:
-            for reached, self.done in mending.mend(self._store, self._action, self._tasks):  # noqa: B020
+            for reached, done in mending.mend(self._store, self._action, self._tasks):
+                self.done = done
                 on_progress(reached)
         finally:
             if self.done:
                 what = f"{counted(self.done, 'task')}: {self._described}"
-                log.record(self._store.retrying_for(0), self._action.replace("force", "cancel by force"), what)
+                log.record(self._store.retrying_for(0), self._verb, what)
         return self.done
+
+
+def _first_few(ids: Sequence[str], most: int) -> str:
+    return ", ".join(ids[:most]) + (", ..." if len(ids) > most else "")
 
 
 def _described(wanted: TaskSelection) -> str:

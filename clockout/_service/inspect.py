@@ -11,7 +11,7 @@ from typing import Any
 
 from clockout._core.cursors import Cursor
 from clockout._core.events import Event, check_page
-from clockout._core.limits import check_id, check_number
+from clockout._core.limits import check_id, check_limit
 from clockout._core.models import (
     Description,
     Finding,
@@ -96,7 +96,7 @@ class Inspect:
         self, wanted: RunSelection, *, limit: int | None = None, before: int | str | None = None
     ) -> list[ListedRun]:
         """The newest first."""
-        _check_limit(limit)
+        check_limit(limit)
         after = None if before is None else Cursor.parse(before)
         found = list(islice(run_listing.newest_first(self._store, wanted, after), limit))
         ids = [run.id for _, run in found if run.decider_list in BUILT_IN_LISTS]
@@ -173,7 +173,7 @@ class Inspect:
     def log(self, limit: int | None, before: str | None = None) -> list[LogEntry]:
         from clockout._store.fleet import log
 
-        _check_limit(limit)
+        check_limit(limit)
         return log.read(self._store, limit, before)
 
     def schedules(self) -> list[ScheduleInfo]:
@@ -190,8 +190,3 @@ class Inspect:
         from clockout._service import doctor
 
         return doctor.examine(self._store, workers)
-
-
-def _check_limit(limit: int | None) -> None:
-    if limit is not None:
-        check_number("limit", limit, 1)

@@ -1,4 +1,4 @@
-"""When a decider leaves a run to another build. Each function returns that answer, or None."""
+"""When a decider leaves a run to another build. Each `before_` and `after_` gives that answer, or None."""
 
 from functools import partial
 
@@ -17,9 +17,14 @@ from clockout._store.runs.decisions import Answer, Decision
 from clockout._store.tasks import builds
 
 
+def needs_later_release(start: Event) -> bool:
+    """By a run's first event."""
+    return start["engine"] > ENGINE or bool(unmet(start.get("needs", ())))
+
+
 def before_code(decision: Decision, definition: Definition, start: Event, others: OtherBuilds) -> Answer | None:
     """By the run's first event. If it has begun, an input that this code refuses is a difference like any other."""
-    if start["engine"] > ENGINE or unmet(start.get("needs", ())):
+    if needs_later_release(start):
         engine = [f"engine {start['engine']}"] if start["engine"] > ENGINE else []
         requirement = builds.requires_release(FORMAT_WITH_NEEDS, [*start.get("needs", ()), *engine])
         return decision.deferred("waiting for a worker with a later release of Clockout", requirement)

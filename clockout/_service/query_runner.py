@@ -1,16 +1,15 @@
 """Answering queries, from a run's code as its stored decisions have left it."""
 
 import contextlib
-from collections.abc import Sequence
 from functools import partial
 
 from clockout._core import answers
 from clockout._core.encoding import dumps, loads
 from clockout._core.errors import NonDeterminism, RedisUnavailable
-from clockout._core.events import ENGINE, Event
+from clockout._core.events import Event
 from clockout._define import stored_errors
-from clockout._define.options import unmet
 from clockout._service.live_runs import LiveRuns
+from clockout._service.other_builds import needs_later_release
 from clockout._service.run_cache import LiveRun
 from clockout._store.asks import queries
 from clockout._store.asks.queries import Answered, QueriedRun, Query
@@ -29,7 +28,8 @@ class QueryRunner:
 
     def answer(self, queried: QueriedRun) -> list[Answered]:
         if not queried.seen:
-            return _to_all(queried.queries, answers.refused("the run closed before its code had begun"))
+            refusal = dumps(answers.refused("the run closed before its code had begun"))
+            return [Answered(query.name, refusal) for query in queried.queries]
         found: list[Answered] = []
         try:
             while len(found) < len(queried.queries):
@@ -54,7 +54,10 @@ class QueryRunner:
                     return
             is_sound = not execution.unfinished
         finally:
-            self._runs.cache.keep(queried.key, run) if is_sound else self._runs.drop(execution)
+            if is_sound:
+                self._runs.cache.keep(queried.key, run)
+            else:
+                self._runs.drop(execution)
 
     def _answer_one(self, queried: QueriedRun, run: LiveRun, query: Query) -> Answered:
         execution, message = run.execution, loads(query.message)
@@ -99,7 +102,7 @@ class QueryRunner:
                 raise _NotForUs("the run has just begun a new history")
             news, assumed = records.parse(stored), len(execution.patches.assumed)
             start = execution.start or news[0]
-            if start["engine"] > ENGINE or unmet(start.get("needs", ())):
+            if needs_later_release(start):
                 raise _NotForUs("waiting for a worker with a later release of Clockout")
             run.count(stored)
             self._runs.watched(start["run_id"], execution, partial(execution.replay, news))
@@ -109,7 +112,3 @@ class QueryRunner:
             self._runs.drop(execution)
             raise
         return run
-
-
-def _to_all(asked: Sequence[Query], answer: Event) -> list[Answered]:
-    return [Answered(query.name, dumps(answer)) for query in asked]

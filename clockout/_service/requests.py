@@ -98,6 +98,14 @@ def watch(store: Store, id: str, look: Callable[[], T | None]) -> Generator[tupl
             pause = min(pause * 1.5, 0.1)
 
 
+def follow_silently(steps: Generator[object, None, None], *, wait: bool, gives_up: Callable[[], bool]) -> None:
+    """To their end; or without `wait`, until the workers are chosen."""
+    with contextlib.closing(steps):
+        for _ in steps:
+            if not wait or gives_up():
+                break
+
+
 def has_closed(run: TaskInfo | RunInfo) -> bool:
     """A run that is stuck would be waited for in vain, so that is an error."""
     if isinstance(run, RunInfo) and run.stuck:

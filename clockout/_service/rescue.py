@@ -28,9 +28,8 @@ class Reset:
         rewinding.check_place(to)
         self._store, self._new_key, self._is_logged = store, new_id(), is_logged
         self._run = resetting.read(store, check_id(id), key)
-        if str(to).startswith("build:") and resetting.was_decided_earlier_by(
-            store, self._run, str(to)[len("build:") :]
-        ):
+        form, _, build = str(to).partition(":")
+        if form == "build" and resetting.was_decided_earlier_by(store, self._run, build):
             raise Refused(f"run {id} has continued as new under that build, and a reset cannot go back past that")
         self._plan(to)
 
@@ -81,9 +80,8 @@ class ManyRuns:
         """How many of them can be reset to there, and what would then run again."""
         rewinding.check_place(to)
         again = Counter[str]()
-        return self._each(lambda id: again.update(Reset(self._store, id, to).report.runs_again), do_nothing), dict(
-            again
-        )
+        count = self._each(lambda id: again.update(Reset(self._store, id, to).report.runs_again), do_nothing)
+        return count, dict(again)
 
     def _each(self, action: Callable[[str], object], on_progress: Callable[[int], object], logged_as: str = "") -> int:
         self.done, self.refusals = 0, []

@@ -5,12 +5,10 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from clockout._core.callbacks import never
-from clockout._core.errors import InvalidInput
+from clockout._core.limits import check_count
 from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, WorkerInfo
 from clockout._core.reports import RestartedWorker, RestartReport
 from clockout._core.selection import Selection
-from clockout._core.text import quoted
-from clockout._core.wording import Parameter, Wording
 from clockout._service import requests
 from clockout._store.fields import TurnState
 from clockout._store.fleet import overview
@@ -33,18 +31,12 @@ class Restart:
     ) -> RestartReport:
         """The whole of a restart, for a caller that shows no progress. `given` has the keywords of a `Selection`."""
         roll = self.request(Selection.unless_joining(id, **given), batch, id)
-        with contextlib.closing(roll.follow()) as steps:
-            for _ in steps:
-                if not wait or gives_up():
-                    break
+        requests.follow_silently(roll.follow(), wait=wait, gives_up=gives_up)
         return roll.report()
 
     def request(self, selection: Selection | None, batch: int, id: str | None) -> "Roll":
         """Start the restart workflow, or join the earlier request that has this id."""
-        if type(batch) is not int or not 1 <= batch <= 10**9:
-            raise InvalidInput(
-                Wording("{} must be a whole number from 1 up, not {}", Parameter("batch"), quoted(batch))
-            )
+        check_count("batch", batch, 1)
         return Roll(self._store, requests.make(self._store, RESTART, Action.PLAN_RESTART, selection, id, batch=batch))
 
     def find(self, id: str) -> "Roll | None":

@@ -43,10 +43,7 @@ class Shutdown:
             workers = [WorkerReport(name=it.name, host=it.host, outcome="planned") for it in planned]
             return ShutdownReport(id="", requested=len(workers), workers=workers)
         request = self.request(Selection.unless_joining(id, **given), id)
-        with contextlib.closing(request.follow()) as steps:
-            for _ in steps:
-                if not wait or gives_up():
-                    break
+        requests.follow_silently(request.follow(), wait=wait, gives_up=gives_up)
         return request.report()
 
     def request(self, selection: Selection | None, id: str | None) -> "Request":

@@ -112,11 +112,10 @@ class WorkflowRunner:
             note = decided.note if decided.bug is None else stuck(decision, decided.bug).note
             if when_stored and execution.trace:
                 decided.facts["trace"] = execution.trace
-            first = FirstPart(raises_engine)
+            first_event = handlers = None
             if execution.needs_messaging and not decided.only_refuses:
-                first = FirstPart(
-                    raises_engine, _marked(decision, execution, decided), _changed_handlers(decision, run)
-                )
+                first_event, handlers = _marked(decision, execution, decided), _changed_handlers(decision, run)
+            first = FirstPart(raises_engine, first_event, handlers)
             parts = Parts(self._runs.store, decided, note=note, leaves_news=bool(execution.unfinished), first=first)
             made = Made(run, decided, parts, when_stored)
             return made

@@ -8,7 +8,7 @@ from typing import Any
 from clockout._core.cursors import Cursor
 from clockout._core.errors import InvalidInput, Refused
 from clockout._core.events import Event
-from clockout._core.limits import check_number
+from clockout._core.limits import check_limit
 from clockout._core.models import RunInfo
 from clockout._core.run_selection import RunFilters, RunSelection
 from clockout._replay import rewinding
@@ -51,8 +51,7 @@ class CapturedRuns(abc.ABC):
         return RunSelection.of(given, lambda: datetime.fromtimestamp(self.world.now / 1000, UTC))
 
     def runs(self, wanted: RunSelection, *, limit: int | None = None) -> list[ListedRun]:
-        if limit is not None:
-            check_number("limit", limit, 1)
+        check_limit(limit)
         return [ListedRun(info, Cursor(0), None) for _, info in _matching(self.world, wanted)][:limit]
 
     def count_runs(self, wanted: RunSelection) -> int:
