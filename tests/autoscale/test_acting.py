@@ -7,7 +7,7 @@ import pytest
 
 from clockout import AsyncClient, InvalidInput
 from clockout._core.scaling import ScalingDecision
-from clockout._service.autoscale import autoscaler, cautions, policy
+from clockout._service.autoscale import cautions, policy
 from clockout._store.autoscale import leadership
 from tests.support import app
 from tests.support.fleet import is_alive
@@ -118,7 +118,7 @@ def test_a_command_that_fails_backs_off_and_its_workers_are_not_waited_for(fleet
 
 
 def test_doctor_reports_a_command_that_fails_and_a_restart_ends_its_backoff(fleet, client, autoscale, monkeypatch):
-    monkeypatch.setattr(autoscaler, "_FIRST_BACKOFF", 60)
+    monkeypatch.setattr("clockout._service.autoscale.scaler._FIRST_BACKOFF", 60)
     scaler = autoscale(min=1, scale="exit 7")
     wait_until(lambda: len(client.autoscale_history()) == 2)
     assert "its scale command exited with status 7" in fleet.starter("doctor", status=1).stdout
@@ -138,7 +138,7 @@ def test_a_worker_whose_import_outlasts_the_boot_timeout_exits(fleet, autoscale)
 
 
 def test_a_command_that_hangs_is_stopped(fleet, autoscale, monkeypatch):
-    monkeypatch.setattr(autoscaler, "_COMMAND_TIMEOUT", 1)
+    monkeypatch.setattr("clockout._service.autoscale.scaler._COMMAND_TIMEOUT", 1)
     scaler = autoscale(min=1, scale=f"sleep 100 & echo $! > {fleet.folder}/pid; wait")
     wait_until(lambda: len(scaler.decisions) >= 2)
     assert "was stopped after" in scaler.decisions[1].reason

@@ -3,8 +3,6 @@
 import contextlib
 import inspect
 import logging
-import math
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,20 +12,19 @@ from typing import NamedTuple
 
 from clockout._core.actors import as_actor
 from clockout._core.errors import ClockoutError, InvalidInput, Refused
-from clockout._core.folders import folder_as_entered
 from clockout._core.ids import new_id
 from clockout._core.models import TaskListInfo
-from clockout._core.scaling import BOOT_TIMEOUT_VARIABLE, Goal, ScalingAction, ScalingDecision
+from clockout._core.scaling import Goal, ScalingAction, ScalingDecision
 from clockout._core.selection import Selection
 from clockout._core.text import quoted, span
 from clockout._core.threads import spawn
 from clockout._core.wording import Parameter, Wording
 from clockout._service.autoscale import policy
 from clockout._service.autoscale.cautions import Cautions
-from clockout._service.autoscale.command import ScaleCommand
 from clockout._service.autoscale.memory import Memory
 from clockout._service.autoscale.policy import State, Step
 from clockout._service.autoscale.pool import Pool, Serves
+from clockout._service.autoscale.scaler import Scaler
 from clockout._service.autoscale.upkeep import Upkeep
 from clockout._service.shutdown import Shutdown
 from clockout._store.autoscale import leadership
@@ -36,9 +33,6 @@ from clockout._store.store import Store
 
 log = logging.getLogger("clockout.autoscale")
 
-_COMMAND_TIMEOUT = 60.0
-_FIRST_BACKOFF = 2.0
-_LONGEST_BACKOFF = 60.0
 _COMMAND_GRACE_AT_EXIT = 5.0
 # Workers get this long to show themselves after an outage, before anything is concluded from their absence.
 _CALM_AFTER_OUTAGE = 2.0
@@ -51,12 +45,6 @@ class Reading(NamedTuple):
     lists: list[TaskListInfo]
     wanted: int
     is_acting: bool
-
-
-class _Running(NamedTuple):
-    command: ScaleCommand
-    step: Step
-    decided_at: float
 
 
 class Autoscaler:
@@ -83,8 +71,7 @@ class Autoscaler:
         self._goal = goal
         self._pool = Pool(self._store, goal, filters)
         self._cautions = Cautions(self._pool, goal)
-        self._scale = scale or ""
-        self._folder = folder_as_entered(sys.argv[0] if sys.argv else "")
+        self._scaler = Scaler(scale or "", goal, self._store)
         self._is_dry_run = dry_run
         self._on_decision = on_decision or _log_decision
         self._id = new_id()
@@ -93,12 +80,8 @@ class Autoscaler:
         self._serves: Serves | None = None
         self._requests: tuple[str, ...] = ()
         self._stored: Memory | None = None
-        self._running: _Running | None = None
         self._last_step: Step | None = None
-        self._failures = 0
-        self._last_failure = ""
-        self._last_restart = 0.0
-        self._no_command_until = self._no_step_until = 0.0
+        self._no_step_until = 0.0
         self._reading: tuple[float, Reading] | None = None
 
     def run(self, stop: threading.Event) -> None:
@@ -144,15 +127,15 @@ class Autoscaler:
         return None
 
     def _turn(self) -> None:
-        has_command_ended = self._running is not None and self._running.command.wait(0)
+        has_command_ended = self._scaler.wait(0)
         is_acting = not self._is_dry_run and self._lead()
         if has_command_ended:
             self._conclude_command()
         look = self._pool.look(self._serves, self._requests, self._state.rest.last_join)
         self._serves, self._requests = look.serves, look.requests
-        if look.sample.last_restart > self._last_restart:  # It may have mended whatever made the command fail.
-            self._last_restart, self._no_command_until = look.sample.last_restart, 0
-        self._state, step = policy.decide(self._goal, self._state, look.sample, is_command_failing=self._failures > 0)
+        self._scaler.note_restart(look.sample.last_restart)
+        is_failing = bool(self._scaler.failure)
+        self._state, step = policy.decide(self._goal, self._state, look.sample, is_command_failing=is_failing)
         self._reading = time.monotonic(), Reading(look.lists, self._state.wanted, is_acting)
         if is_acting:
             self._cautions.review(look, self._state.places)
@@ -188,14 +171,12 @@ class Autoscaler:
             estimate = replace(state.estimate, mean=state.estimate.mean or memory.run_time)
             self._state = replace(state, estimate=estimate, places=memory.places, slots=memory.slots, rest=memory.rest)
             self._serves, self._requests = memory.serves, memory.requests
-            if self._running:  # Another has led since it began, so its total may be too low.
-                self._running.command.end()
-                self._running = None
+            self._scaler.abandon()  # Another has led since its command began, so that total may be too low.
 
     def _memory(self) -> Memory:
         state = self._state
         run_time = state.estimate.mean and float(f"{state.estimate.mean:.2g}")  # So that it seldom changes.
-        trouble = f"its scale command {self._last_failure}" if self._failures else state.places.trouble
+        trouble = f"its scale command {self._scaler.failure}" if self._scaler.failure else state.places.trouble
         return Memory(state.places, state.slots, run_time, self._serves, self._requests, state.rest, trouble)
 
     def _commit(self, decision: ScalingDecision | None, memory: Memory | None = None) -> bool:
@@ -205,9 +186,8 @@ class Autoscaler:
         return has_lead
 
     def _may_take(self, step: Step) -> bool:
-        now = time.monotonic()
-        is_backing_off = step.action != "retire" and now < self._no_command_until
-        return not (self._running or is_backing_off or now < self._no_step_until)
+        is_backing_off = step.action != "retire" and self._scaler.is_backing_off
+        return not (self._scaler.is_busy or is_backing_off or time.monotonic() < self._no_step_until)
 
     def _take(self, step: Step, now: float) -> None:
         """A successor takes it that a growth was asked for, and repeats a shrink that is not known to have ended."""
@@ -228,32 +208,21 @@ class Autoscaler:
             with as_actor("the autoscaler"), contextlib.suppress(Refused):  # They have just gone by themselves.
                 Shutdown(self._store).request(self._pool.leaving(step.workers), request)
         else:
-            timeout = min(_COMMAND_TIMEOUT, self._goal.boot_timeout)
-            fleet = {"CLOCKOUT_URL": self._store.redis.url, "RQ_KEY_PREFIX": self._store.prefix}
-            fleet[BOOT_TIMEOUT_VARIABLE] = str(math.ceil(memory.places.patience(self._goal)))
-            command = ScaleCommand(self._scale, step.workers, step.change, timeout, fleet, self._folder)
-            self._running = _Running(command, step, now)
+            self._scaler.start(step, now, memory.places.patience(self._goal))
         self._announce(decision)
 
     def _conclude_command(self) -> None:
-        if self._running is None:
+        if not self._scaler.is_busy:
             return
-        command, step, decided_at = self._running
         places, now = self._state.places, self._store.clock()
-        self._running = None
-        if not command.failure:
-            self._failures = 0
-            if step.action == "shrink":
-                self._state = replace(self._state, places=places.released(-step.change))
-            return
-        self._failures, self._last_failure = self._failures + 1, command.failure
-        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
-        self._no_command_until = time.monotonic() + backoff
-        self._state = replace(self._state, places=places.not_asked_for(decided_at))
-        reason = f"the scale command {command.failure}; it will not run again for {span(backoff)}"
-        decision = self._decision("failed", step, reason, now)
-        self._announce(decision)
-        self._commit(decision)
+        step, decided_at, failure = self._scaler.conclude()
+        if failure:
+            self._state = replace(self._state, places=places.not_asked_for(decided_at))
+            decision = self._decision("failed", step, failure, now)
+            self._announce(decision)
+            self._commit(decision)
+        elif step.action == "shrink":
+            self._state = replace(self._state, places=places.released(-step.change))
 
     def _pretend(self, step: Step | None, now: float) -> None:
         """Nothing comes of a step, so the policy goes on asking for it. It is said once."""
@@ -280,8 +249,8 @@ class Autoscaler:
 
     def _leave(self) -> None:
         """Workers that are retiring go on doing so, and the next autoscaler tells the platform."""
-        if self._running and not self._running.command.wait(_COMMAND_GRACE_AT_EXIT):
-            self._running.command.end()
+        if not self._scaler.wait(_COMMAND_GRACE_AT_EXIT):
+            self._scaler.stop()
         if self._standing in (Standing.LEADING, Standing.TAKING_OVER):
             with contextlib.suppress(ClockoutError):
                 if self._ask_for_lead().standing is Standing.LEADING:
