@@ -25,10 +25,11 @@ from clockout._core.models import (
     WorkerInfo,
 )
 from clockout._core.reports import RestartReport, ShutdownReport
-from clockout._core.run_selection import Moment, RunFilter, RunFilters
+from clockout._core.run_selection import RunFilter, RunFilters
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._core.task_selection import TaskFilters, TaskStatus
+from clockout._core.times import Moment
 from clockout._define.definitions import Activity, Workflow
 
 P = ParamSpec("P")

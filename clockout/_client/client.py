@@ -10,11 +10,12 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, optional_seconds
 from clockout._core.models import ChosenWorker, LogEntry, RunInfo, Stats, TaskGroup, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.reports import RestartReport, ShutdownReport
-from clockout._core.run_selection import Moment, RunFilter, RunFilters
+from clockout._core.run_selection import RunFilter, RunFilters
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
 from clockout._core.task_selection import TaskFilters, TaskStatus
 from clockout._core.text import quoted
+from clockout._core.times import Moment
 from clockout._define.calls import Kind
 from clockout._define.definitions import Activity, Definition, Workflow, target_of
 from clockout._define.headers import check_headers

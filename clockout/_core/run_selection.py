@@ -6,14 +6,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, TypedDict
 
 from clockout._core.errors import InvalidInput
-from clockout._core.limits import Duration, check_filters, check_name, check_tags, seconds
+from clockout._core.limits import check_filters, check_name, check_tags
 from clockout._core.models import RUN_STATUSES, RunInfo, RunStatus
-from clockout._core.text import quoted
-from clockout._core.wording import Parameter, Wording
+from clockout._core.times import Moment, as_datetime
 
 RunFilter = RunStatus | Literal["stuck"]
-# A time, or how long ago.
-Moment = datetime | Duration
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NEVER = 2**53
@@ -63,14 +60,6 @@ class RunSelection:
         """In all but its time."""
         has_status = run.status in self.statuses and (run.stuck or self.status != "stuck")
         return has_status and self.name in (None, run.name) and set(self.tags) <= set(run.tags)
-
-
-def as_datetime(what: str, moment: Moment, now: Callable[[], datetime]) -> datetime:
-    if not isinstance(moment, datetime):
-        return now() - timedelta(seconds=seconds(what, moment, zero=True))
-    if moment.utcoffset() is None:
-        raise InvalidInput(Wording("{} takes a time with a zone, not {}", Parameter(what), quoted(moment)))
-    return moment
 
 
 def _microsecond(what: str, moment: Moment, now: Callable[[], datetime]) -> int:

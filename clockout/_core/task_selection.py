@@ -9,8 +9,8 @@ from typing import Any, Literal, Self, TypedDict, get_args
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_filters, check_list, check_name
-from clockout._core.run_selection import Moment, as_datetime
 from clockout._core.text import quoted
+from clockout._core.times import Moment, as_datetime
 from clockout._core.wording import Parameter, Wording
 
 # `failed` takes in those that timed out.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clockout._core.limits import check_list, check_name
 from clockout._core.models import Stats
-from clockout._core.run_selection import Moment, as_datetime
+from clockout._core.times import Moment, as_datetime
 from clockout._store.fleet import stats
 from clockout._store.fleet.stats import Step, Totals
 from clockout._store.store import Store

@@ -1,13 +1,13 @@
 """A task or a run that a client has stored in the simulation."""
 
 import json
-from datetime import UTC, datetime
 from typing import Any
 
 from clockout._core import events, failures
 from clockout._core.errors import Refused
 from clockout._core.events import Event
 from clockout._core.models import Description, RunInfo, Status
+from clockout._core.times import from_millis
 from clockout._define.calls import Call, Input, readable_input
 from clockout._define.options import Options
 from clockout._replay.simulation import steering, unique
@@ -69,10 +69,10 @@ class HeldTask:
             progress=task.details if task else None,
             worker="test" if task and task.started and not is_waiting else None,
             waits_for=("drain()" if task else f"the code of {self.call.name}") if is_waiting else None,
-            enqueued=_moment(self._enqueued),
-            due=_moment(due),
-            started=_moment(task.started if task else None),
-            ended=_moment(self._ended),
+            enqueued=from_millis(self._enqueued),
+            due=from_millis(due),
+            started=from_millis(task.started if task else None),
+            ended=from_millis(self._ended),
         )
 
     def _begin(self, call: Call, *, is_unique: bool = False) -> None:
@@ -123,9 +123,9 @@ class HeldRun:
             status=self.status,
             attempt=history[0].get("attempt", 1),
             waits_for=(", ".join(events.named_waits(waits)) or "drain(), or a signal") if is_open else None,
-            enqueued=_moment(run.started),
-            started=_moment(run.started),
-            ended=None if is_open else _moment(history[-1]["time"]),
+            enqueued=from_millis(run.started),
+            started=from_millis(run.started),
+            ended=None if is_open else from_millis(history[-1]["time"]),
             tags=list(self.options.tags),
             waits_at=waits.get("at", []),
             unread_signals=events.unread_counts(waits, unseen),
@@ -146,7 +146,3 @@ def _common(id: str, name: str, options: Options, input: Input, ending: Event) -
         "result": ending.get("result"),
         "error": ending.get("error"),
     }
-
-
-def _moment(millis: int | None) -> datetime | None:
-    return None if millis is None else datetime.fromtimestamp(millis / 1000, UTC)

@@ -3,12 +3,12 @@
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import cast
 
 from clockout._core.cursors import Cursor
 from clockout._core.models import RunInfo, Status
 from clockout._core.run_selection import RunSelection
+from clockout._core.times import from_millis
 from clockout._store.fields import NextDecision, Run
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.redis.connections import as_dict
@@ -16,10 +16,6 @@ from clockout._store.store import Store
 from clockout._store.vocabulary import PUT_OFF
 
 _FIRST_PAGE, _PAGE = 100, 500
-
-
-def from_millis(stored: str | int | None) -> datetime | None:
-    return datetime.fromtimestamp(int(stored) / 1000, UTC) if stored else None
 
 
 def run_info(id: str, run: Mapping[str, str]) -> RunInfo:

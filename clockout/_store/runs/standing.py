@@ -9,10 +9,10 @@ from clockout._core import events
 from clockout._core.events import Event
 from clockout._core.models import RunInfo
 from clockout._core.text import counted
+from clockout._core.times import from_millis
 from clockout._store.fields import Run
 from clockout._store.redis.connections import as_dict
 from clockout._store.runs import records
-from clockout._store.runs.listing import from_millis
 from clockout._store.store import Store
 from clockout._store.tasks.listing import read_tasks
 from clockout._store.vocabulary import LEFT_OPEN, PUT_OFF

@@ -11,10 +11,10 @@ from clockout._core.errors import NotFound
 from clockout._core.ids import new_id
 from clockout._core.models import ScheduleInfo
 from clockout._core.text import suggest
+from clockout._core.times import from_millis
 from clockout._define.calls import Call
 from clockout._store.fields import Schedule
 from clockout._store.redis.connections import as_dict
-from clockout._store.runs.listing import from_millis
 from clockout._store.runs.records import RunSpec, run_spec
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
