@@ -104,6 +104,19 @@ def test_a_warm_async_client_uses_no_thread_and_few_connections_on_any_loop(flee
     assert server.raw.info()["connected_clients"] <= 2 * awaiting.MOST_AT_ONCE + 2
 
 
+def test_an_awaited_call_by_name_takes_no_thread_while_the_name_is_remembered(fleet, monkeypatch):
+    monkeypatch.setattr("clockout._service.catalog._FRESH_FOR", 600)
+    fleet.worker()
+    client = AsyncClient(fleet.url)
+    for _ in range(2):  # The first loads the script, and the second opens a connection that is kept.
+        asyncio.run(client.enqueue("add", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", None)
+        assert asyncio.run(client.enqueue("add", 1)).is_new
+        with pytest.raises(InvalidInput, match="nonsense"):
+            asyncio.run(client.enqueue("add", 1, nonsense=2))
+
+
 def test_an_awaited_enqueue_outlives_a_lost_script_a_lost_connection_and_a_large_input(fleet, server):
     async def main():
         client = AsyncClient(fleet.url)
