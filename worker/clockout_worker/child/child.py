@@ -21,6 +21,7 @@ from clockout._define.stored_errors import summary_of
 from clockout._execute.attempt import Attempt
 from clockout._store.fleet.heartbeat import StackRequest
 from clockout._store.stacks import answer as store_stack
+from clockout_worker.child.cancelling import cancel
 from clockout_worker.child.exit_hooks import run_process_exit_hooks
 from clockout_worker.child.slots import Slots
 from clockout_worker.leaving import exit_fork
@@ -137,7 +138,7 @@ class Child:
             self.status.pulse = time.monotonic()
             if self.status.command >= Command.CANCEL:
                 for work in list(self.slots.running.values()):
-                    self.slots.cancel(work, StopReason.SHUTDOWN)
+                    cancel(work, StopReason.SHUTDOWN)
             if not readable([messages], min(self.slots.watch(), self.status.look_again_in())):
                 continue
             if not (received := os.read(messages, 65536)):
@@ -149,7 +150,7 @@ class Child:
             reasons = {(it[0], it[1]): it[2] for it in heard if isinstance(it, list)}
             for work in list(self.slots.running.values()) if reasons else ():
                 if reason := reasons.get((work.attempt.id, work.token)):
-                    self.slots.cancel(work, StopReason(reason))
+                    cancel(work, StopReason(reason))
             self.waker.set()
 
     def _show_stack(self, request: StackRequest) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from clockout._execute.attempt import Attempt, stored_details
 from clockout._store.tasks.claims import Claim, Settlement
-from clockout_worker.child.slots import Work
 from clockout_worker.child.task_context import TaskContext
+from clockout_worker.child.work import Work
 
 _DIRECT_HEARTBEATS = 20  # In a second. Any more are stored in the background.
 

@@ -8,8 +8,9 @@ from clockout._core.threads import BackgroundQueue
 from clockout._store.store import Store
 from clockout._store.tasks import holdings
 from clockout._store.tasks.claims import Claim
+from clockout_worker.child.cancelling import cancel
 from clockout_worker.child.child import Child
-from clockout_worker.child.slots import Work
+from clockout_worker.child.work import Work
 
 _PAUSE = 0.01
 
@@ -54,4 +55,4 @@ class DetailsWriter:
         slots = self._child.slots
         for work, reason in zip(held, holdings.store_details(store, list(held.values())), strict=True):
             if reason and slots.running.get(work.slot) is work:
-                slots.cancel(work, reason)
+                cancel(work, reason)

@@ -12,7 +12,7 @@ from clockout._execute.invoke import Ending
 from clockout._execute.ticker import Ticker
 from clockout_worker import integrations
 from clockout_worker.child.child import Child
-from clockout_worker.child.slots import Work
+from clockout_worker.child.work import Work
 
 log = logging.getLogger("clockout.periodic")
 

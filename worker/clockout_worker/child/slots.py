@@ -7,13 +7,11 @@ import inspect
 import logging
 import math
 import os
-import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from clockout._core.reasons import TIMEOUTS, StopReason
 from clockout._core.shortages import Shortage
@@ -23,58 +21,20 @@ from clockout._execute.attempt import Attempt
 from clockout._execute.forks import end_fork
 from clockout._execute.invoke import Ending, Outcome, invoke, invoke_async
 from clockout_worker import integrations
+from clockout_worker.child.cancelling import SUPERVISORS_MARGIN, Enforcer, cancel
 from clockout_worker.child.event_loop import EventLoop, forget_closed_loop
 from clockout_worker.child.subprocesses import Subprocesses
+from clockout_worker.child.work import GRACE, Work
 from clockout_worker.process import process_tree
 from clockout_worker.process.shared_status import SharedStatus
 
-T = TypeVar("T")
-
 log = logging.getLogger("clockout.worker")
 
-# The reasons for a cancellation that are enforced: work that ignores one costs its process.
-_ENFORCED = (*TIMEOUTS, StopReason.STOPPED, StopReason.FORCED)
-_INTERRUPT = signal.SIGURG  # Unlike SIGALRM, tasks have no use for it.
-_MAIN_THREAD = threading.get_ident()  # Taken before the app is imported, since gevent changes the answer.
-_GRACE = 0.25
-_SUPERVISORS_MARGIN = 1.0
 # How long the event loop may be blocked before the child takes nothing, and before it is replaced.
 _LOOP_IS_BLOCKED = 1.0
 _LOOP_IS_LOST = 5.0
 _TRY_THREADS_AGAIN = 5.0
 _SHORT_WAIT = 0.02
-
-
-class Work:
-    """What a slot runs. Once it has been collected, it has an `outcome`."""
-
-    outcome: Outcome
-    # The token of its claim, if it has one.
-    token = ""
-    slot = 0
-    # When it was cancelled for a reason that is enforced.
-    overdue_since = math.inf
-    # Whether it is to run again although it returned.
-    asks_for_retry = False
-    # Runs in the slot when a plain function has ended, and cannot be interrupted. It may change the outcome.
-    afterwards: Callable[[Outcome], Outcome] | None = None
-
-    def __init__(self, attempt: Attempt, function: Callable[[], Any], *, is_async: bool) -> None:
-        self.attempt = attempt
-        self.function = function
-        self.is_async = is_async
-
-    def in_its_context(self, call: Callable[..., T], *values: Any) -> T:
-        """Where its tenant, its trace and its scope still are. Any thread may call this."""
-        context = self.attempt.context
-        return call(*values) if context is None else context.copy().run(call, *values)
-
-    def interruption(self, overdue_for: float) -> BaseException | None:
-        """What to raise in the main thread now that it is cancelled. It first gets a moment to notice by itself."""
-        return self.attempt.cancellation() if overdue_for >= _GRACE else None
-
-    def overran(self) -> None:
-        """Called again and again, on another thread, while it runs on past its timeout."""
 
 
 class Slots:
@@ -89,7 +49,6 @@ class Slots:
         # Whether the process must be replaced for another reason, once its work has ended.
         self.is_spent = False
         self.is_loop_blocked = False
-        self._cancel_timeout = cancel_timeout
         self._waker = waker
         self._pid = os.getpid()
         self._free = list(range(self.size))
@@ -107,11 +66,8 @@ class Slots:
         self._tasks: set[asyncio.Task[None]] = set()
         self._subprocesses = Subprocesses()
         self._context = contextvars.Context()
-        self._flushes: list[threading.Thread] = []
-        self._flushed = 0.0
-        self._raising: tuple[Attempt, BaseException] | None = None
-        if self.size == 1:
-            signal.signal(_INTERRUPT, self._interrupt)
+        self._enforcer = Enforcer(status, cancel_timeout)
+        self.post_limit = self._enforcer.post_limit
 
     @property
     def free(self) -> int:
@@ -182,22 +138,6 @@ class Slots:
             raise
         self._end_if_forked(None)
 
-    def post_limit(self, work: Work) -> None:
-        """If this process cannot even enforce the limit, as when C code holds the GIL, the supervisor kills it."""
-        attempt = work.attempt
-        deadline = attempt.deadline
-        kill_at = min(deadline, work.overdue_since) + self._cancel_timeout + _SUPERVISORS_MARGIN
-        self.status.limit(
-            work.slot, deadline, kill_at, deadline < attempt.started + attempt.timeout and deadline < attempt.closes_at
-        )
-
-    def cancel(self, work: Work, reason: StopReason) -> None:
-        if reason is StopReason.REVOKED and work.attempt.is_closing:
-            reason = StopReason.TIMEOUT
-        if reason in _ENFORCED and work.overdue_since == math.inf:
-            work.overdue_since = time.monotonic()
-        work.attempt.cancel(reason)
-
     def watch(self) -> float:
         """Enforce timeouts, and hand back what cannot begin. Returns the seconds until the next timeout."""
         now, soonest = time.monotonic(), math.inf
@@ -206,18 +146,18 @@ class Slots:
             attempt = work.attempt
             if work in self._waiting:
                 is_stranded = work.is_async and self.is_loop_blocked
-                if is_stranded or now >= max(attempt.deadline, attempt.started + _GRACE):
+                if is_stranded or now >= max(attempt.deadline, attempt.started + GRACE):
                     self._hand_back(work)
                 continue
             if now < attempt.deadline:
                 soonest = min(soonest, attempt.deadline - now)
             else:
-                self.cancel(work, attempt.first_timeout)
+                cancel(work, attempt.first_timeout)
             if attempt.reason is not None and work.slot not in self.abandoned:
-                self._enforce_cancel(work, now - work.overdue_since)
+                self._enforce_cancel(work, now)
         for work in self._collected:
             # Encoding its result or describing its error has hung, in the user's code. It is an occupant once more.
-            if now > work.attempt.concluding_since + _SUPERVISORS_MARGIN:
+            if now > work.attempt.concluding_since + SUPERVISORS_MARGIN:
                 self.post_limit(work)
                 self.status.occupy(work.slot, work.attempt.id, work.attempt.started)
                 work.attempt.on_concluded = partial(self.status.vacate, work.slot)
@@ -285,42 +225,14 @@ class Slots:
             if work.attempt is attempt:
                 self.status.note_subprocess(work.slot, pid)
 
-    def _enforce_cancel(self, work: Work, overdue_for: float) -> None:
-        attempt = work.attempt
-        can_interrupt = self.size == 1 and attempt.interruptible and not attempt.noticed
-        if can_interrupt and (error := work.interruption(overdue_for)):
-            self._raising = (attempt, error)
-            signal.pthread_kill(_MAIN_THREAD, _INTERRUPT)
-        # Reported any sooner, its retry could be due before the supervisor had killed it.
-        if overdue_for >= (min(2 * _GRACE, self._cancel_timeout) if attempt.is_last else 2 * _GRACE):
-            work.in_its_context(work.overran)
-        if overdue_for >= 0 or attempt.reason is StopReason.SHUTDOWN:
-            self._flush_before_a_kill()
-        if overdue_for < self._cancel_timeout:
-            return
-        log.warning(
-            "%s ignored its %s, so its process will be replaced",
-            attempt.name,
-            attempt.reason if attempt.reason in _ENFORCED else "cancellation",
-        )
-        self.abandoned.add(work.slot)
-        by_heartbeat = attempt.first_timeout is StopReason.HEARTBEAT_TIMEOUT
-        self.status.limit(work.slot, attempt.deadline, 0 if self.size == 1 else math.inf, by_heartbeat)
-        if self.running.get(work.slot) is not work:  # It ended in this very instant.
-            self.abandoned.discard(work.slot)
-        self._waker.set()
-
-    def _flush_before_a_kill(self) -> None:
-        """Work that ignores a cancellation costs the process, with all that integrations hold of earlier tasks."""
-        if time.monotonic() - self._flushed > _GRACE and not any(thread.is_alive() for thread in self._flushes):
-            self._flushed, self._flushes = time.monotonic(), integrations.flush(wait=False)
-
-    def _interrupt(self, *_: object) -> None:
-        if self._raising is not None:
-            attempt, error = self._raising
-            if attempt.interruptible and not attempt.noticed:
-                attempt.noticed, attempt.interruptible = True, False
-                raise error
+    def _enforce_cancel(self, work: Work, now: float) -> None:
+        self._enforcer.enforce(work, now)
+        if self._enforcer.is_out_of_time(work, now):
+            self.abandoned.add(work.slot)
+            self._enforcer.give_up_on(work)
+            if self.running.get(work.slot) is not work:  # It ended in this very instant.
+                self.abandoned.discard(work.slot)
+            self._waker.set()
 
     def _grow(self, threads: int) -> bool:
         try:
@@ -396,7 +308,7 @@ class Slots:
             self._the_loop()
         except (Shortage, OSError) as error:
             self._spend(f"there can be no event loop ({error})")
-            time.sleep(_GRACE)  # Its successor may fare no better.
+            time.sleep(GRACE)  # Its successor may fare no better.
             return False
         return True
 
