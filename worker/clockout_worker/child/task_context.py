@@ -53,10 +53,7 @@ class TaskContext:
         pair = claim.activity or metric_name(self._rq_attempts.pop(claim, None)), claim.task_list
         if outcome in ("deferred", "handed_back"):
             return self._by_activity.count(pair, outcome)
-        waited = claim.waited
-        if self.settings.http is not None:
-            self.child.status.observe(took, waited)
-        return self._by_activity.count_timed(pair, outcome, took, waited)
+        return self._by_activity.count_timed(pair, outcome, took, claim.waited)
 
     @staticmethod
     def log(

@@ -4,7 +4,6 @@ A child writes what it is doing here rather than sending messages, so a task cos
 can still read it while the child is stuck and after it has died. Times are from the machine's monotonic clock.
 """
 
-import bisect
 import enum
 import json
 import math
@@ -14,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clockout._core.reasons import StopReason
-from clockout_worker.process.activity_counts import BUCKETS, TASK_OUTCOMES, ActivityCounts
+from clockout_worker.process.activity_counts import TASK_OUTCOMES, ActivityCounts
 
 PERIODIC_OUTCOMES = ("periodic_completed", "periodic_failed", "periodic_timed_out", "periodic_cancelled")
 
@@ -79,9 +78,7 @@ class SharedStatus:
 
     _COUNTS = 8
     _INDEX = {name: at for at, name in enumerate(TASK_OUTCOMES + PERIODIC_OUTCOMES, _COUNTS)}  # noqa: RUF012
-    _RUN_TIME = _COUNTS + len(_INDEX)
-    _WAIT_TIME = _RUN_TIME + len(BUCKETS) + 1
-    _SLOTS = _WAIT_TIME + len(BUCKETS) + 1
+    _SLOTS = _COUNTS + len(_INDEX)
 
     def __init__(self, slots: int) -> None:
         self.slots = slots
@@ -173,13 +170,3 @@ class SharedStatus:
 
     def counted(self, outcome: str) -> int:
         return int(self._numbers[self._INDEX[outcome]])
-
-    def observe(self, ran: float, waited: float) -> None:
-        for start, value in ((self._RUN_TIME, ran), (self._WAIT_TIME, waited)):
-            self._numbers[start + bisect.bisect_left(BUCKETS, value)] += 1
-            self._numbers[start + len(BUCKETS)] += value
-
-    def histogram(self, *, waits: bool) -> list[float]:
-        """The count in each bucket, then the sum."""
-        start = self._WAIT_TIME if waits else self._RUN_TIME
-        return list(self._numbers[start : start + len(BUCKETS) + 1])

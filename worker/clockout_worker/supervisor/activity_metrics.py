@@ -1,9 +1,10 @@
-"""The metrics by activity and task list, summed over the children."""
+"""The metrics by activity and task list, and the histograms of all tasks, summed over the children."""
 
 import itertools
+import math
 import operator
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -27,7 +28,19 @@ _LABELS = ("activity", "task_list")
 _SERVED_AT_ZERO = ("completed", "failed", "timed_out", "retried")
 
 
-def cumulative(counts: Sequence[float]) -> list[tuple[str, float]]:
+def _histograms(name: str, about: str, start: int, rows: Mapping[Pair, Sequence[float]]) -> Iterator[Metric]:
+    """One of all tasks, and one by activity and task list."""
+    parts = {pair: row[start : start + len(BUCKETS) + 1] for pair, row in rows.items()}
+    *counts, total = map(math.fsum, zip(*parts.values(), strict=True))
+    yield HistogramMetricFamily(f"clockout_task_{name}", about, buckets=_cumulative(counts), sum_value=total)
+    by_activity = HistogramMetricFamily(f"clockout_activity_{name}", about, labels=_LABELS)
+    for pair, (*counts, total) in parts.items():
+        if any(counts):
+            by_activity.add_metric(pair, _cumulative(counts), total)
+    yield by_activity
+
+
+def _cumulative(counts: Sequence[float]) -> list[tuple[str, float]]:
     """A histogram's buckets as Prometheus takes them."""
     return list(zip(map(floatToGoString, BUCKETS), itertools.accumulate(counts), strict=True))
 
@@ -49,16 +62,8 @@ class ActivityMetrics(Collector):
                 if count or outcome in _SERVED_AT_ZERO:
                     attempts.add_metric([*pair, outcome], count)
         yield attempts
-        for name, about, start in (
-            ("clockout_activity_run_seconds", "How long attempts ran.", RUN_TIME),
-            ("clockout_activity_wait_seconds", "How long tasks waited on their lists.", WAIT_TIME),
-        ):
-            histogram = HistogramMetricFamily(name, about, labels=_LABELS)
-            for pair, row in rows.items():
-                *counts, total = row[start : start + len(BUCKETS) + 1]
-                if any(counts):
-                    histogram.add_metric(pair, cumulative(counts), total)
-            yield histogram
+        yield from _histograms("run_seconds", "How long attempts ran.", RUN_TIME, rows)
+        yield from _histograms("wait_seconds", "How long tasks waited on their lists.", WAIT_TIME, rows)
 
     def _summed(self) -> dict[Pair, list[float]]:
         """Each child has met pairs of its own, so they are bounded again here."""

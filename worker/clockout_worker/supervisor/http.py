@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from clockout._core import http
@@ -13,10 +13,10 @@ from clockout._service.list_metrics import MOST_LISTS, list_metrics, parked_metr
 from clockout._store.fleet import overview
 from clockout._store.store import Store
 from clockout_worker.process import output
-from clockout_worker.process.activity_counts import BUCKETS, TASK_OUTCOMES
+from clockout_worker.process.activity_counts import TASK_OUTCOMES
 from clockout_worker.process.log_queue import LOG_QUEUE
 from clockout_worker.process.shared_status import PERIODIC_OUTCOMES
-from clockout_worker.supervisor.activity_metrics import ActivityMetrics, cumulative
+from clockout_worker.supervisor.activity_metrics import ActivityMetrics
 from clockout_worker.supervisor.child_process import Serves
 from clockout_worker.supervisor.supervisor import Supervisor
 
@@ -40,13 +40,6 @@ class _Metrics(Collector):
                 taken_back = children.taken_back.handed_back if outcome == "handed_back" else 0
                 counter.add_metric([outcome.removeprefix("periodic_")], children.counted(outcome) + taken_back)
             yield counter
-        for name, about, waits in (
-            ("clockout_task_run_seconds", "How long attempts ran.", False),
-            ("clockout_task_wait_seconds", "How long tasks waited on their lists.", True),
-        ):
-            columns = zip(*(child.status.histogram(waits=waits) for child in children.all), strict=True)
-            *counts, total = list(map(sum, columns)) or [0] * (len(BUCKETS) + 1)
-            yield HistogramMetricFamily(name, about, buckets=cumulative(counts), sum_value=total)
         deaths = CounterMetricFamily("clockout_child_deaths", "Children that died or were stuck.", labels=["cause"])
         for cause, count in children.deaths.items():
             deaths.add_metric([cause], count)
