@@ -33,7 +33,7 @@ class Option:
     default: Any
     # Takes the option's name and the value given. Returns its JSON form, or raises `InvalidInput`.
     check: Callable[[str, Any], Any]
-    # If Lua uses the option, this makes the text that it reads as `spec.options.<name>`. None arrives as false.
+    # If Lua uses the option, this makes the text that it reads as `spec.options.<name>`. None arrives as nil.
     for_scripts: Callable[[Any], str | None] | None = None
     # Whether it is stored with each task, for the worker to read as `claim.options.<name>`.
     # A function decides that by the value.

@@ -82,8 +82,10 @@ class Options:
         return cls(json.loads(stored))
 
     @functools.cached_property
-    def for_scripts(self) -> list[str]:
-        return [it.for_scripts(vars(self)[name]) or "" for name, it in self.declared.items() if it.for_scripts]
+    def for_scripts(self) -> bytes:
+        """As JSON, since one word costs less to send and to read than many."""
+        texts = {name: it.for_scripts(vars(self)[name]) for name, it in self.declared.items() if it.for_scripts}
+        return dumps({name: text for name, text in texts.items() if text})
 
     def for_workers(self) -> dict[str, Any]:
         given = self.given

@@ -59,6 +59,7 @@ class Store:
         self.gives_up: Callable[[], bool] = never
         # The seconds that a call may take, with its retries.
         self.limit = math.inf
+        self._first_words: dict[Script[..., Any], Command] = {}
 
     @property
     def keys(self) -> Keys:
@@ -115,7 +116,7 @@ class Store:
         return call.read(replies[0]) if replies else call.run(self)
 
     def command_for(self, call: ScriptCall[Any]) -> Command:
-        return "EVALSHA", self.assembled(call.script).digest, 1, self.keys.never, *call.words
+        return *(self._first_words.get(call.script) or self._first_words_of(call.script)), *call.words
 
     def round_trip(self) -> float:
         """The seconds that the network adds to a call."""
@@ -180,15 +181,22 @@ class Store:
             raise Refused(f"{shown} holds Clockout format {stored}, and this release reads {FORMAT}. Upgrade it.")
         self.redis.has_answered = True
 
+    def _first_words_of(self, script: Script[..., Any]) -> Command:
+        """They depend on what kind of server it is, and so are kept only once it has answered."""
+        words = b"EVALSHA", self.assembled(script).digest.encode(), b"1", self.keys.never.encode()
+        if self.redis.has_answered:
+            self._first_words[script] = words
+        return words
+
     def _evaluate(self, script: Script[..., Any], words: list[Word]) -> Any:
-        assembled, declared = self.assembled(script), self.keys.never
+        first = self._first_words.get(script) or self._first_words_of(script)
         try:
             try:
-                return self.redis.send((("EVALSHA", assembled.digest, 1, declared, *words),))[0]
+                return self.redis.send(((*first, *words),))[0]
             except redis.exceptions.NoScriptError:
-                return self.redis.send((("EVAL", assembled.text, 1, declared, *words),))[0]
+                return self.redis.send((("EVAL", self.assembled(script).text, *first[2:], *words),))[0]
         except redis.ResponseError as error:
-            error.args = (assembled.cite(str(error)),)
+            error.args = (self.assembled(script).cite(str(error)),)
             raise
 
 

@@ -41,7 +41,7 @@ def _python_writing(values: dict[str, Any], depth: int) -> Iterator[str]:
             yield from _indented(_python_writing({item: typing.get_args(kind)[0]}, depth + 1))
             plain = []
         elif _is_options(kind):
-            plain.append(f"*{value}.for_scripts")
+            plain.append(f"{value}.for_scripts")
         elif kind is bool:
             plain.append(f"'1' if {value} else ''")
         else:
@@ -84,7 +84,7 @@ class _LuaReading:
         if is_record(kind):
             return self.table(kind.__annotations__)
         if _is_options(kind):
-            return self.table({name: str | None for name, option in kind.declared.items() if option.for_scripts})
+            return f"cjson.decode(argv[{self.place(1)}])"
         if typing.get_origin(kind) is list:
             name, item = self._variable(), typing.get_args(kind)[0]
             body = self._block(item, f"{name}[i]", name)
@@ -126,7 +126,8 @@ def reader(kind: Any) -> Callable[[Any], Any]:
 
 def _python_reading(reply: str, kind: Any, depth: int) -> str:
     if inner := _optional(kind):
-        return f"(None if {reply} in (None, b'') else {_python_reading(reply, inner, depth)})"
+        is_absent = f"{reply} in (None, b'')" if inner in (int, bool) else f"not {reply}"
+        return f"(None if {is_absent} else {_python_reading(reply, inner, depth)})"
     if typing.get_origin(kind) is list:
         item = f"item{depth}"
         return (

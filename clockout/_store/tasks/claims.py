@@ -63,8 +63,8 @@ class Settlement(NamedTuple):
     setback: Setback | None = None
     # A unique task's result once more.
     json: bytes | None = None
-    # A hint that the script's short way is worth trying.
-    may_be_plain: bool = False
+    # Whether it is like most: a success, with no run, needs, deadline or new details.
+    is_plain: bool = False
 
 
 class Past(NamedTuple):
@@ -149,21 +149,12 @@ class Claim:
         return call_in(self._task.data)
 
     def completed(self, result: bytes, took: float) -> Settlement:
-        may_be_plain = not (self.run_id or self.needs or self.new_details)
+        is_plain = not (self.run_id or self.needs or self.closes_in or self.new_details)
         json = result if "unique" in self.needs else None
         if self.run_id is None:
             result = b"" if result == b"null" else b2a_base64(result, newline=False)
         return Settlement(
-            self.id,
-            self.token,
-            self.task_list,
-            self.new_details,
-            int(took * 1e6),
-            result,
-            None,
-            None,
-            json,
-            may_be_plain,
+            self.id, self.token, self.task_list, self.new_details, int(took * 1e6), result, None, None, json, is_plain
         )
 
     def completed_rq_job(self, serialized: bytes, default_ttl: int, took: float) -> Settlement:

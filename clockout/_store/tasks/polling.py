@@ -3,7 +3,7 @@
 import enum
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -31,6 +31,15 @@ class Why(enum.StrEnum):
     HAS_DEPENDENTS = "has dependents"
 
 
+class PlainSuccess(NamedTuple):
+    """All that a script needs of a `Settlement` that `is_plain`."""
+
+    id: str
+    token: str
+    task_list: str
+    result: bytes | None
+
+
 class Rejection(NamedTuple):
     id: str
     why: Why
@@ -49,6 +58,7 @@ def _settle_and_claim(
     poller: str,
     call_number: str,
     role: PollerRole,
+    plain_successes: list[PlainSuccess],
     settlements: list[Settlement],
     micros_worked: str | None,
     want: int,
@@ -128,8 +138,11 @@ class TaskPoller:
         meanwhile: Callable[[], object] | None,
     ) -> list[Claim]:
         number, micros_worked = call_number(), None
+        plain: list[Any] = []
+        others: list[Settlement] = []
         for settlement in settlements:
             self._micros_worked += settlement.took
+            (plain if settlement.is_plain else others).append(settlement)
         if self._micros_worked >= _LEAST_TIME_REPORTED:
             micros_worked, self._micros_worked = str(self._micros_worked), 0
         call = _settle_and_claim.bind(
@@ -137,7 +150,8 @@ class TaskPoller:
             poller=self._name,
             call_number=number,
             role=self._role,
-            settlements=settlements,
+            plain_successes=plain,
+            settlements=others,
             micros_worked=micros_worked,
             want=want,
             running=running,

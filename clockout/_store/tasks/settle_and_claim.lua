@@ -140,7 +140,7 @@ local function update_rq_worker(tally)
   if args.micros_worked and tally.succeeded + tally.failed > 0 then
     call('HINCRBYFLOAT', RqWorker.key(name), RqWorker.seconds_worked, args.micros_worked .. 'e-6')
   end
-  if #claimed == 0 or #claimed ~= #args.settlements then
+  if #claimed == 0 or #claimed ~= #args.plain_successes + #args.settlements then
     RqWorker.set(name, {state = call('EXISTS', Key.claims .. incarnation) == 1 and 'busy' or 'idle'})
   end
 end
@@ -159,7 +159,7 @@ if is_repeat then
   end
 end
 
-local tally = settle_all(incarnation, worker.name, args.settlements, function(id, why)
+local tally = settle_all(incarnation, worker.name, args.plain_successes, args.settlements, function(id, why)
   if why == Why.HAS_DEPENDENTS or not is_repeat then reject(id, why) end
 end)
 

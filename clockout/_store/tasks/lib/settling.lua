@@ -67,15 +67,13 @@ function note_ended(tally, settlement)
   return ended[#ended]
 end
 
--- What `settle` would do for most tasks, at less cost: those that succeed, and have no run, deadline or flow control.
--- Returns false for any other, with nothing written.
+-- Takes a `PlainSuccess`, and does what `settle` would, at less cost. Returns false, with nothing written, if anybody
+-- has touched the task since its claim.
 function settle_plain_success(settlement, worker_name, tally)
   local id = settlement.id
-  local task = Task.read(id, 'claim', 'native', 'status', 'result_ttl', 'run_id', 'start_within', 'close_within',
-    'execution')
+  local task = Task.read(id, 'claim', 'status', 'result_ttl', 'execution')
   local ttl = task.result_ttl
-  if task.claim ~= settlement.token or task.native ~= Const.format or task.status ~= 'started' or task.run_id
-    or task.start_within or task.close_within or task.execution ~= '' or not ttl or ttl + 0 <= 0 then
+  if task.claim ~= settlement.token or task.status ~= 'started' or task.execution ~= '' or not ttl or ttl + 0 <= 0 then
     return false
   end
   note_ended(tally, settlement)
@@ -91,19 +89,23 @@ function settle_plain_success(settlement, worker_name, tally)
 end
 
 -- Returns how many `succeeded` and `failed`. `reject` is called with the id of any that is rejected, and why.
-function settle_all(incarnation, worker_name, settlements, reject)
+function settle_all(incarnation, worker_name, plain_successes, settlements, reject)
   local tally = {succeeded = 0, failed = 0, ended = {}, finished = {}}
-  for _, settlement in ipairs(settlements) do
-    local is_settled = settlement.may_be_plain and settle_plain_success(settlement, worker_name, tally)
-    local why = not is_settled and settle(settlement, worker_name, tally)
-    if why then reject(settlement.id, why) end
+  for i = 1, #plain_successes do
+    local success = plain_successes[i]
+    local why = not settle_plain_success(success, worker_name, tally) and settle(success, worker_name, tally)
+    if why then reject(success.id, why) end
+  end
+  for i = 1, #settlements do
+    local why = settle(settlements[i], worker_name, tally)
+    if why then reject(settlements[i].id, why) end
   end
   for list, entries in pairs(tally.finished) do call('ZADD', Key.finished .. list, unpack(entries)) end
   drop_claims(incarnation, tally.ended)
   return tally
 end
 
--- Takes a `Settlement`, and adds it to the `tally`, for the worker's counters and for `drop_claims`.
+-- Takes either kind, and adds it to the `tally`, for the worker's counters and for `drop_claims`.
 -- Returns why it is rejected, if it is.
 function settle(settlement, worker_name, tally)
   local id, token, setback = settlement.id, settlement.token, settlement.setback
