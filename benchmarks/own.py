@@ -16,7 +16,7 @@ from clockout._core.threads import Waker
 from clockout._store.fleet import membership, overview
 from clockout._store.fleet.membership import Identity
 from clockout._store.redis import bell
-from clockout._store.shutdown import choosing, orders
+from clockout._store.shutdown import choosing, requests
 from clockout._store.shutdown.choosing import Action
 from clockout._store.tasks import polling
 from tests.support.fleet import Fleet, Process, children_of
@@ -90,7 +90,7 @@ def choose(server: Redis, fleet: Fleet) -> Iterator[Row]:
                 fleet.store,
                 Identity(f"w{n}", 600, f"host{n // 4}", task_lists=["default", f"list{n % 10}"], processes=1),
             )
-        id, key = orders.request(fleet.store, None, {"args": [], "kwargs": {}})
+        id, key = requests.start(fleet.store, requests.SHUTDOWN, None, {"args": [], "kwargs": {}})
         choosing.choose(fleet.store, Action.PLAN, Selection(count=1))
         server.raw.config_resetstat()
         choosing.choose(fleet.store, Action.RETIRE, Selection(count=100), key, id)

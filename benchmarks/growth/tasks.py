@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from benchmarks.growth.sizes import at_both_sizes, redis_seconds, redis_share, working
 from benchmarks.rig import Row
 from clockout import Activity, App, activity
-from clockout._store.fleet import heartbeat, membership
+from clockout._store.fleet import membership
 from clockout._store.fleet.membership import Identity
+from clockout._store.fleet.rounds import Rounds
 from clockout._store.tasks import polling
 from tests.support.fleet import Fleet
 from tests.support.servers import Redis, wait_until
@@ -97,7 +98,7 @@ def recovery(server: Redis, fleet: Fleet) -> Iterator[Row]:
         server.raw.zadd(KEYS.leases, {dead.incarnation: 1})
         server.raw.hset(KEYS.fleet, mapping={"outage": 0, "pulse": 2**50})
         before = redis_seconds(server)
-        while heartbeat.beat(fleet.store, survivor, 600, False, {}).is_recovering:
+        while Rounds(fleet.store, survivor, 0).beat(600, False, {}).is_recovering:
             pass
         return f"{1e6 * (redis_seconds(server) - before) / count:.0f} µs"
 

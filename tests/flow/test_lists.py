@@ -11,7 +11,8 @@ from rq import Queue
 
 from clockout import AsyncClient, Cancelled, InvalidInput, Limit, Rate
 from clockout._service.list_metrics import list_metrics
-from clockout._store.fleet import heartbeat, membership
+from clockout._store.fleet import membership
+from clockout._store.fleet.rounds import Rounds
 from clockout._store.tasks import builds
 from tests.flow import app
 from tests.flow.conftest import APP, begun, default_list, flow_keys
@@ -54,7 +55,7 @@ def test_a_paused_list_rings_no_bell(client, server, hand):
     client.pause_list("default")
     server.raw.delete(bell := hand.store.keys.task_bell + "default")
     hand._task_poller().settle_and_claim([], 1, ["default"], bell)
-    assert not heartbeat.beat(hand.store, hand.who, 600, False, {}).has_tasks
+    assert not Rounds(hand.store, hand.who, 0).beat(600, False, {}).has_tasks
     assert not server.raw.exists(bell)
 
 
@@ -63,6 +64,11 @@ def test_a_misspelt_list_is_forgotten_when_it_is_resumed(client):
     assert [it.name for it in client.lists()] == ["defualt"]
     client.resume_list("defualt")
     assert client.lists() == []
+
+
+def test_a_list_whose_name_only_contains_that_of_a_workers_own_is_listed(client):
+    client.enqueue(app.work.options(task_list="my.clockout.worker.jobs"), "a")
+    assert [it.name for it in client.lists()] == ["my.clockout.worker.jobs"]
 
 
 def test_a_workers_own_list_cannot_be_paused(client):

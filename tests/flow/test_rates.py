@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from clockout import InvalidInput, Rate, RetryAfter, ScheduleToCloseTimeout
-from clockout._store.fleet import heartbeat
+from clockout._store.fleet.rounds import Rounds
 from tests.flow import app
 from tests.flow.conftest import APP, begun, default_list, flow_keys
 from tests.support.by_hand import ByHand
@@ -35,7 +35,7 @@ def test_a_worker_is_told_of_the_next_opening_at_each_heartbeat_and_no_other_is(
     def alarms():
         """None if the timer came due meanwhile."""
         server.raw.zadd(KEYS.pool_timers, {pool: (due := int(1000 * hand.store.clock()) + 1499)})
-        told = [heartbeat.beat(it.store, it.who, 600, False, {}).next_timer is not None for it in (hand, other, hand)]
+        told = [Rounds(it.store, it.who, 0).beat(600, False, {}).next_timer is not None for it in (hand, other, hand)]
         return told if 1000 * hand.store.clock() < due else None
 
     assert wait_until(alarms) == [True, False, True]

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from clockout import Activity
-from clockout._store.shutdown import orders
+from clockout._store.shutdown import requests
 from tests.releases.record import APP
 from tests.support.servers import wait_until
 
@@ -52,7 +52,7 @@ def test_work_waits_for_a_worker_that_has_what_it_needs(fleet, client, earlier, 
 def test_a_shutdown_with_new_fields_is_obeyed(fleet, client, server):
     worker = fleet.worker()
     asked = {"selection": {"count": 1, "mood": "calm"}, "by": "a", "origin": "b", "ticket": 7}
-    id, _ = orders.request(fleet.store, None, {"args": [], "kwargs": asked})
+    id, _ = requests.start(fleet.store, requests.SHUTDOWN, None, {"args": [], "kwargs": asked})
     assert [it.outcome for it in client.shutdown(id=id).workers] == ["drained"]
     assert "--count 1 --mood calm, by a on b" in fleet.starter("runs").stdout
     worker.exits()
@@ -61,7 +61,7 @@ def test_a_shutdown_with_new_fields_is_obeyed(fleet, client, server):
 def test_a_shutdown_with_only_a_new_selector_retires_nobody(fleet, client):
     fleet.worker()
     asked = {"selection": {"percent": 10}, "by": "a", "origin": "b"}
-    id, _ = orders.request(fleet.store, None, {"args": [], "kwargs": asked})
+    id, _ = requests.start(fleet.store, requests.SHUTDOWN, None, {"args": [], "kwargs": asked})
     wait_until(lambda: client.run(id).status() == "failed")
     assert fleet.states() == {"w1": "idle"}
 

@@ -10,6 +10,7 @@ from clockout._service import requests
 from clockout._store.fields import TurnState
 from clockout._store.fleet import heartbeat, membership
 from clockout._store.fleet.membership import Identity
+from clockout._store.fleet.rounds import Rounds
 from clockout._store.restart import turns
 from clockout._store.tasks.polling import PollerRole, TaskPoller
 from tests.restart.site import outcomes
@@ -128,7 +129,7 @@ def test_a_worker_that_keeps_its_lease_and_does_not_answer_halts_the_roll(fleet,
     (deaf,) = puppets(1, lease=1)
     with ThreadPoolExecutor(1) as pool:
         report = pool.submit(client.restart, all=True)
-        wait_until(lambda: heartbeat.beat(fleet.store, deaf.who, 60, False, {}) and report.done())
+        wait_until(lambda: Rounds(fleet.store, deaf.who, 0).beat(60, False, {}) and report.done())
     assert report.result().workers[0].error == "it did not answer within its lease"
 
 

@@ -159,10 +159,10 @@ def test_many_dead_workers_are_recovered_in_steps_and_each_is_told_of_once(store
     dead = {name: holding(store, name, size) for name, size in sizes.items()}
     survivor = join(store, "survivor")
     expire(server, *(who for who, _ in dead.values()))
-    beats = [heartbeat.beat(store, survivor, 600, False, {})]
+    beats = [Rounds(store, survivor, 0).beat(600, False, {})]
     while beats[-1].is_recovering:
         assert beats[-1].next_timer == 0
-        beats.append(heartbeat.beat(store, survivor, 600, False, {}))
+        beats.append(Rounds(store, survivor, 0).beat(600, False, {}))
     assert sorted((it.name, it.tasks) for beat in beats for it in beat.deaths) == sorted(sizes.items())
     assert queued(store) == sum(sizes.values())
     assert {server.raw.hget(KEYS.job + it.id, "co_deaths") for it in dead["large"][1]} == {None}

@@ -6,7 +6,8 @@ from clockout._core.selection import Selection
 from clockout._store import reading, steering
 from clockout._store.fleet import heartbeat, membership
 from clockout._store.fleet.membership import Identity
-from clockout._store.shutdown import choosing, orders
+from clockout._store.fleet.rounds import Rounds
+from clockout._store.shutdown import choosing, requests
 from clockout._store.shutdown.choosing import Action
 from clockout._store.store import Store
 from clockout._store.tasks import polling
@@ -57,7 +58,7 @@ def test_filters_and_who_is_never_counted(store):
     join(store, "a", labels={"zone": "1", "spot": "yes"}, lists=("images", "default"))
     join(store, "b", labels={"zone": "1"}, host="big")
     join(store, "decider", lists=())
-    heartbeat.beat(store, join(store, "draining"), 60, True, {})
+    Rounds(store, join(store, "draining"), 0).beat(60, True, {})
     assert (
         plan(store, all=True, labels={"zone": "1", "spot": "yes"}) == plan(store, all=True, task_list="images") == ["a"]
     )
@@ -72,7 +73,7 @@ def test_filters_and_who_is_never_counted(store):
 
 def test_a_request_that_nobody_decided_in_a_minute_expires(store):
     join(store, "a")
-    id, key = orders.request(store, None, {"args": [], "kwargs": {}})
+    id, key = requests.start(store, requests.SHUTDOWN, None, {"args": [], "kwargs": {}})
     store.call("HINCRBY", f"rq:clockout:run:{id}", "started", -60_001)
     with pytest.raises(Refused, match="expired"):
         choosing.choose(store, Action.RETIRE, Selection(count=1), key, id)
@@ -81,11 +82,11 @@ def test_a_request_that_nobody_decided_in_a_minute_expires(store):
 
 def test_a_reservation_lapses_with_its_request(store):
     who = join(store, "a")
-    id, key = orders.request(store, None, {"args": [], "kwargs": {}})
+    id, key = requests.start(store, requests.SHUTDOWN, None, {"args": [], "kwargs": {}})
     choosing.choose(store, Action.RETIRE, Selection(count=1), key, id)
     assert plan(store, all=True) == []
     steering.terminate(store, id, "")
-    heartbeat.beat(store, who, 60, False, {})
+    Rounds(store, who, 0).beat(60, False, {})
     assert plan(store, all=True) == ["a"]
 
 

@@ -13,7 +13,8 @@ from clockout._core.selection import Selection
 from clockout._store import reading, steering
 from clockout._store.fleet import heartbeat, membership
 from clockout._store.fleet.membership import Identity
-from clockout._store.shutdown import choosing, orders
+from clockout._store.fleet.rounds import Rounds
+from clockout._store.shutdown import choosing, orders, requests
 from clockout._store.shutdown.choosing import Action
 from clockout._store.store import Store
 from clockout._store.tasks import builds, holdings, parked, polling
@@ -123,7 +124,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=workers)
     def beat(self, name):
-        heartbeat.beat(self.store, self.who[name], 600, False, {})
+        Rounds(self.store, self.who[name], 0).beat(600, False, {})
 
     @rule()
     def time_passes(self):
@@ -146,7 +147,7 @@ class Machine(RuleBasedStateMachine):
     @rule(count=st.integers(1, 2))
     def order_a_shutdown(self, count):
         eligible = self.live - self.ordered.keys()
-        id, key = orders.request(self.store, None, {"args": [], "kwargs": {}})
+        id, key = requests.start(self.store, requests.SHUTDOWN, None, {"args": [], "kwargs": {}})
         try:
             chosen = choosing.choose(self.store, Action.RETIRE, Selection(count=count), key, id)
         except Refused:

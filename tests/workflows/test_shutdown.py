@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clockout import Client, Refused
-from clockout._store.fleet import heartbeat, membership
+from clockout._store.fleet import membership
 from clockout._store.fleet.membership import Identity
+from clockout._store.fleet.rounds import Rounds
 from tests.support import app
 from tests.support.servers import wait_until
 
@@ -118,7 +119,7 @@ def test_a_leased_worker_that_does_not_accept_is_withdrawn_and_replaced(fleet, c
     deaf = Identity("deaf", lease=2, host="h", task_lists=["default"], processes=1)
     membership.join(fleet.store, deaf)
     starter = fleet.background("shutdown", "--count", 1, "--id", "r")
-    wait_until(lambda: heartbeat.beat(fleet.store, deaf, 60, False, {}) and "stopping" in real.log)
+    wait_until(lambda: Rounds(fleet.store, deaf, 0).beat(60, False, {}) and "stopping" in real.log)
     assert fleet.states()["deaf"] == "idle"
     fleet.open("a")
     starter.exits(1)

@@ -15,9 +15,9 @@ from clockout._core.selection import Selection
 from clockout._replay.execution import current
 from clockout._service.shutdown import report
 from clockout._store.fields import OrderState
-from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.shutdown import choosing, orders
 from clockout._store.shutdown.choosing import Action, Chosen
+from clockout._store.shutdown.requests import SHUTDOWN
 from clockout._store.store import Store
 
 app = App()
@@ -40,7 +40,7 @@ def load_selection(selection: dict[str, Any]) -> Selection:
         raise WorkflowFailed(str(error), type="InvalidInput") from None
 
 
-@app.workflow(name=orders.WORKFLOW, decider_list=SHUTDOWN_LIST)
+@app.workflow(name=SHUTDOWN.workflow, decider_list=SHUTDOWN.decider_list)
 async def shut_down(*, selection: dict[str, Any], by: str, origin: str, **_: Any) -> dict[str, Any]:
     """Reserve the workers, send each the activity, and gather what became of them.
 

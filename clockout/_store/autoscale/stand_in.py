@@ -1,6 +1,7 @@
 """The part of a heartbeat that a fleet needs even when it has no worker."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from clockout._store.keys import SHUTDOWN_LIST
 from clockout._store.scripting.script import WhenFull, script
@@ -13,10 +14,11 @@ def _stand_in(*, task_lists: list[str]) -> None:
 
 
 def keep_parked_and_types(store: Store, lists: Sequence[str]) -> None:
-    sizes = store.batch([("EXISTS", store.keys.parked_on + name) for name in lists])
-    # A call for each list, since one review keeps only so many groups parked.
-    for some in [[name] for name, size in zip(lists, sizes, strict=True) if size] or [[]]:
-        _stand_in(store, task_lists=some)
+    has_parked = store.batch([("EXISTS", store.keys.parked_on + name) for name in lists])
+    for name in compress(lists, has_parked):  # A call for each, since one review keeps only so many groups parked.
+        _stand_in(store, task_lists=[name])
+    if not any(has_parked):
+        _stand_in(store, task_lists=[])
 
 
 def has_shutdown_decisions(store: Store) -> bool:

@@ -5,13 +5,12 @@ for _, incarnation in ipairs(args.incarnations) do
   if worker.name and not worker.is_guest then
     worker.id = incarnation
     local counters = RqWorker.read(worker.name, 'succeeded', 'failed', 'seconds_worked')
-    local orders_held = call('ZCARD', Key.started .. Const.own_list .. incarnation)
     found[#found + 1] = Surveyed({incarnation = incarnation, name = worker.name,
       is_member = passes_filters(selection, {}, worker), task_lists = split_names(worker.task_lists),
       decider_lists = split_names(worker.decider_lists), slots = worker.processes * worker.concurrency,
       runs_rq_jobs = worker.runs_rq_jobs, joined = worker.joined, is_silent = tonumber(worker.lease_end) <= now,
       has_order = worker.order, is_draining = worker.is_draining, is_quiet = worker.is_quiet,
-      is_restarting = worker.is_restarting, running = call('HLEN', Key.claims .. incarnation) - orders_held,
+      is_restarting = worker.is_restarting, running = count_held_tasks(incarnation),
       finished = (counters.succeeded or 0) + (counters.failed or 0), seconds_worked = counters.seconds_worked or '0'})
   end
 end

@@ -26,7 +26,7 @@ end
 
 ring_for_decisions({Const.shutdown_list, Const.restart_list})
 local has_decisions = ring_for_decisions(args.decider_lists)
-local is_running = is_running_tasks(incarnation)
+local is_running = count_held_tasks(incarnation) > 0
 local is_quiet = worker.is_quiet or call('EXISTS', Key.suspended) == 1
 
 local claims_cursor, has_tasks, has_suspects, has_upkeep_left, blocked

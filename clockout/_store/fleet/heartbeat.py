@@ -1,18 +1,12 @@
 """A worker's heartbeat, which renews its lease and does the fleet's upkeep."""
 
 import enum
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from clockout._core.encoding import dumps
 from clockout._core.limits import millis
 from clockout._core.reasons import StopReason
-from clockout._store.fleet.membership import Identity
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
-
-LISTS_IN_A_REVIEW = 250
-FIRST_CLAIMS = "0"
 
 
 class Standing(enum.StrEnum):
@@ -93,7 +87,7 @@ class Beat(NamedTuple):
 
 
 @script("fleet/beat.lua", WhenFull.RUN)
-def _beat(
+def beat(
     *,
     incarnation: str,
     outage_gap: int,
@@ -110,35 +104,6 @@ def _beat(
 @script("fleet/upkeep.lua", WhenFull.RUN)
 def _upkeep(*, outage_gap: int) -> None:
     """The fleet's upkeep alone, for a client that waits on what may be the last worker."""
-
-
-def beat(store: Store, identity: Identity, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
-    """A heartbeat by itself, which reviews the first of the worker's claims and lists."""
-    review = Review(FIRST_CLAIMS, list(identity.task_lists[:LISTS_IN_A_REVIEW]))
-    return beat_in_part(store, identity, outage_gap, draining, periodic, review, [])
-
-
-def beat_in_part(
-    store: Store,
-    identity: Identity,
-    outage_gap: float,
-    draining: bool,
-    periodic: Mapping[str, float],
-    review: Review | None,
-    heard: list[str],
-) -> Beat:
-    """`periodic` maps the periodic tasks that are running to the seconds they have run."""
-    return _beat(
-        store,
-        incarnation=identity.incarnation,
-        outage_gap=millis(outage_gap),
-        is_draining=draining,
-        periodic=dumps(periodic),
-        periodic_count=len(periodic),
-        decider_lists=list(identity.decider_lists),
-        review=review,
-        heard=heard,
-    )
 
 
 def upkeep(store: Store, outage_gap: float) -> None:

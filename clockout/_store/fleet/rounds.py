@@ -5,12 +5,15 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
+from clockout._core.encoding import dumps
 from clockout._core.limits import millis
 from clockout._store.fleet import heartbeat
-from clockout._store.fleet.heartbeat import FIRST_CLAIMS, LISTS_IN_A_REVIEW, Beat, Review, Standing
+from clockout._store.fleet.heartbeat import Beat, Review, Standing
 from clockout._store.fleet.membership import Identity
 from clockout._store.store import Store
 
+LISTS_IN_A_REVIEW = 250
+FIRST_CLAIMS = "0"
 # In milliseconds.
 _HURRIED_GAP = 20
 _GAP_WHILE_REVOKING = 100
@@ -43,9 +46,20 @@ class Rounds:
         self._was_rung |= was_rung
 
     def beat(self, outage_gap: float, draining: bool, periodic: Mapping[str, float]) -> Beat:
+        """`periodic` maps the periodic tasks that are running to the seconds they have run."""
         began = time.monotonic()
         review = Review(self._claims_cursor, self._parts[0], self._awaits_blocked) if began >= self._review_at else None
-        beat = heartbeat.beat_in_part(self._store, self._identity, outage_gap, draining, periodic, review, self._heard)
+        beat = heartbeat.beat(
+            self._store,
+            incarnation=self._identity.incarnation,
+            outage_gap=millis(outage_gap),
+            is_draining=draining,
+            periodic=dumps(periodic),
+            periodic_count=len(periodic),
+            decider_lists=list(self._identity.decider_lists),
+            review=review,
+            heard=self._heard,
+        )
         self._heard = [f"{it.id}:{it.token}" for it in beat.revocations[: beat.notices]]
         if beat.standing is not Standing.MEMBER:
             return beat

@@ -54,16 +54,14 @@ class Publisher:
     """Making one builds the schemas, which refuses unusable annotations before the worker takes anything."""
 
     def __init__(self, registry: "Registry", identity: Identity, app_name: str) -> None:
-        self.types = [
-            PublishedType(it.kind, it.name, dumps(it.about()))
-            for it in (*registry.activities.values(), *registry.workflows.values())
-        ]
-        for definition in (*registry.activities.values(), *registry.workflows.values()):
+        definitions = (*registry.activities.values(), *registry.workflows.values())
+        self.types = [PublishedType(it.kind, it.name, dumps(it.about())) for it in definitions]
+        for definition in definitions:
             for refusal in definition.signature.refusals:
                 log.warning("%s", refusal)
         self._app = AppRecord.of(registry, identity, app_name)
         self._incarnation = identity.incarnation
-        self.build = _with_types(_build_for(registry, identity), self.types)
+        self.build = _build_for(registry, identity, self.types)
 
     def publish(self, store: Store) -> None:
         """Called before the worker joins, and again if it has to rejoin. Refused if a function is another app's."""
@@ -108,7 +106,7 @@ class Publisher:
         return PublishedApp(digest, self._incarnation, record, found.version, outdated, found.gone)
 
 
-def _build_for(registry: "Registry", identity: Identity) -> Build:
+def _build_for(registry: "Registry", identity: Identity, types: list[PublishedType]) -> Build:
     from clockout._store.tasks.placement import declared_rules  # A producer has no need of it.
 
     definitions = (*registry.activities.values(), *registry.workflows.values())
@@ -119,13 +117,8 @@ def _build_for(registry: "Registry", identity: Identity) -> Build:
         name: getattr(getattr(it.function, "__code__", None), "co_firstlineno", 0)
         for name, it in registry.workflows.items()
     }
-    return builds.build_of(
-        schemas,
-        [identity.build, identity.source, lines, {name: list(it.timing) for name, it in registry.schedules.items()}],
-    )
-
-
-def _with_types(build: Build, types: list[PublishedType]) -> Build:
+    timings = {name: list(it.timing) for name, it in registry.schedules.items()}
+    build = builds.build_of(schemas, [identity.build, identity.source, lines, timings])
     abouts = [Ability(f"about {it.kind} {it.name}", it.about.decode()) for it in types]
     return build._replace(abilities=[*build.abilities, *abouts])
 

@@ -124,7 +124,6 @@ class OtherBuilds:
     def _build(self) -> str:
         """Blank while Redis has lost this worker's record."""
         if not self._found:
-            self._found = (
-                self._store.call("HGET", self._store.keys.worker + self._incarnation, Worker.build) or b""
-            ).decode()
+            stored = self._store.call("HGET", self._store.keys.worker + self._incarnation, Worker.build)
+            self._found = (stored or b"").decode()
         return self._found

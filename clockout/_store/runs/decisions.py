@@ -241,11 +241,12 @@ class DecisionPoller:
         self, answers: list[Answer], want: int, bell: str | None = None, *, is_large: bool = False
     ) -> tuple[list[Fate], list[Decision]]:
         """A full Redis takes any answers but large ones, since only runs that go on can end and free their memory."""
-        may_be_refused = is_large and not self.for_shutdown
-        polling, fates, claimed, self.has_queries = (
-            _commit_and_claim if may_be_refused else _commit_and_claim.even_when_full
-        )(
-            self._store.retrying_for(_RETRY_LARGE_FOR) if may_be_refused else self._store,
+        if is_large and not self.for_shutdown:
+            commit, store = _commit_and_claim, self._store.retrying_for(_RETRY_LARGE_FOR)
+        else:
+            commit, store = _commit_and_claim.even_when_full, self._store
+        polling, fates, claimed, self.has_queries = commit(
+            store,
             incarnation=self.incarnation,
             poller=self._name,
             call_number=call_number(),

@@ -102,8 +102,9 @@ def _places(
         found = {Cursor(int(float(it[at + 1])), it[at].decode()) for it in replies for at in range(0, len(it), 2)}
         return sorted(found, reverse=True)
 
-    is_among_twins = before and before.id and first <= before.started <= last
-    page = [it for it in read(before.started, before.started) if it < before] if before and is_among_twins else []
+    page = []
+    if before and before.id and first <= before.started <= last:
+        page = [it for it in read(before.started, before.started) if it < before]
     highest, size = last if before is None else min(last, before.started - 1), _FIRST_PAGE
     while True:
         yield from _with_cursors(page)

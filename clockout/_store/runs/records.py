@@ -67,11 +67,10 @@ def attributes(event: Mapping[str, Any]) -> bytes:
 
 def run_spec(call: Call, id: str, key: str, parent: str | None = None, needs: Sequence[str] = ()) -> RunSpec:
     assert isinstance(call.options, RunOptions)
-    first = events.started(call.name, call.input, call.schema, id, key, parent) | events.marks_for(
-        [*call.options.needs, *needs]
-    )
+    first = events.started(call.name, call.input, call.schema, id, key, parent)
+    first = first | events.marks_for([*call.options.needs, *needs]) | events.inherited(call.options.given)
     signal = signalling.stored(call.options.signal) if call.options.signal else None
-    return RunSpec(id, key, call.name, call.options, attributes(first | events.inherited(call.options.given)), signal)
+    return RunSpec(id, key, call.name, call.options, attributes(first), signal)
 
 
 def starting(call: Call, id: str, key: str, *, is_checked: bool = False) -> ScriptCall[Started]:
@@ -119,11 +118,10 @@ def history(
     """Of the run whose first key is `key`, or else that has the id; or the one that many histories `earlier`."""
     while True:
         place, length, run_key = _find_history(store, id=id, key=key, earlier=earlier)
+        if not length and earlier:
+            raise NotFound(f"there is no history of the run {id} from that far back; it may have passed its retention")
         if not length:
-            what = f"no history of the run {id} from that far back" if earlier else f"no run with the id {id}"
-            raise NotFound(
-                f"there is {what}; it may have passed its retention" + ("" if earlier else ", or be a task's")
-            )
+            raise NotFound(f"there is no run with the id {id}; it may have passed its retention, or be a task's")
         found = parse(read_stored(store, place, after, length if limit is None else min(length, after + limit)))
         if place != id or store.call("HGET", store.keys.run + id, Run.run_key) == run_key.encode():
             return found  # Otherwise it continued as new while we read.

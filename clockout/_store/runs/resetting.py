@@ -67,10 +67,9 @@ def was_decided_earlier_by(store: Store, run: AsRead, build: str) -> bool:
         before = records.history(store, run.id, earlier=1) if run.history[0]["continued"] else []
     except NotFound:
         return False
-    is_continued = before and before[-1]["type"] == "WorkflowExecutionContinuedAsNew"
-    return bool(is_continued) and any(
-        it["type"] == "DecisionTaskCompleted" and it.get("build") == build for it in before
-    )
+    if not before or before[-1]["type"] != "WorkflowExecutionContinuedAsNew":
+        return False
+    return any(it["type"] == "DecisionTaskCompleted" and it.get("build") == build for it in before)
 
 
 def reset(store: Store, run: AsRead, rewind: Rewind, new_key: str) -> bool:

@@ -19,6 +19,7 @@ from clockout._store.vocabulary import LEFT_OPEN, PUT_OFF
 
 _MOST_NAMED = 3
 _MOST_UNSEEN = 1000
+_LONG_HISTORY = "its history has"  # How a note begins that is only a warning, from _replay/deciding.py.
 
 
 def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
@@ -28,23 +29,20 @@ def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
         ("HGETALL", keys.run + run.id), ("HSCAN", keys.open + run.id, 0, "COUNT", 20), ("HLEN", keys.open + run.id)
     )
     stored, commands = as_dict(flat), as_dict(some_open)
+    note = stored.get(Run.note)
     waits, unread = _from_history(store, run.id, stored)
     timers = [f"timer {run.id} {seq}" for seq, entry in commands.items() if entry == "timer"]
     times = [int(float(it)) for it in store.call("ZMSCORE", keys.timers, "", *timers) if it]
     facts = {"waits_at": waits.get("at", []), "unread_signals": unread, "due": from_millis(min(times, default=None))}
     if run.note and run.note.startswith(PUT_OFF):
         return facts | {"waits_for": run.note.removeprefix("waiting for "), "due": from_millis(stored.get(Run.due))}
-    if stored.get(Run.note) and not stored[Run.note].startswith(("its history has", PUT_OFF)):
-        return facts | {"waits_for": stored[Run.note].removeprefix("waiting for ")}
+    if note and not note.startswith((_LONG_HISTORY, PUT_OFF)):
+        return facts | {"waits_for": note.removeprefix("waiting for ")}
     if stored.get(Run.decision):
         return facts | {"waits_for": f"a decider on list {run.decider_list}"}
     work = _work(store, [entry for entry in commands.values() if not entry.startswith("update ")])
-    if more := open_count - len(commands) + max(len(work) - _MOST_NAMED, 0):
-        work[_MOST_NAMED:] = [f"and {counted(more, 'other')}"]
-    waited_for = ", ".join(
-        [*events.named_waits(waits), *(it if n == 1 else f"{it} ({n})" for it, n in Counter(work).items())]
-    )
-    trouble = f"; {run.note}" if run.note and not stored.get(Run.note) else ""
+    waited_for = ", ".join([*events.named_waits(waits), *_summed_up(work, not_listed=open_count - len(commands))])
+    trouble = f"; {run.note}" if run.note and not note else ""
     # A decision of the first release does not say.
     otherwise = "a signal" if not waits else "its own code: an event, a lock or a future"
     return facts | {"waits_for": (waited_for or otherwise) + trouble}
@@ -57,6 +55,13 @@ def _from_history(store: Store, id: str, stored: Mapping[str, str]) -> tuple[Eve
     waits = last.get("waits", {}) if last.get("seen") == seen else {}
     unseen = records.parse(records.read_stored(store, id, seen, seen + _MOST_UNSEEN))
     return waits, events.unread_counts(waits, unseen)
+
+
+def _summed_up(work: list[str], *, not_listed: int) -> list[str]:
+    """The first few, with a count for any that is repeated; and then how many more there are."""
+    named = [it if count == 1 else f"{it} ({count})" for it, count in Counter(work[:_MOST_NAMED]).items()]
+    more = not_listed + len(work[_MOST_NAMED:])
+    return [*named, f"and {counted(more, 'other')}"] if more else named
 
 
 def _work(store: Store, entries: list[str]) -> list[str]:

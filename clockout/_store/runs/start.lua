@@ -32,8 +32,7 @@ if not joins then return Started({start = start}) end
 local held = Run.read(id, 'name', 'first_key')
 if held.name ~= spec.name then return Started({start = start, workflow = held.name}) end
 if signal then
-  local steered, handlers = why_not_steerable(id), false
-  if not steered then steered, handlers = offer_signal(id, signal, args.is_checked) end
+  local steered, handlers = offer_signal(id, false, signal, args.is_checked)
   if steered ~= Steered.OK then
     return Started({start = start, signalled = Signalled({steered = steered, handlers = handlers})})
   end

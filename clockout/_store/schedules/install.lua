@@ -1,6 +1,4 @@
 local deploy = args.deploy
-local KEEP = 30 * 86400
-
 local own = Worker.read(args.incarnation, 'build', 'build_since')
 local verdicts = {[deploy] = true}
 
@@ -38,7 +36,7 @@ local function put_in_force(plan)
     call('SADD', Key.schedules, plan.name)
     changes = changes + 1
   end
-  call('EXPIRE', Schedule.key(plan.name), KEEP)
+  call('EXPIRE', Schedule.key(plan.name), args.keep)
   return tick
 end
 
@@ -61,12 +59,12 @@ if args.is_recorded then
   local types = Key.deploy .. deploy .. ':types'
   call('SET', Key.deploy .. deploy, 1, 'EX', 60)
   if args.types then call('SET', types, args.types) end
-  call('EXPIRE', types, KEEP)
+  call('EXPIRE', types, args.keep)
   if own.build_since then
     local holders = Key.deploy .. deploy .. ':builds'
     call('ZADD', holders, own.build_since, own.build)
     call('ZREMRANGEBYRANK', holders, 0, -21)
-    call('EXPIRE', holders, KEEP)
+    call('EXPIRE', holders, args.keep)
   end
 end
 return Installed({removed = removed, ticks = ticks, changes = changes})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clockout._core.encoding import dumps
 from clockout._store.fields import Schedule
-from clockout._store.schedules.plans import Plan
+from clockout._store.schedules.plans import KEPT, Plan
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
@@ -59,6 +59,7 @@ def _install(
     types: str | None,
     plans: list[NewPlan],
     unwanted: list[Unwanted],
+    keep: int,
 ) -> Installed:
     """Put some of a deploy's schedules in force, remove some that it lacks, and record that it has a worker.
 
@@ -100,6 +101,7 @@ class Installer:
             types=_lines(self._deploy.types) if with_types else None,
             plans=[self._new(plan, first) for plan, first in plans],
             unwanted=list(unwanted),
+            keep=KEPT,
         )
 
     def some_unwanted(self) -> list[Unwanted]:

@@ -21,7 +21,7 @@ from clockout._store.store import Store
 from clockout._store.tasks.queue import NewTask, new_task
 
 NEVER = 221_845_392_000_000  # The next tick of a line that has run out: the year 9000, which every release can show.
-_KEPT = 30 * 86400  # As in install.lua.
+KEPT = 30 * 86400  # The seconds by which a schedule outlives the last that keeps it.
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def keep(store: Store, stored: Sequence[StoredPlan]) -> None:
     """Put their expiry off, as a worker of their app does."""
     keys = [store.keys.schedule + it.plan.name for it in stored]
     keys += {f"{store.keys.deploy}{it.deploy}:{part}" for it in stored for part in ("types", "builds")}
-    store.batch([("EXPIRE", key, _KEPT) for key in keys])
+    store.batch([("EXPIRE", key, KEPT) for key in keys])
 
 
 def set_paused(store: Store, name: str, paused: bool) -> None:
@@ -153,9 +153,8 @@ def _records(store: Store) -> dict[str, dict[str, str]]:
 
 
 def _read(store: Store, names: Sequence[str]) -> dict[str, dict[str, str]]:
-    records = zip(
-        names, map(as_dict, store.batch([("HGETALL", store.keys.schedule + it) for it in names])), strict=True
-    )
+    hashes = store.batch([("HGETALL", store.keys.schedule + name) for name in names])
+    records = zip(names, map(as_dict, hashes), strict=True)
     return {name: record for name, record in records if record and Schedule.is_removed not in record}
 
 

@@ -1,4 +1,4 @@
-"""A shutdown request in Redis, from its start to each worker's report. lib/orders.lua makes every change of state."""
+"""The orders of a shutdown, up to each worker's report. lib/orders.lua makes every change of state."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,17 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from clockout._core.encoding import dumps
-from clockout._define.calls import Input
 from clockout._store.fields import OrderState, Request
 from clockout._store.fleet.membership import Identity
 from clockout._store.redis.connections import as_dict
 from clockout._store.scripting.script import WhenFull, script
-from clockout._store.shutdown import requests
 from clockout._store.shutdown.choosing import Chosen
 from clockout._store.store import Store
 from clockout._store.vocabulary import FIRST_ROUND
-
-WORKFLOW = requests.SHUTDOWN.workflow
 
 
 @dataclass(frozen=True)
@@ -42,11 +38,6 @@ def _give_up(*, key: str, incarnation: str) -> OrderState:
 @script("shutdown/report.lua", WhenFull.RUN)
 def _report(*, incarnation: str, report: bytes | None, hooks: bytes | None) -> None:
     """Record how a worker's stop is going."""
-
-
-def request(store: Store, id: str | None, input: Input, needs: Sequence[str] = ()) -> tuple[str, str]:
-    """Start the shutdown workflow, or join an earlier request with this id. Returns the run's id and key."""
-    return requests.start(store, requests.SHUTDOWN, id, input, needs)
 
 
 def give_up(store: Store, key: str, worker: Chosen) -> OrderState:

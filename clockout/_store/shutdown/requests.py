@@ -58,6 +58,5 @@ def earlier(store: Store, kind: Kind, id: str) -> str | None:
     key, name, status = store.call("HMGET", store.keys.run + id, Run.run_key, Run.name, Run.status)
     if name != kind.workflow.encode():
         return None
-    return (
-        str(key.decode()) if status == b"running" or store.call("EXISTS", store.keys.request + key.decode()) else None
-    )
+    found: str = key.decode()
+    return found if status == b"running" or store.call("EXISTS", store.keys.request + found) else None

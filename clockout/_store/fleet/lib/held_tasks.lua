@@ -48,8 +48,9 @@ function take_stack_requests(incarnation)
   return requests
 end
 
-function is_running_tasks(incarnation)
-  return call('HLEN', Key.claims .. incarnation) > call('ZCARD', Key.started .. Const.own_list .. incarnation)
+-- A claim from the worker's own list does not count.
+function count_held_tasks(incarnation)
+  return call('HLEN', Key.claims .. incarnation) - call('ZCARD', Key.started .. Const.own_list .. incarnation)
 end
 
 -- Add the attempts that the first release took from a worker when it gave it up for lost.

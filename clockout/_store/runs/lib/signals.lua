@@ -1,4 +1,4 @@
--- Adding a signal to an open run's history. Each function takes a `Signal`.
+-- Adding a signal to an open run's history. `signal` is a `Signal`.
 
 function signal_memory(first_key, signal)
   return Key.once .. 'signal:' .. first_key .. ':' .. signal.id
@@ -35,7 +35,9 @@ function add_signal(id, signal)
 end
 
 -- For a client, which can be made to wait, and to check the payload first. Returns a `Steered`, and any `handlers`.
-function offer_signal(id, signal, is_checked)
+function offer_signal(id, first_key, signal, is_checked)
+  local refusal = why_not_steerable(id, first_key)
+  if refusal then return refusal end
   local handlers = not is_checked and Run.get(id, 'handlers')
   if handlers then return Steered.UNCHECKED, handlers end
   return holds_signals(id) and Steered.HELD or add_signal(id, signal)

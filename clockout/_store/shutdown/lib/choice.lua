@@ -5,10 +5,7 @@ function passes_filters(selection, named, worker)
   local is_in_scope = selection.with_deciders or worker.task_lists ~= ''
   if not (named[worker.name] or (not selection.workers and is_in_scope)) then return false end
   if selection.host and selection.host ~= worker.host then return false end
-  if selection.task_list
-    and not string.find(',' .. worker.task_lists .. ',', ',' .. selection.task_list .. ',', 1, true) then
-    return false
-  end
+  if selection.task_list and not has_name(worker.task_lists, selection.task_list) then return false end
   if selection.build or selection.except_build then
     local build = Worker.get(worker.id, 'build_id')
     if build == selection.except_build or (selection.build and build ~= selection.build) then return false end
@@ -30,10 +27,9 @@ function survey(selection)
     local worker = Worker.read(incarnation, 'name', 'host', 'task_lists', 'order', 'is_draining', 'is_guest',
       'is_quiet', 'periodic_count', 'lease', 'is_restarting')
     if worker.name and not (worker.order or worker.is_draining or worker.is_guest) then
-      worker.id, worker.running = incarnation, call('HLEN', Key.claims .. incarnation) + (worker.periodic_count or 0)
-      if worker.is_restarting then  -- Its turn in the roll is a claim, and no task.
-        worker.running = worker.running - call('ZCARD', Key.started .. Const.own_list .. incarnation)
-      end
+      -- Of these workers, only one that is restarting has a claim that is no task: its turn in the roll.
+      local held = worker.is_restarting and count_held_tasks(incarnation) or call('HLEN', Key.claims .. incarnation)
+      worker.id, worker.running = incarnation, held + (worker.periodic_count or 0)
       fleet[#fleet + 1] = worker
       if passes_filters(selection, named, worker) then eligible[#eligible + 1] = worker end
     end

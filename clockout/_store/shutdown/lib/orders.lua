@@ -76,7 +76,7 @@ end
 -- The worker's own list, which only its supervisor serves, and on which its order arrives.
 
 function is_own_list(list)
-  return string.find(list, Const.own_list, 1, true)
+  return string.find(list, Const.own_list, 1, true) == 1
 end
 
 function has_order_waiting(incarnation)
