@@ -22,3 +22,6 @@ class StopReason(enum.StrEnum):
 
 
 TIMEOUTS = (StopReason.TIMEOUT, StopReason.HEARTBEAT_TIMEOUT)
+
+# How the error of such a run begins. Its note follows.
+CANCELLED_WHILE_STUCK = "the run was cancelled with no clean-up, since it was "

@@ -63,7 +63,7 @@ class Check:
         self._watchdog = watchdog
         self._app = AppRecord.of(registry, identity, entry)
         self._build = types.Publisher(registry, identity, entry).build.digest
-        self._since = int(float(store.call("ZSCORE", store.keys.builds, self._build) or _NOT_YET_SEEN))
+        self._since = versions.first_seen(store, self._build) or _NOT_YET_SEEN
         known = apps.read(store).current()
         self._versions = [it.record for it in known if it.record.is_version_of(self._app)]
         self._other_apps = [

@@ -13,8 +13,8 @@ from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing
 from clockout._store.runs.decisions import WAITING_FOR_ROOM
 from clockout._store.store import Store
+from clockout._store.tasks import by_list, parked
 from clockout._store.tasks import listing as task_listing
-from clockout._store.tasks import parked
 
 _MOST_SHOWN = 20
 _LONG_RETRY_AFTER = 300
@@ -81,12 +81,11 @@ def _flow(store: Store, lists: Sequence[TaskListInfo]) -> Iterator[Finding]:
             else:
                 yield Finding("ok", "flow", found)
         in_lanes = lanes.count(store, it.name) if it.queued or it.blocked else 0
-        others = flow_lists.workers_without_flow_control(store, it.name) if it.paused or in_lanes else []
-        names = ", ".join(others[:_MOST_SHOWN])
-        if it.paused and others:
-            found = f"the pause of task list {it.name} is ignored by {names}"
+        if it.paused and (others := flow_lists.workers_without_flow_control(store, it.name)):
+            found = f"the pause of task list {it.name} is ignored by {', '.join(others[:_MOST_SHOWN])}"
             yield Finding("problem", "flow", found, "RQ's workers and earlier releases do that. Quiet or stop them.")
-        elif others and not parked.has_taker(store, task_list=it.name, requirement="need limit"):
+        elif in_lanes and (others := by_list.workers_blind_to_lanes(store, it.name)):
+            names = ", ".join(others[:_MOST_SHOWN])
             found = f"task list {it.name} has {counted(in_lanes, 'task')} with flow control, which {names} cannot see"
             yield Finding("problem", "flow", found, "Start a worker of this release on that list.")
 

@@ -37,7 +37,6 @@ T = TypeVar("T")
 # Loaded by name, as a worker loads a user's app: it is written against this package, like any other.
 # This module adds its workflow to the app that has the shutdown's.
 _APP = "clockout_workflows.restart"
-_OUTAGE_GAP = 2.0
 
 
 class Made(NamedTuple):
@@ -84,7 +83,7 @@ def watch(store: Store, id: str, look: Callable[[], T | None]) -> Generator[tupl
     with _deciding_as_guest(store):
         while True:
             if time.monotonic() - upkept > 0.5:
-                heartbeat.upkeep(store, _OUTAGE_GAP)
+                heartbeat.upkeep(store, heartbeat.OUTAGE_GAP)
                 upkept = time.monotonic()
             run = reading.read(store, id)
             if (found := look()) is not None:

@@ -7,7 +7,7 @@ if args.key or Run.get(id, 'status') then
   if refusal then return refusal end
   local run = Run.read(id, 'is_stuck', 'tries', 'note')
   if run.is_stuck == '1' and run.tries then  -- Its code would never come as far as the request.
-    cancel_without_code(id, 'the run was cancelled with no clean-up, since it was ' .. run.note)
+    cancel_without_code(id, Const.cancelled_while_stuck .. run.note)
   else
     request_cancel(id)
   end

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from clockout._core.events import ENGINE
 from clockout._core.ids import MADE_UP
 from clockout._core.limits import MAX_HISTORY
-from clockout._core.reasons import StopReason
+from clockout._core.reasons import CANCELLED_WHILE_STUCK, StopReason
 from clockout._store import fields
 from clockout._store.keys import FORMAT, FORMAT_WITH_NEEDS, OWN_LIST, RESTART_LIST, SHUTDOWN_LIST, Keys
 
@@ -115,6 +115,7 @@ _CONSTANTS = SimpleNamespace(
     fleet_stats=FLEET_STATS,
     other_stats="(other)\n(other)",
     put_off=PUT_OFF,
+    cancelled_while_stuck=CANCELLED_WHILE_STUCK,
     made_up=MADE_UP,
     update_memory=_UPDATE_MEMORY,
     last_place=_LAST_PLACE,

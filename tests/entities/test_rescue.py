@@ -138,6 +138,7 @@ def test_stuck_runs_are_cancelled_or_reset_one_at_a_time_or_by_filter(fleet, cli
         with pytest.raises(Refused, match="it is stuck: KeyError"):
             ask("any")
 
+    assert fleet.json("cancel", runs[0].id, "--dry-run") == {"count": 1}
     assert "no clean-up" in fleet.starter("cancel", runs[0].id).stderr
     testing.replay(app.app, runs[0].history())
     assert "--yes" in fleet.starter("cancel", "--all", "--status", "stuck", status=2).stderr

@@ -22,7 +22,9 @@ def test_it_runs_no_limited_task_even_one_that_its_own_timer_has_put_on_the_list
     tasks = [client.enqueue(LIMITED, "a"), client.enqueue(LIMITED.options(delay=0.05), "a")]
     wait_until(lambda: "later release" in fleet.note(tasks[1].id))
     assert "with flow control, which w1 cannot see" in fleet.starter("doctor", status=1).stdout
-    fleet.worker("--concurrency", 4, app=APP)
+    waiting = fleet.background("result", tasks[0].id, "--wait").says("it has flow control, which w1 cannot see")
+    waiting.kill()
+    fleet.worker("--concurrency", 4, app=APP, name="w2")
     wait_until(lambda: client.lists()[0].blocked == 1)
     fleet.open("a")
     assert [task.result(30)[0] for task in tasks] == ["a", "a"]

@@ -8,6 +8,7 @@ from clockout._core.events import Event
 from clockout._core.ids import MADE_UP, new_id
 from clockout._core.limits import millis
 from clockout._core.models import ResetReport
+from clockout._core.reasons import CANCELLED_WHILE_STUCK
 from clockout._define import stored_errors
 from clockout._define.calls import Call
 from clockout._define.definitions import Definition
@@ -54,7 +55,7 @@ def cancel(run: SimulatedRun) -> None:
     _check_open(run, "cancel")
     if run.stuck_by:
         why = stored_errors.summary_of(run.stuck_by)
-        run.cancel_without_code(f"the run was cancelled with no clean-up, since it was stuck: {why}")
+        run.cancel_without_code(f"{CANCELLED_WHILE_STUCK}stuck: {why}")
     else:
         run.request_cancel()
 

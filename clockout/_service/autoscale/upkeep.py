@@ -25,7 +25,6 @@ from clockout._store.tasks import listing
 log = logging.getLogger("clockout.autoscale")
 
 _TURN = 0.2
-_OUTAGE_GAP = 2.0
 _REVIEW_EVERY = 1.0
 _READ_SCHEDULES_EVERY = 5.0
 _KEEP_SCHEDULES_EVERY = 3600.0
@@ -53,7 +52,7 @@ class Upkeep:
 
     def _tend_fleet(self) -> None:
         # Coming back from an outage, it needs less evidence that the workers were cut off too.
-        gap, self._was_cut_off = _TURN if self._was_cut_off else _OUTAGE_GAP, True
+        gap, self._was_cut_off = _TURN if self._was_cut_off else heartbeat.OUTAGE_GAP, True
         if time.monotonic() - self._reviewed > _REVIEW_EVERY:
             stand_in.keep_parked_and_types(self._store, listing.list_names(self._store))
             self._reviewed = time.monotonic()

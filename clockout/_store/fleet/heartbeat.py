@@ -8,6 +8,8 @@ from clockout._core.reasons import StopReason
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
+OUTAGE_GAP = 2.0  # For `upkeep` by a process that has no lease of its own to go by.
+
 
 class Standing(enum.StrEnum):
     MEMBER = "member"

@@ -63,6 +63,11 @@ def schema_entry(kind: Kind, name: str, schema: str) -> str:
     return f"{builds.requires_function(kind, name)} {schema}"
 
 
+def first_seen(store: Store, build: str) -> int | None:
+    since = store.call("ZSCORE", store.keys.builds, build)
+    return int(float(since)) if since else None
+
+
 def has_later_schema(store: Store, build: str, definition: "Definition", schemas: Sequence[str]) -> bool:
     """Whether any of these came after that build. One that no worker has had is of a producer that went first."""
     entries = [schema_entry(definition.kind, definition.name, it) for it in schemas]

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from clockout._store.flow import lanes
+from clockout._store.flow.lists import workers_without_flow_control
 from clockout._store.store import Store
 from clockout._store.tasks import listing, parked
 
@@ -58,6 +59,12 @@ def count_left_open(store: Store, task_list: str) -> int:
     pages = ([store.keys.job.encode() + id for id in ids[at : at + _PAGE]] for at in range(0, len(ids), _PAGE))
     asked = ([("HMGET", key, *listing.TOKEN_FIELDS) for key in keys] for keys in pages)
     return sum(listing.waits_for_token(*fields) for queries in asked for fields in store.batch(queries))
+
+
+def workers_blind_to_lanes(store: Store, task_list: str) -> list[str]:
+    """Its `workers_without_flow_control`, if no other is polling it."""
+    others = workers_without_flow_control(store, task_list)
+    return [] if not others or parked.has_taker(store, task_list=task_list, requirement="need limit") else others
 
 
 def running_ids(store: Store, task_list: str) -> list[bytes]:

@@ -5,8 +5,10 @@ from typing import Any
 import click
 
 from clockout._cli.shared import Exit, say
+from clockout._core.errors import Refused
 from clockout._core.limits import check_id
 from clockout._core.models import RunInfo, TaskInfo
+from clockout._core.reasons import CANCELLED_WHILE_STUCK
 from clockout._core.task_selection import OPEN
 from clockout._core.text import counted, inert
 from clockout._service.incidents import Action
@@ -64,6 +66,10 @@ def cancel(
     if force and len(ids) == 1 and not dry_run:
         session.service.control.force(ids[0])
         return show_done(session, ids[0], f"cancelled {ids[0]} by force")
+    if dry_run and not force:
+        found = [session.service.inspect.read(id) for id in dict.fromkeys(ids)]
+        if any(isinstance(it, RunInfo) for it in found):
+            return _would_cancel(session, found)
     if force or many or dry_run:
         return _mend(session, Action.FORCE if force else Action.CANCEL, ids, filters, dry_run=dry_run, yes=yes)
     return _cancel_each(session, ids)
@@ -76,6 +82,14 @@ def terminate(session: Session, id: str, reason: str) -> Exit:
     """Close a run at once, with no clean-up."""
     session.service.control.terminate(id, reason, is_logged=True)
     return show_done(session, id, f"terminated {id}")
+
+
+def _would_cancel(session: Session, found: list[TaskInfo | RunInfo]) -> Exit:
+    for it in found:
+        if not it.is_open:
+            raise Refused(f"{it.id} is {it.status}, and so cannot be cancelled")
+    session.emit({"count": len(found)}, lambda: [f"this would ask {it.id} to stop" for it in found])
+    return Exit.OK
 
 
 def _cancel_each(session: Session, ids: tuple[str, ...]) -> Exit:
@@ -92,7 +106,7 @@ def _cancel_each(session: Session, ids: tuple[str, ...]) -> Exit:
 def _cancel_one(session: Session, id: str) -> TaskInfo | RunInfo:
     session.service.control.cancel(id, is_logged=True)
     found = read_or(session.service.inspect, TaskInfo(id=id, status="cancelled"))
-    if found.error and "no clean-up" in found.error["message"]:
+    if found.error and found.error["message"].startswith(CANCELLED_WHILE_STUCK):
         say(inert(f"note: {found.error['message']}"))
     return found
 
