@@ -1,8 +1,11 @@
 """What an attempt started is gone before its task runs again."""
 
+import time
+
 import pytest
 
 from clockout import ActivityFailed, Retry
+from clockout_worker.process.shared_status import SharedStatus
 from tests.support import app
 from tests.support.fleet import is_alive
 from tests.support.servers import wait_until
@@ -94,3 +97,19 @@ def test_what_the_start_hook_opened_is_there_for_every_task(fleet, client):
     assert client.enqueue("helper").result(20) == before == [before[0], None]
     assert client.enqueue(leave, "a", "shell", "raise").result(30) is False
     assert client.enqueue("helper").result(20)[1] is None
+
+
+def test_a_child_that_dies_while_it_notes_a_command_names_no_other_process():
+    """Its supervisor kills what is named. 0 would be the session of all that came from outside a container."""
+    status, named = SharedStatus(1), []
+    status.occupy(0, "task", time.monotonic())
+    (occupant,) = status.occupants()
+
+    class Watched(list):
+        def __setitem__(self, at, value):
+            super().__setitem__(at, value)
+            named.append(set(status.subprocesses(occupant)))
+
+    status._numbers = Watched(status._numbers)
+    status.note_subprocess(0, 4321)
+    assert set().union(*named) == named[-1] == {4321}

@@ -152,9 +152,10 @@ class SharedStatus:
         return found
 
     def note_subprocess(self, slot: int, pid: int) -> None:
-        """It takes the place of the slot's oldest."""
+        """It replaces the slot's oldest. The time makes it count, so it goes last: a kill may come in between."""
         at = min(self._subprocess_places(slot), key=self._numbers.__getitem__)
-        self._numbers[at], self._numbers[at + 1] = time.monotonic(), pid
+        self._numbers[at + 1] = pid
+        self._numbers[at] = time.monotonic()
 
     def subprocesses(self, occupant: Occupant) -> dict[int, float]:
         """The ids of those that it started, each with a time by which it had."""
