@@ -10,7 +10,7 @@ import httpx
 
 from benchmarks import app, rig
 from benchmarks.entities import milliseconds, start_many
-from benchmarks.growth.sizes import redis_seconds, working
+from benchmarks.growth.sizes import clear_slow_log, longest_call, redis_seconds, working
 from benchmarks.rig import Row
 from clockout import App
 from clockout._core import failures
@@ -75,9 +75,7 @@ def large_fleet(server: Redis, fleet: Fleet) -> Iterator[Row]:
     fill(fleet)
     port = free_port()
     fleet.background("console", "--http", str(port)).says("The console is at")
-    server.raw.config_set("slowlog-log-slower-than", 1000)
-    server.raw.config_set("slowlog-max-len", 100_000)
-    server.raw.slowlog_reset()
+    clear_slow_log(server)
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as web:
         for path in PAGES:
             took = []
@@ -99,8 +97,7 @@ def large_fleet(server: Redis, fleet: Fleet) -> Iterator[Row]:
         for path in ("/", "/fleet"):
             one, ten = (tabs_cost(server, web, [path] * count) for count in (1, 10))
             yield f"Redis's CPU for ten tabs of `{path}`", f"{ten:.1%} of a core, against {one:.1%}"
-    longest = max(entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)) / 1000
-    yield "The longest call to Redis in all of that", f"{longest:.1f} ms"
+    yield "The longest call to Redis in all of that", f"{longest_call(server):.1f} ms"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from benchmarks import rig
-from benchmarks.growth.sizes import redis_seconds, redis_share, working
+from benchmarks.growth.sizes import clear_slow_log, longest_call, redis_seconds, redis_share, working
 from benchmarks.rig import Row, System
 from clockout import App, Limit, Rate
 from tests.support.fleet import Fleet
@@ -85,12 +85,11 @@ def million_blocked(server: Redis, fleet: Fleet) -> Iterator[Row]:
         began = time.perf_counter()
         fleet.client.lists()
         yield "`Client.lists()` with those blocked", f"{1000 * (time.perf_counter() - began):.0f} ms"
-    server.raw.config_set("slowlog-log-slower-than", 1000)
+    clear_slow_log(server)
     began = time.perf_counter()
     count = fleet.client.purge_list("default")
-    longest = max(entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)) / 1000
-    figure = f"{count / (time.perf_counter() - began):,.0f} a second; the longest of its last calls {longest:.0f} ms"
-    yield "Purging them", figure
+    rate = count / (time.perf_counter() - began)
+    yield "Purging them", f"{rate:,.0f} a second; the longest of its last calls {longest_call(server):.0f} ms"
 
 
 def behind_a_flood(_: Redis, fleet: Fleet) -> Iterator[Row]:

@@ -29,13 +29,20 @@ def redis_share(server: Redis, seconds: float) -> float:
     return (redis_seconds(server) - before) / seconds
 
 
+def clear_slow_log(server: Redis, *, keep_from_micros: int = 1000) -> None:
+    server.raw.config_set("slowlog-log-slower-than", keep_from_micros, "slowlog-max-len", 100_000)
+    server.raw.slowlog_reset()
+
+
+def longest_call(server: Redis) -> float:
+    """In milliseconds, among the last 100,000 that the slow log took since it was cleared."""
+    return max((entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)), default=100) / 1000
+
+
 def at_both_sizes(server: Redis, what: str, size: int, measure: Callable[[int], str]) -> Iterator[Row]:
     """`what` has a place for the size. The longest call is of any kind, from the set-up on."""
-    server.raw.config_set("slowlog-log-slower-than", 100)
-    server.raw.config_set("slowlog-max-len", 100_000)
     for count in (size, 10 * size):
         server.raw.flushall()
-        server.raw.slowlog_reset()
+        clear_slow_log(server, keep_from_micros=100)
         figure = measure(count)
-        longest = max((entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)), default=100) / 1000
-        yield what.format(f"{count:,}"), f"{figure}; the longest call {longest:.1f} ms"
+        yield what.format(f"{count:,}"), f"{figure}; the longest call {longest_call(server):.1f} ms"

@@ -18,6 +18,7 @@ MAX_HEADER_BYTES = 8 * 1024
 MAX_HISTORY = 50_000
 MAX_HISTORY_BYTES = 256 * 2**20
 WARN_HISTORY = 10_000
+LONG_HISTORY_NOTE = "its history has"  # How the note of a run past that begins. It is only a warning.
 MAX_LABELS = 32
 MAX_MESSAGE = 2_000
 MAX_NAME = 200

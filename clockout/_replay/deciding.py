@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from clockout._core import answers, events, failures
 from clockout._core.errors import RedisUnavailable
 from clockout._core.events import CLOSINGS, Decided, Event
-from clockout._core.limits import MAX_HISTORY, MAX_HISTORY_BYTES, WARN_HISTORY
+from clockout._core.limits import LONG_HISTORY_NOTE, MAX_HISTORY, MAX_HISTORY_BYTES, WARN_HISTORY
 from clockout._define import stored_errors
 from clockout._replay import waits
 from clockout._replay.bugs import Halt
@@ -159,7 +159,7 @@ def _within_limits(
             return [events.failed_at_limit(why)], ""
         return commands if execution.main.is_over_limit else commands + execution.end_at_limit(why), why
     has = f"{length:,} events" if is_long else f"{size // 2**20} MB"
-    note = f"its history has {has}, and the run fails at {limit}; {_ADVICE}"
+    note = f"{LONG_HISTORY_NOTE} {has}, and the run fails at {limit}; {_ADVICE}"
     if length // WARN_HISTORY > before // WARN_HISTORY:
         run_id = execution.start["run_id"]
         log.warning("run %s: %s", run_id, note, extra={"run_id": run_id})

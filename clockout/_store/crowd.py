@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 
 from clockout._core.errors import ClockoutError, RedisUnavailable, Refused
+from clockout._core.pages import pages_of
 from clockout._core.threads import spawn
 from clockout._store.fields import Run, Task
 from clockout._store.redis.connections import Connections
@@ -88,8 +89,8 @@ class Crowd:
             # A check costs two commands for each wait, so a larger crowd gets fewer.
             is_checking = began - last_check > max(LONGEST_BLOCK, len(watches) / 1000)
             try:
-                for at in range(0, len(watches), _GROUP):
-                    self._sweep(store, watches[at : at + _GROUP], is_checking)
+                for group in pages_of(watches, _GROUP):
+                    self._sweep(store, group, is_checking)
                     last_answer, self.error = time.monotonic(), None
             except Exception as error:
                 self._fail(store, watches, error, time.monotonic() - last_answer)

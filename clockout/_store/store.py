@@ -9,7 +9,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 import redis
@@ -97,6 +97,13 @@ class Store:
     def batch(self, commands: Sequence[Command]) -> list[Any]:
         """Several reads in one round trip."""
         return self.with_retries(self.redis.send, commands) if commands else []
+
+    def scan(self, command: str, key: str, count: int, *options: Word) -> Iterator[list[bytes]]:
+        """The pages of an SSCAN, HSCAN or ZSCAN. Whatever is there throughout comes at least once."""
+        cursor = None
+        while cursor != b"0":
+            cursor, page = self.call(command, key, cursor or 0, *options, "COUNT", count)
+            yield page
 
     def snapshot(self, *commands: Command) -> list[Any]:
         """Several reads of one instant."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clockout._core.encoding import dumps
+from clockout._core.pages import pages_of
 from clockout._core.selection import Selection
 from clockout._store.fields import Run, Task
 from clockout._store.keys import BUILT_IN_LISTS
@@ -46,8 +47,7 @@ def _survey(*, filters: bytes, incarnations: list[str]) -> list[Surveyed]:
 def workers(store: Store, filters: Selection) -> list[Surveyed]:
     """With those whose lease has ended, until they are given up: after an outage that is all of them."""
     ids, plain = [id.decode() for id in store.call("ZRANGE", store.keys.leases, 0, -1)], dumps(filters.plain())
-    pages = (ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE))
-    return [worker for page in pages for worker in _survey(store, filters=plain, incarnations=page)]
+    return [worker for page in pages_of(ids, _PAGE) for worker in _survey(store, filters=plain, incarnations=page)]
 
 
 def is_suspended(store: Store) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from clockout._core.encoding import dumps
 from clockout._core.limits import millis
+from clockout._core.pages import pages_of
 from clockout._store.fleet import heartbeat
 from clockout._store.fleet.heartbeat import Beat, Review, Standing
 from clockout._store.fleet.membership import Identity
@@ -27,8 +28,7 @@ class Rounds:
         self._identity = identity
         self._interval = interval
         self._awaits_blocked = awaits_blocked
-        lists = list(identity.task_lists)
-        self._parts = deque(lists[at : at + LISTS_IN_A_REVIEW] for at in range(0, len(lists) or 1, LISTS_IN_A_REVIEW))
+        self._parts = deque(list(pages_of(list(identity.task_lists), LISTS_IN_A_REVIEW)) or [[]])
         self._claims_cursor = FIRST_CLAIMS
         self._heard: list[str] = []
         self._review_at = -math.inf

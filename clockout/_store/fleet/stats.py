@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from clockout._core.models import Stats
+from clockout._core.pages import pages_of
 from clockout._store.redis.connections import as_dict
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -64,8 +65,7 @@ def steps(store: Store, step: int, since: float, until: float) -> Iterator[Step]
     """Each one that has any part in that time, the oldest first."""
     kept = next(tier.kept for tier in TIERS if tier.step == step)
     starts = range(int(max(since, until - kept - step)) // step * step, int(until) + 1, step)
-    for at in range(0, len(starts), _PAGE):
-        page = starts[at : at + _PAGE]
+    for page in pages_of(starts, _PAGE):
         hashes = store.batch([("HGETALL", f"{store.keys.stats}{step}:{start}") for start in page])
         yield from (_step(start, as_dict(flat)) for start, flat in zip(page, hashes, strict=True))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clockout._core.models import TaskInfo
+from clockout._core.pages import pages_of
 from clockout._core.text import counted, span
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -97,7 +98,7 @@ def _survey(*, task_list: str, most_lanes: int, most_reasons: int) -> Surveyed:
 def explained(store: Store, tasks: Sequence[TaskInfo]) -> list[TaskInfo]:
     """The same tasks, of which those that are blocked say by what."""
     ids = [task.id for task in tasks if task.status == "queued"]
-    pages = (ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE))
+    pages = pages_of(ids, _PAGE)
     standings = dict(zip(ids, (it for page in pages for it in _explain(store, ids=page)), strict=True))
     return [_with_standing(task, standings[task.id]) if task.id in standings else task for task in tasks]
 

@@ -35,9 +35,7 @@ def first_ready(store: Store, task_list: str) -> list[Lane]:
 
 def in_pages(store: Store, task_list: str) -> Iterator[list[Lane]]:
     """Any that has a task throughout comes at least once, blocked or not."""
-    cursor = None
-    while cursor != b"0":
-        cursor, flat = store.call("HSCAN", store.keys.lanes + task_list, cursor or 0, "COUNT", _PAGE)
+    for flat in store.scan("HSCAN", store.keys.lanes + task_list, _PAGE):
         yield [_lane(store, name.decode(), task_list) for name in flat[::2]]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from clockout._core.ids import new_id
+from clockout._core.pages import pages_of
 from clockout._store.fields import RqWorker, Worker
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -34,8 +35,8 @@ def lift_retry_after(store: Store, task_list: str) -> None:
 def purge(store: Store, task_list: str, ids: Sequence[bytes], on_progress: Callable[[int], object]) -> int:
     """Give the ids in the list's order, so that each is at its head in its turn."""
     purged = 0
-    for at in range(0, len(ids), _STEP):
-        purged += _purge(store, task_list=task_list, ids=list(ids[at : at + _STEP]), nonce=new_id())
+    for page in pages_of(ids, _STEP):
+        purged += _purge(store, task_list=task_list, ids=page, nonce=new_id())
         on_progress(purged)
     return purged
 

@@ -78,9 +78,8 @@ def _narrowest(store: Store, wanted: RunSelection) -> tuple[list[str], int]:
 
 def _stuck_places(store: Store, wanted: RunSelection, before: Cursor | None) -> Iterator[tuple[Cursor, str]]:
     """With those that only wait for code, since they are in the same set."""
-    found, cursor = set[Cursor](), None
-    while cursor != b"0":
-        cursor, flat = store.call("ZSCAN", store.keys.stuck, cursor or 0, "COUNT", _PAGE)
+    found: set[Cursor] = set()
+    for flat in store.scan("ZSCAN", store.keys.stuck, _PAGE):
         scores = store.call("ZMSCORE", store.keys.runs + "running", "", *flat[::2])[1:]
         found |= {Cursor(int(float(score)), id.decode()) for id, score in zip(flat[::2], scores, strict=True) if score}
     in_range = (it for it in found if wanted.first <= it.started <= wanted.last and (before is None or it < before))

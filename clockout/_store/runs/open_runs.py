@@ -39,9 +39,8 @@ def count(store: Store) -> int:
 
 def each(store: Store) -> Iterator[OpenRun]:
     """Any that is open throughout comes once."""
-    cursor, seen = None, set[bytes]()
-    while cursor != b"0":
-        cursor, flat = store.call("ZSCAN", store.keys.runs + "running", cursor or 0, "COUNT", _PAGE)
+    seen: set[bytes] = set()
+    for flat in store.scan("ZSCAN", store.keys.runs + "running", _PAGE):
         ids = [id.decode() for id in flat[::2] if id not in seen]
         seen.update(flat[::2])
         while ids:

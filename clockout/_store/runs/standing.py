@@ -7,6 +7,7 @@ from typing import Any
 
 from clockout._core import events
 from clockout._core.events import Event
+from clockout._core.limits import LONG_HISTORY_NOTE
 from clockout._core.models import RunInfo
 from clockout._core.text import counted
 from clockout._core.times import from_millis
@@ -19,7 +20,6 @@ from clockout._store.vocabulary import LEFT_OPEN, PUT_OFF
 
 _MOST_NAMED = 3
 _MOST_UNSEEN = 1000
-_LONG_HISTORY = "its history has"  # How a note begins that is only a warning, from _replay/deciding.py.
 
 
 def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
     facts = {"waits_at": waits.get("at", []), "unread_signals": unread, "due": from_millis(min(times, default=None))}
     if run.note and run.note.startswith(PUT_OFF):
         return facts | {"waits_for": run.note.removeprefix("waiting for "), "due": from_millis(stored.get(Run.due))}
-    if note and not note.startswith((_LONG_HISTORY, PUT_OFF)):
+    if note and not note.startswith((LONG_HISTORY_NOTE, PUT_OFF)):
         return facts | {"waits_for": note.removeprefix("waiting for ")}
     if stored.get(Run.decision):
         return facts | {"waits_for": f"a decider on list {run.decider_list}"}

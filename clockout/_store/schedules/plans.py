@@ -144,10 +144,8 @@ def _next(record: Mapping[str, str]) -> datetime | None:
 
 
 def _records(store: Store) -> dict[str, dict[str, str]]:
-    cursor = None
     records: dict[str, dict[str, str]] = {}
-    while cursor != b"0":
-        cursor, names = store.call("SSCAN", store.keys.schedules, cursor or 0, "COUNT", 100)
+    for names in store.scan("SSCAN", store.keys.schedules, 100):
         records |= _read(store, [name.decode() for name in names])
     return dict(sorted(records.items()))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from clockout._core.pages import pages_of
 from clockout._store.flow import lanes
 from clockout._store.flow.lists import workers_without_flow_control
 from clockout._store.store import Store
@@ -50,13 +51,13 @@ def count_dead(store: Store, task_list: str, ids: Sequence[bytes]) -> int:
     """How many of these ended while they were deep in the list."""
     if not store.call("EXISTS", key := store.keys.dead + task_list):
         return 0
-    return sum(sum(store.call("SMISMEMBER", key, *ids[at : at + _PAGE])) for at in range(0, len(ids), _PAGE))
+    return sum(sum(store.call("SMISMEMBER", key, *page)) for page in pages_of(ids, _PAGE))
 
 
 def count_left_open(store: Store, task_list: str) -> int:
     """How many of its delayed tasks really wait for their tokens."""
     ids = list(entries_at(store, [Place(store.keys.scheduled + task_list, True)], None))
-    pages = ([store.keys.job.encode() + id for id in ids[at : at + _PAGE]] for at in range(0, len(ids), _PAGE))
+    pages = pages_of([store.keys.job.encode() + id for id in ids], _PAGE)
     asked = ([("HMGET", key, *listing.TOKEN_FIELDS) for key in keys] for keys in pages)
     return sum(listing.waits_for_token(*fields) for queries in asked for fields in store.batch(queries))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from clockout._core.pages import pages_of
 from clockout._core.reasons import StopReason
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
@@ -61,13 +62,8 @@ def store_details(store: Store, held: Sequence[Claim]) -> list[StopReason | None
 
 def claims_of(store: Store, incarnation: str, poller: str = "*") -> dict[bytes, bytes]:
     """The task list of each `<id>:<token>` that a worker, or one of its pollers, holds. It is read in pages."""
-    found: dict[bytes, bytes] = {}
-    key, pattern, cursor = store.keys.claims + incarnation, f"*:{incarnation}.{poller}.*", b"0"
-    while True:
-        cursor, flat = store.call("HSCAN", key, cursor, "MATCH", pattern, "COUNT", 1000)
-        found.update(zip(flat[::2], flat[1::2], strict=True))
-        if cursor == b"0":
-            return found
+    pages = store.scan("HSCAN", store.keys.claims + incarnation, 1000, "MATCH", f"*:{incarnation}.{poller}.*")
+    return {claim: task_list for flat in pages for claim, task_list in zip(flat[::2], flat[1::2], strict=True)}
 
 
 def release(
@@ -98,4 +94,4 @@ def release(
     for entry, task_list in claims_of(store, incarnation, poller).items():
         id, _, token = entry.rpartition(b":")
         held.append(HeldClaim(id, token, task_list, timed_out.get(id.decode(errors="replace"))))
-    return sum(take_back(held[at : at + MOST_TASKS], len(held)) for at in range(0, len(held), MOST_TASKS))
+    return sum(take_back(page, len(held)) for page in pages_of(held, MOST_TASKS))

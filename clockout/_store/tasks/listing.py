@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import cast
 
 from clockout._core.models import Status, TaskInfo
+from clockout._core.pages import pages_of
 from clockout._store.fields import Task
 from clockout._store.redis.connections import Command
 from clockout._store.store import Store
@@ -82,7 +83,7 @@ def _hold_up(job: dict[str, str]) -> str:
 
 def read_tasks(store: Store, ids: Sequence[str]) -> list[TaskInfo]:
     """The tasks that still exist, without their results."""
-    return [task for at in range(0, len(ids), _PAGE) for task in _read_page(store, ids[at : at + _PAGE])]
+    return [task for page in pages_of(ids, _PAGE) for task in _read_page(store, page)]
 
 
 def _read_page(store: Store, ids: Sequence[str]) -> list[TaskInfo]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from itertools import islice
 
+from clockout._core.pages import pages_of
 from clockout._store.store import Store
 
 FEW_LISTS = 32  # As many as one claim looks at.
@@ -31,7 +32,7 @@ class ListsWithWork:
     def first(self, lists: Sequence[str], rung: str | None) -> list[str]:
         """The first few of them. `rung` is the bell that was heard, or "" if one may have rung unheard."""
         if rung == "" or time.monotonic() >= self._survey_at:
-            parts = [lists[at : at + _SURVEY_PART] for at in range(0, len(lists), _SURVEY_PART)]
+            parts = list(pages_of(lists, _SURVEY_PART))
             self._names = {name for key in self._keys for part in parts for name in self._survey(key, part)}
             self._survey_at = time.monotonic() + _SURVEY_GAP_PER_KEY * len(lists) * len(self._keys)
         if rung:
@@ -44,7 +45,7 @@ class ListsWithWork:
 
     def _survey(self, key: str, lists: Sequence[str]) -> list[str]:
         """Redis counts the keys that exist, so only a group of which some do is asked about one by one."""
-        groups = [lists[at : at + FEW_LISTS] for at in range(0, len(lists), FEW_LISTS)]
+        groups = list(pages_of(lists, FEW_LISTS))
         counts = list(zip(groups, self._count(key, groups), strict=True))
         whole = [name for group, count in counts if count == len(group) for name in group]
         unsure = [name for group, count in counts if 0 < count < len(group) for name in group]

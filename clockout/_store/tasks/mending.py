@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from clockout._core.ids import new_id
+from clockout._core.pages import pages_of
 from clockout._store.scripting.script import WhenFull, script
 from clockout._store.store import Store
 
@@ -30,7 +31,9 @@ def _mend(*, action: Action, tasks: list[Chosen], nonce: str) -> int:
 
 def mend(store: Store, action: Action, tasks: Sequence[Chosen]) -> Iterator[tuple[int, int]]:
     """After each step, how many it has come past, and how many of them it has changed."""
-    script, done = _mend if action is Action.RETRY else _mend.even_when_full, 0
-    for at in range(0, len(tasks), _STEP):
-        done += script(store, action=action, tasks=list(tasks[at : at + _STEP]), nonce=new_id())
-        yield min(at + _STEP, len(tasks)), done
+    script = _mend if action is Action.RETRY else _mend.even_when_full
+    passed = changed = 0
+    for page in pages_of(tasks, _STEP):
+        changed += script(store, action=action, tasks=page, nonce=new_id())
+        passed += len(page)
+        yield passed, changed

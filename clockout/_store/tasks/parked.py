@@ -40,10 +40,4 @@ def reason(store: Store, group: ParkedGroup) -> str:
 
 
 def _members(store: Store, key: str) -> list[bytes]:
-    found: set[bytes] = set()
-    cursor = b"0"
-    while True:
-        cursor, page = store.call("SSCAN", key, cursor, "COUNT", 1000)
-        found.update(page)
-        if cursor == b"0":
-            return sorted(found)
+    return sorted({member for page in store.scan("SSCAN", key, 1000) for member in page})

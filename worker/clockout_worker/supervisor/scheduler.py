@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clockout._core.errors import ClockoutError
+from clockout._core.pages import pages_of
 from clockout._core.threads import spawn
 from clockout._define.schedule import Schedule
 from clockout._store.schedules import plans
@@ -99,8 +100,8 @@ class Scheduler:
             self._install_all(now)
             self._check_at = began + _CHECK_EVERY
         due = [entry for entry in self._entries if entry.due <= now]
-        for at in range(0, len(due), GROUP):
-            self._fire(due[at : at + GROUP], now)
+        for group in pages_of(due, GROUP):
+            self._fire(group, now)
         soonest = min((entry.due for entry in self._entries), default=plans.NEVER)
         until = began if self._needs_all else min(began + (soonest - now) / 1000, self._check_at)
         return max(until - time.monotonic(), 0) + 0.002
