@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import signal
 import threading
 
 import fakeredis
@@ -85,6 +86,11 @@ def fake_url():
     yield f"redis://127.0.0.1:{fake.server_address[1]}/0"
     fake.shutdown()
     fake.server_close()
+
+
+def pytest_configure():
+    """A shell starts a job in the background with Ctrl-C ignored, and the tests' processes would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart(session):

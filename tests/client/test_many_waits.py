@@ -122,8 +122,8 @@ def test_so_does_a_crowd_of_updates_which_look_again_every_few_seconds(fleet, pr
         else:
             wait = pool.submit(client.run(run.id).update, "when_full", 1, timeout=60)
         while not (wait.done() or (crowd.error and crowd._watches)):  # Until the cut finds it listening.
-            proxy.cut(refuse=False)
-            wait_until(lambda: crowd._watches and not crowd.error)
+            proxy.refusing = False  # Not a cut: a client that Redis has never answered gives up at once.
+            wait_until(lambda: wait.done() or (crowd._watches and not crowd.error))
             proxy.cut(refuse=True)
             wait_until(lambda: wait.done() or crowd.error or not crowd._watches)
         futures.wait([wait], 2.5)  # Longer than it ever pauses.
