@@ -18,6 +18,7 @@ from clockout._store.tasks import listing as task_listing
 
 _MOST_SHOWN = 20
 _LONG_RETRY_AFTER = 300
+_ARE_QUIET = "Its workers are quiet: `starter resume`, or `rq resume`."
 
 
 def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
@@ -45,17 +46,14 @@ def _unserved(store: Store, fleet: Sequence[WorkerInfo], lists: Sequence[TaskLis
         waiting = view.queued + view.blocked
         if waiting and not (view.workers or view.paused or view.name in stock):
             quiet = any(view.name in worker.task_lists and worker.state == "quiet" for worker in fleet)
-            advice = (
-                "Its workers are quiet: `starter resume`, or `rq resume`."
-                if quiet
-                else "Start a worker that serves it."
-            )
+            advice = _ARE_QUIET if quiet else "Start a worker that serves it."
             yield f"task list {view.name} has {counted(waiting, 'task')} and no worker", advice
     served = {name for worker in fleet if worker.state in ("idle", "busy") for name in worker.decider_lists}
     for name, waiting in listing.decider_backlogs(store).items():
         if waiting and name not in served and name not in BUILT_IN_LISTS:
             found = f"decider list {name} has {counted(waiting, 'decision')} and no worker"
-            yield found, "Start a worker whose app has those workflows, without --no-decider."
+            quiet = any(name in worker.decider_lists and worker.state == "quiet" for worker in fleet)
+            yield found, _ARE_QUIET if quiet else "Start a worker whose app has those workflows, without --no-decider."
 
 
 def _parked(store: Store) -> Iterator[tuple[str, str]]:

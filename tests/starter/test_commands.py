@@ -9,9 +9,12 @@ from pathlib import Path
 import pytest
 from rq import Queue, SimpleWorker
 
+from clockout import InvalidInput
 from clockout._store.fleet import membership
 from clockout._store.fleet.membership import Identity
+from clockout_starter.commands.server import _port_of
 from clockout_starter.render import watch
+from clockout_starter.session import Session
 from tests.support import app, servers, stored
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until
@@ -175,6 +178,14 @@ def test_an_unsafe_redis_is_a_warning_for_a_worker_and_a_finding_for_the_doctor(
     assert worker.running
 
 
+def test_doctor_says_to_resume_workers_that_are_quiet_for_tasks_and_decisions_alike(fleet, client):
+    fleet.worker()
+    fleet.starter("quiet", "--all")
+    client.enqueue(app.add, 1)
+    client.start(app.total, [1])
+    assert " ".join(fleet.starter("doctor", status=1).stdout.split()).count("Its workers are quiet") == 2
+
+
 @pytest.mark.usefixtures("start_redis")
 def test_server_keeps_its_data(make_fleet):
     port = free_port()
@@ -184,9 +195,19 @@ def test_server_keeps_its_data(make_fleet):
     handle = fleet.client.enqueue(app.add, 1)
     assert "cannot listen on port" in fleet.starter("server", "--port", port, status=1).stderr
     running.term().exits()
-    running = fleet.background("server", "--port", port).says("Redis is up")
+    running = fleet.background("server").says("Redis is up")  # On the port of CLOCKOUT_URL.
     assert (handle.status(), fleet.store.call("CONFIG", "GET", "bind")[1]) == ("queued", b"127.0.0.1")
     running.term().exits()
+
+
+def test_server_refuses_a_url_that_it_cannot_serve_but_only_warns_of_one_in_the_environment(monkeypatch, capsys):
+    url = "redis://:secret@127.0.0.1:1/0"
+    with pytest.raises(InvalidInput, match="with no password"):
+        _port_of(Session(url, as_json=False))
+    monkeypatch.setenv("CLOCKOUT_URL", url)
+    assert _port_of(Session(None, as_json=False)) is None
+    warning = capsys.readouterr().err
+    assert ("will need --url" in warning, "secret" in warning) == (True, False)
 
 
 @pytest.mark.parametrize("real", [True, False])

@@ -9,6 +9,8 @@ import click
 
 from clockout._cli.shared import say
 from clockout._core.errors import InvalidInput, Refused
+from clockout._core.text import inert
+from clockout._service.service import Service
 from clockout_starter import local_redis
 from clockout_starter.session import Session, command
 
@@ -48,11 +50,18 @@ def server(session: Session, port: int | None, folder: Path) -> None:
 
 
 def _port_of(session: Session) -> int | None:
-    if session.url is None:
+    """A URL that it cannot serve is refused if it is a flag. In the environment, it may be meant for other commands."""
+    try:
+        return _local_port(session.service)
+    except InvalidInput as refusal:
+        if session.url:
+            raise
+        say(inert(f"warning: {refusal}. Other commands will need --url to reach it."))
         return None
-    place = urlsplit(session.service.url)
+
+
+def _local_port(service: Service) -> int | None:
+    place = urlsplit(service.url)
     if place.scheme != "redis" or place.hostname not in ("localhost", "127.0.0.1") or place.password:
-        raise InvalidInput(
-            f"this server listens on loopback with no password, so it cannot be {session.service.shown_url}"
-        )
+        raise InvalidInput(f"this server listens on loopback with no password, so it cannot be {service.shown_url}")
     return place.port
