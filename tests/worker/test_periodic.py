@@ -125,6 +125,12 @@ def test_a_tick_is_skipped_while_the_last_is_unfinished_and_schedules_can_be_ste
     assert "Did you mean 'hold'" in fleet.starter("schedules", "pause", "hodl", status=1).stderr
 
 
+def test_a_trigger_waits_for_a_worker_that_is_starting(fleet):
+    early = fleet.background("schedules", "trigger", "total").says("in case one is starting")
+    deploy(fleet, "\n    app.schedule(total, cron='0 0 1 1 *', args=[[1]])")
+    assert fleet.client.run(early.exits().log.split()[-1]).result(20) == 2
+
+
 def test_it_fires_once_after_downtime(fleet, server):
     source = "\n    app.schedule(mark, cron='0 0 1 1 *', args=['tick'], overlap=True)"
     deploy(fleet, source)[0].term().exits()

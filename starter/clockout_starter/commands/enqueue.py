@@ -11,7 +11,7 @@ from clockout._cli.values import compact
 from clockout._core.errors import InvalidInput
 from clockout._core.ids import new_id
 from clockout._core.models import RunInfo, TaskInfo
-from clockout._core.text import counted, span
+from clockout._core.text import counted
 from clockout._define.definitions import Activity, Definition, Workflow, definition_of
 from clockout._define.keywords import IfClosed, IfOpen
 from clockout_starter.commands import waiting
@@ -19,8 +19,6 @@ from clockout_starter.input import arguments, batch
 from clockout_starter.input.cells import Locale
 from clockout_starter.render.progress import document, summary
 from clockout_starter.session import Session, command, together
-
-_TIME_TO_START = 10.0
 
 _call = together(
     click.argument("name"),
@@ -122,11 +120,7 @@ def _target(session: Session, named: Activity[..., Any] | Workflow[..., Any], fl
     if headers := parse_pairs("header", given.pop("header")):
         given["headers"] = headers
     target, submit = definition_of(named.options(**given)), session.service.submit
-    if submit.is_unheard_of(target):
-        say(f"no worker has {target.name} yet; waiting {span(_TIME_TO_START)} in case one is starting")
-        until = time.monotonic() + _TIME_TO_START
-        while submit.is_unheard_of(target) and time.monotonic() < until:
-            time.sleep(0.1)
+    waiting.for_starting_worker(target.name, lambda: submit.is_unheard_of(target))
     return submit.resolve(target)
 
 

@@ -4,6 +4,7 @@ import click
 
 from clockout._cli.shared import say
 from clockout._cli.values import iso, local
+from clockout_starter.commands import waiting
 from clockout_starter.render.table import listing
 from clockout_starter.session import Session, command
 
@@ -18,9 +19,11 @@ def schedules(session: Session, action: str | None, name: str | None) -> None:
     """
     if action is None:
         _show(session)
-    elif name is None:
+        return
+    if name is None:
         raise click.UsageError(f"say which schedule to {action}.")
-    elif action == "trigger":
+    waiting.for_starting_worker(name, lambda: session.service.inspect.is_schedule_unheard_of(name))
+    if action == "trigger":
         id = session.service.control.trigger_schedule(name)
         session.emit({"name": name, "id": id}, lambda: [id])
     else:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import time
+from collections.abc import Callable
 from typing import Any, cast
 
 import click
@@ -12,10 +13,21 @@ from clockout._cli.shared import DURATION, Exit, say
 from clockout._cli.values import compact, local
 from clockout._core.errors import NotFound, ResultTimeout
 from clockout._core.models import RunInfo, TaskInfo
-from clockout._core.text import inert
+from clockout._core.text import inert, span
 from clockout._service.inspect import Inspect
 from clockout_starter.render.progress import document, summary
 from clockout_starter.session import F, Session, together
+
+_TIME_TO_START = 10.0
+
+
+def for_starting_worker(name: str, is_unheard_of: Callable[[], bool]) -> None:
+    """A script may start a worker on one line, and use a name from its app on the next."""
+    if is_unheard_of():
+        say(inert(f"no worker has {name} yet; waiting {span(_TIME_TO_START)} in case one is starting"))
+        until = time.monotonic() + _TIME_TO_START
+        while is_unheard_of() and time.monotonic() < until:
+            time.sleep(0.1)
 
 
 def options(function: F) -> F:
