@@ -13,7 +13,7 @@ from clockout._core.reports import RestartReport, ShutdownReport
 from clockout._core.run_selection import RunFilter, RunFilters
 from clockout._core.scaling import BOOT_TIMEOUT, DOWN_AFTER, Goal, ScalingDecision
 from clockout._core.selection import Selection, SelectionKeywords
-from clockout._core.task_selection import TaskFilters, TaskStatus
+from clockout._core.task_selection import TaskFilters, TaskStatus, status_with_failed
 from clockout._core.text import quoted
 from clockout._core.times import Moment
 from clockout._define.calls import Kind
@@ -261,7 +261,7 @@ class Client:
 
         `match` takes arguments, dotted paths into them, and headers. `failed=True` is `status="failed"`.
         """
-        status = status or ("failed" if failed else None)
+        status = status_with_failed(status, failed=failed)
         filters: TaskFilters = {"status": status, "task_list": task_list, "name": name, "error": error, "match": match}
         wanted = self._service.inspect.task_selection(filters | {"since": since, "until": until})
         return self._service.incidents.find(wanted, limit=limit, offset=offset)

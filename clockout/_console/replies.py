@@ -83,7 +83,7 @@ def _dumps(data: Any) -> str:
 
 def explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, RequestValidationError):
-        return 400, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors())
+        return 400, "; ".join(map(_refusal_of_field, error.errors()))
     if isinstance(error, HTTPException):
         return error.status_code, "there is nothing at this address" if error.status_code == 404 else error.detail
     said = error.args[0] if error.args and not isinstance(error, Failure) else None
@@ -91,8 +91,17 @@ def explain(error: Exception) -> tuple[int, str]:
     return status, said.spelled(_as_field) if isinstance(said, Wording) else str(error)
 
 
+def _refusal_of_field(error: dict[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return f"the body is not JSON, from character {error['loc'][-1] + 1}"
+    return f"{error['loc'][-1]}: {error['msg']}"
+
+
 def _as_field(parameter: Parameter) -> str:
-    return parameter.name.replace("_", " ") + ("" if parameter.value is None else f" {parameter.value}")
+    name = parameter.name.replace("_", " ")
+    if parameter.value is True:
+        return f'"{name}"'
+    return name if parameter.value is None else f"{name} {parameter.value}"
 
 
 def act(request: Request, action: Callable[[Tell], Outcome], *, dry_run: bool = False) -> Response:

@@ -32,6 +32,13 @@ class TaskFilters(TypedDict, total=False):
     until: Moment | None
 
 
+def status_with_failed(status: TaskStatus | None, *, failed: bool) -> TaskStatus | None:
+    """`failed` is short for that status."""
+    if failed and status not in (None, "failed", "timed_out"):
+        raise InvalidInput(Wording("{} contradicts {}", Parameter("failed", True), Parameter("status", status)))
+    return status or ("failed" if failed else None)
+
+
 @dataclass(frozen=True)
 class TaskSelection:
     # Blank until a listing or an action has filled in its own default.

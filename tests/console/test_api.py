@@ -39,6 +39,8 @@ def test_bad_input_is_named_and_changes_nothing(client, web):
     ]:
         reply = web.post(f"/api/{path}", json=body)
         assert (reply.status_code, message in reply.json()["error"]) == (400, True), reply.text
+    reply = web.post("/api/tasks/delete", content="{all", headers={"content-type": "application/json"})
+    assert (reply.status_code, reply.json()) == (400, {"error": "the body is not JSON, from character 2"})
     for path in ("/tasks?status=x", "/tasks?match=x", "/tasks/a%20b", "/runs?before=x", "/log?before=x", "/?last=1"):
         assert web.get(path).status_code == 400, path
     assert task.status() == "queued"

@@ -48,6 +48,15 @@ def test_each_filter_chooses_the_same_tasks_for_a_client_and_the_command(fleet, 
         )
     middle = client.task("o3").describe().ended
     assert [it.id for it in client.tasks(failed=True, since=middle)] == ["o5", "o4", "o3"]
+    assert "showing 3 to 4;" in fleet.starter("tasks", "--failed", "--offset=2", "--limit=2").stderr
+
+
+def test_failed_is_refused_beside_a_status_that_it_contradicts(fleet, client):
+    assert client.tasks(failed=True, status="timed_out") == []
+    with pytest.raises(InvalidInput, match="failed=True contradicts status='queued'"):
+        client.tasks(failed=True, status="queued")
+    refusal = fleet.starter("tasks", "--failed", "--status", "queued", status=2).stderr
+    assert "--failed contradicts --status queued" in refusal
 
 
 @pytest.mark.usefixtures("broken")

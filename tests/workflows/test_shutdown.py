@@ -148,6 +148,8 @@ def test_a_refused_request_changes_nothing(fleet, client, server):
     planned = fleet.starter("shutdown", "--count", 2, "--dry-run")
     assert "idle; its lists keep other workers" in planned.stdout
     assert "last worker of default" in planned.stdout
+    (worker,) = fleet.json("shutdown", "--count", 1, "--dry-run")["workers"]
+    assert (worker["outcome"], worker["tasks_finished"], worker["hooks"], worker["running"]) == ("planned", 0, [], 0)
     assert [key for key in server.key_names() if "bell" not in key and "fleet" not in key] == before
     assert set(outcomes(client.shutdown(all=True, id="again"))) == {"w1", "w2"}
     assert list(fleet.states()) == ["decider"]

@@ -7,7 +7,7 @@ import click
 from clockout._cli.shared import say
 from clockout._cli.values import between, compact, local, plain
 from clockout._core.models import TaskGroup, TaskInfo
-from clockout._core.task_selection import OPEN, TaskSelection
+from clockout._core.task_selection import OPEN, TaskSelection, status_with_failed
 from clockout._core.text import inert
 from clockout._service.incidents import GroupBy
 from clockout_starter.commands.filters import searching, task_filters
@@ -27,7 +27,8 @@ from clockout_starter.session import Session, command, limit_option
 def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None, limit: int, offset: int) -> None:
     """List the tasks that are running or waiting; or, the newest first, those that have ended."""
     given: Any = {name: value for name, value in filters.items() if (name, value) != ("task_list", "")}
-    wanted = session.service.inspect.task_selection({"status": "failed"} | given if failed else given)
+    status = status_with_failed(given.get("status"), failed=failed)
+    wanted = session.service.inspect.task_selection(given | {"status": status})
     incidents = session.service.incidents
     found: list[Any]
     with searching() as on_search:
@@ -41,7 +42,8 @@ def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None
     else:
         session.emit(list(map(document, page)), lambda: _task_table(session, page) if page else [])
     if len(found) > limit:
-        say(f"showing the first {limit}; --limit shows more, and --offset {offset + limit} the next")
+        shown = f"{offset + 1} to {offset + limit}" if offset else f"the first {limit}"
+        say(f"showing {shown}; --limit shows more, and --offset {offset + limit} the next")
     elif not page:
         say(inert(_none_found(wanted.for_listing(group_by), is_filtered=bool(given.keys() - {"task_list"}))))
         for doubt in incidents.doubts(wanted):
