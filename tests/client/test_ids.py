@@ -56,3 +56,12 @@ def test_a_large_call_of_the_same_activity_may_be_repeated(client):
     for _ in range(2):
         client.enqueue_many(app.add.options(id="x"), [{"a": 1}] * 600)
     assert len(client.tasks()) == 600
+
+
+def test_a_task_that_takes_a_closed_runs_id_makes_that_an_earlier_history(fleet, client):
+    fleet.worker()
+    run = client.start(app.total.options(id="x"), [1])
+    assert run.result(20) == 2
+    assert client.enqueue(app.add.options(id="x"), 5).result(20) == 5
+    assert (client.runs(), run.result(0)) == ([], 2)
+    assert "completed" in fleet.starter("history", "x", "--earlier", "1").stdout.splitlines()[0]
