@@ -9,6 +9,7 @@ import math
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -181,6 +182,18 @@ class Chaos:
                 print(f"{turn} of {fault_count} faults", file=sys.stderr)
         self.store.primary().raw.config_set("maxmemory", 0)
 
+    def wait_out_backlog(self):
+        """For as long as it shrinks. A busy machine leaves a long one, which the rate lets through only slowly."""
+        client = self.client()
+
+        def backlog():
+            self.top_up()
+            return sum(it.queued + it.blocked for it in client.lists())
+
+        with contextlib.suppress(WaitedInVain):  # If it stands still, the next wait fails, or the checker does.
+            while size := backlog():
+                wait_until(lambda: backlog() < size, LONGEST_STALL)
+
     def wind_down(self):
         """Let the work end and its retention pass. Returns the requests, and the workers that outlived them."""
         for thaw in self.thaws:
@@ -191,6 +204,7 @@ class Chaos:
         wait_until(lambda: self.top_up() or all("ready on" in it.log for it in self.serving()), 90)
         self.outcomes.update(self.roll(all=True, batch=WORKERS))
         wait_until(lambda: self.top_up() or self.load.is_done(), 240, "the callers to have their answers")
+        self.wait_out_backlog()
         wait_until(
             lambda: self.top_up() or not any(it.running for it in self.spare), 240, "the spare workers to retire"
         )
@@ -285,9 +299,12 @@ def main():
     )
     options = vars(parser.parse_args())
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory(prefix="clockout-chaos-") as folder:
-        (place := options.pop("keep") or Path(folder)).mkdir(exist_ok=True)
-        summary = run(place.absolute(), **options)
+    keep = options.pop("keep")
+    (folder := (keep or Path(tempfile.mkdtemp(prefix="clockout-chaos-"))).absolute()).mkdir(exist_ok=True)
+    print(f"The logs and ledgers are in {folder}, and stay there if it fails.", file=sys.stderr)
+    summary = run(folder, **options)
+    if not (keep or summary["violations"]):
+        shutil.rmtree(folder)
     print(json.dumps(summary, indent=2))
     sys.exit(bool(summary["violations"]))
 
