@@ -48,6 +48,11 @@ class WorkerReport(_Report):
     tasks_killed: int = 0
 
 
+def planned_report(name: str, host: str) -> WorkerReport:
+    """What a dry run says of a worker that it would retire."""
+    return WorkerReport(name=name, host=host, outcome="planned")
+
+
 class ShutdownReport(_Report):
     """The answer to `Client.shutdown`. An outcome is `draining` only if the caller did not wait.
 

@@ -25,7 +25,6 @@ from clockout._core.models import (
 from clockout._core.run_selection import RunFilters, RunSelection
 from clockout._core.scaling import ScalingDecision
 from clockout._core.task_selection import TaskFilters, TaskSelection
-from clockout._core.text import suggest
 from clockout._store import reading, waiting
 from clockout._store.keys import BUILT_IN_LISTS
 from clockout._store.runs import listing as run_listing
@@ -192,9 +191,9 @@ class Inspect:
         return plans.read_all(self._store)
 
     def is_schedule_unheard_of(self, name: str) -> bool:
-        """Whether there is none of that name, though it looks like no mistake."""
-        names = [it.name for it in self.schedules()]
-        return name not in names and not suggest(name, names)
+        from clockout._store.schedules import plans
+
+        return plans.is_unheard_of(self._store, name)
 
     def scaling_decisions(self) -> list[ScalingDecision]:
         from clockout._store.autoscale import leadership

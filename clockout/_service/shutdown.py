@@ -6,7 +6,7 @@ from typing import Any
 
 from clockout._core.callbacks import never
 from clockout._core.models import ChosenWorker, WorkerInfo
-from clockout._core.reports import HookReport, ShutdownReport, WorkerReport
+from clockout._core.reports import HookReport, ShutdownReport, WorkerReport, planned_report
 from clockout._core.selection import Selection
 from clockout._service import requests
 from clockout._store.fields import OrderState
@@ -40,7 +40,7 @@ class Shutdown:
         """The whole of a shutdown, for a caller that shows no progress. `given` has the keywords of a `Selection`."""
         if dry_run:
             planned = self.plan(Selection.of(**given))
-            workers = [WorkerReport(name=it.name, host=it.host, outcome="planned") for it in planned]
+            workers = [planned_report(it.name, it.host) for it in planned]
             return ShutdownReport(id="", requested=len(workers), workers=workers)
         request = self.request(Selection.unless_joining(id, **given), id)
         requests.follow_silently(request.follow(), wait=wait, gives_up=gives_up)

@@ -28,7 +28,7 @@ class Rounds:
         self._identity = identity
         self._interval = interval
         self._awaits_blocked = awaits_blocked
-        self._parts = deque(list(pages_of(list(identity.task_lists), LISTS_IN_A_REVIEW)) or [[]])
+        self._parts = deque(list(pages_of(identity.task_lists, LISTS_IN_A_REVIEW)) or [[]])
         self._claims_cursor = FIRST_CLAIMS
         self._heard: list[str] = []
         self._review_at = -math.inf

@@ -122,6 +122,11 @@ def set_paused(store: Store, name: str, paused: bool) -> None:
     _pause(store, name=name, paused=paused)
 
 
+def is_unheard_of(store: Store, name: str) -> bool:
+    """Whether there is none of that name, though it looks like no mistake."""
+    return not (_read(store, [name]) or suggest(name, _records(store)))
+
+
 def read_all(store: Store) -> list[ScheduleInfo]:
     return [
         ScheduleInfo(

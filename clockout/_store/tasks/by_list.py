@@ -57,8 +57,8 @@ def count_dead(store: Store, task_list: str, ids: Sequence[bytes]) -> int:
 def count_left_open(store: Store, task_list: str) -> int:
     """How many of its delayed tasks really wait for their tokens."""
     ids = list(entries_at(store, [Place(store.keys.scheduled + task_list, True)], None))
-    pages = pages_of([store.keys.job.encode() + id for id in ids], _PAGE)
-    asked = ([("HMGET", key, *listing.TOKEN_FIELDS) for key in keys] for keys in pages)
+    job = store.keys.job.encode()
+    asked = ([("HMGET", job + id, *listing.TOKEN_FIELDS) for id in page] for page in pages_of(ids, _PAGE))
     return sum(listing.waits_for_token(*fields) for queries in asked for fields in store.batch(queries))
 
 

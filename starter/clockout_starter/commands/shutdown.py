@@ -9,7 +9,7 @@ import click
 from clockout._cli.fleet_words import why_chosen
 from clockout._cli.shared import DURATION, Exit, say
 from clockout._core.models import ChosenWorker
-from clockout._core.reports import ShutdownReport, WorkerReport
+from clockout._core.reports import ShutdownReport, planned_report
 from clockout._core.selection import Selection
 from clockout._core.text import counted
 from clockout._service.service import Service
@@ -64,8 +64,7 @@ def _how_to_follow(id: str) -> str:
 
 def _show_plan(session: Session, chosen: Sequence[ChosenWorker]) -> None:
     workers = [
-        WorkerReport(name=it.name, host=it.host, outcome="planned").model_dump(mode="json")
-        | {"running": it.running, "why": why_chosen(it)}
+        planned_report(it.name, it.host).model_dump(mode="json") | {"running": it.running, "why": why_chosen(it)}
         for it in chosen
     ]
     rows = [(it.name, it.host, why_chosen(it)) for it in chosen]
