@@ -10,7 +10,7 @@ import httpx
 
 from benchmarks import app, rig
 from benchmarks.entities import milliseconds, start_many
-from benchmarks.growth.sizes import clear_slow_log, longest_call, redis_seconds, working
+from benchmarks.growth.sizes import clear_slow_log, logged_calls, redis_seconds, working
 from benchmarks.rig import Row
 from clockout import App
 from clockout._core import failures
@@ -97,7 +97,7 @@ def large_fleet(server: Redis, fleet: Fleet) -> Iterator[Row]:
         for path in ("/", "/fleet"):
             one, ten = (tabs_cost(server, web, [path] * count) for count in (1, 10))
             yield f"Redis's CPU for ten tabs of `{path}`", f"{ten:.1%} of a core, against {one:.1%}"
-    yield "The longest call to Redis in all of that", f"{longest_call(server):.1f} ms"
+    yield "The longest call to Redis in all of that", f"{max(logged_calls(server)):.1f} ms"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from benchmarks import rig
-from benchmarks.growth.sizes import clear_slow_log, longest_call, redis_seconds, redis_share, working
+from benchmarks.growth.sizes import logged_calls, redis_seconds, redis_share, working
 from benchmarks.rig import Row, System
 from clockout import App, Limit, Rate
 from tests.support.fleet import Fleet
@@ -85,11 +85,12 @@ def million_blocked(server: Redis, fleet: Fleet) -> Iterator[Row]:
         began = time.perf_counter()
         fleet.client.lists()
         yield "`Client.lists()` with those blocked", f"{1000 * (time.perf_counter() - began):.0f} ms"
-    clear_slow_log(server)
+    server.raw.config_set("slowlog-log-slower-than", 1000)
     began = time.perf_counter()
     count = fleet.client.purge_list("default")
     rate = count / (time.perf_counter() - began)
-    yield "Purging them", f"{rate:,.0f} a second; the longest of its last calls {longest_call(server):.0f} ms"
+    longest = max(logged_calls(server))
+    yield "Purging them", f"{rate:,.0f} a second; the longest of its last calls {longest:.0f} ms"
 
 
 def behind_a_flood(_: Redis, fleet: Fleet) -> Iterator[Row]:

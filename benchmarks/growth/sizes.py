@@ -34,9 +34,9 @@ def clear_slow_log(server: Redis, *, keep_from_micros: int = 1000) -> None:
     server.raw.slowlog_reset()
 
 
-def longest_call(server: Redis) -> float:
-    """In milliseconds, among the last 100,000 that the slow log took since it was cleared."""
-    return max((entry[2] for entry in server.raw.execute_command("SLOWLOG", "GET", -1)), default=100) / 1000
+def logged_calls(server: Redis) -> list[float]:
+    """How many milliseconds each call in the slow log took."""
+    return [entry[2] / 1000 for entry in server.raw.execute_command("SLOWLOG", "GET", -1)]
 
 
 def at_both_sizes(server: Redis, what: str, size: int, measure: Callable[[int], str]) -> Iterator[Row]:
@@ -45,4 +45,5 @@ def at_both_sizes(server: Redis, what: str, size: int, measure: Callable[[int], 
         server.raw.flushall()
         clear_slow_log(server, keep_from_micros=100)
         figure = measure(count)
-        yield what.format(f"{count:,}"), f"{figure}; the longest call {longest_call(server):.1f} ms"
+        longest = max(logged_calls(server), default=0.1)
+        yield what.format(f"{count:,}"), f"{figure}; the longest call {longest:.1f} ms"
