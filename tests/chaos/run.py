@@ -184,15 +184,17 @@ class Chaos:
 
     def wait_out_backlog(self):
         """For as long as it shrinks. A busy machine leaves a long one, which the rate lets through only slowly."""
-        client = self.client()
+        client, lowest = self.client(), math.inf
 
-        def backlog():
+        def reaches_new_low():
+            nonlocal lowest
             self.top_up()
-            return sum(it.queued + it.blocked for it in client.lists())
+            before, lowest = lowest, min(lowest, sum(it.queued + it.blocked for it in client.lists()))
+            return lowest < before
 
         with contextlib.suppress(WaitedInVain):  # If it stands still, the next wait fails, or the checker does.
-            while size := backlog():
-                wait_until(lambda: backlog() < size, LONGEST_STALL)
+            while lowest:
+                wait_until(reaches_new_low, LONGEST_STALL)
 
     def wind_down(self):
         """Let the work end and its retention pass. Returns the requests, and the workers that outlived them."""
@@ -300,7 +302,8 @@ def main():
     options = vars(parser.parse_args())
     logging.disable(logging.WARNING)
     keep = options.pop("keep")
-    (folder := (keep or Path(tempfile.mkdtemp(prefix="clockout-chaos-"))).absolute()).mkdir(exist_ok=True)
+    folder = (keep or Path(tempfile.mkdtemp(prefix="clockout-chaos-"))).absolute()
+    folder.mkdir(exist_ok=True)
     print(f"The logs and ledgers are in {folder}, and stay there if it fails.", file=sys.stderr)
     summary = run(folder, **options)
     if not (keep or summary["violations"]):
