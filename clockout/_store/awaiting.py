@@ -17,7 +17,7 @@ import redis
 from clockout._core.errors import RedisUnavailable
 from clockout._core.text import span
 from clockout._core.threads import spawn
-from clockout._store.redis.connections import FITS_IN_A_SOCKET, pack
+from clockout._store.redis.connections import pack
 from clockout._store.scripting.script import ScriptCall
 from clockout._store.store import Store
 
@@ -38,7 +38,7 @@ class Awaiting:
             began = time.monotonic()
             if store.redis.has_answered:
                 packed = pack(store.command_for(call))
-                if len(packed) <= FITS_IN_A_SOCKET:
+                if store.redis.may_go_directly(packed):
                     with contextlib.suppress(redis.RedisError, OSError):  # The store explains it, or tries again.
                         return call.read(await self._exchange(packed))
             return await self._in_thread(lambda: call.run(store.with_less_time(time.monotonic() - began)))

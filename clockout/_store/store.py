@@ -16,6 +16,7 @@ import redis
 
 from clockout._core.callbacks import do_nothing, never
 from clockout._core.errors import ClockoutError, RedisFull, RedisUnavailable, Refused
+from clockout._core.outage import OutageLog
 from clockout._core.text import span
 from clockout._store import vocabulary
 from clockout._store.keys import FORMAT, Keys
@@ -144,7 +145,7 @@ class Store:
 
     def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
         """Run an action that talks to Redis and may be repeated, turning redis-py's errors into ours."""
-        failed_at, pause, logged, until = None, 0.0, False, math.inf
+        failed_at, pause, outage, until = None, 0.0, None, math.inf
         if self.redis.deadlines:
             until = self.redis.deadlines.at = time.monotonic() + self.limit
         while True:
@@ -159,7 +160,7 @@ class Store:
                     raise
                 error = self.redis.explain(cause)
             else:
-                if logged and failed_at:
+                if outage and failed_at:
                     log.info("Redis is back after %s", span(time.monotonic() - failed_at))
                 return result
             # A pooled connection may just have been closed while idle.
@@ -168,9 +169,9 @@ class Store:
             in_time = (is_first or time.monotonic() - failed_at < self.retry_for) and time.monotonic() + pause < until
             if not self._tries_again(error, in_time):
                 raise error
-            if not is_first and not logged:
-                log.warning("%s; still trying", error)
-                logged = True
+            if not is_first:
+                outage = outage or OutageLog(log)
+                outage.note(error)
             time.sleep(pause)
             pause = min(pause * 2 or 0.02, 0.5)
 

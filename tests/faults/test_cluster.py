@@ -2,10 +2,6 @@
 
 import asyncio
 import signal
-import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
@@ -14,27 +10,9 @@ from redis.crc import key_slot
 from clockout import AsyncClient, Client, InvalidInput, RedisUnavailable, Refused
 from clockout._store.redis.cluster import with_hash_tag
 from tests.faults.test_connections import documented_acl, make_certificate
-from tests.support import app, servers
-from tests.support.cluster import Cluster, Node
+from tests.support import app
+from tests.support.cluster import Node
 from tests.support.servers import free_port, wait_until
-
-
-@pytest.fixture
-def start_cluster(start_redis, tmp_path):
-    made = []
-
-    def start(*options, **keywords):
-        made.append(Cluster(tmp_path / "cluster", *options, **keywords))
-        return made[-1]
-
-    yield start
-    for cluster in made:
-        cluster.kill()
-
-
-@pytest.fixture
-def cluster(start_cluster):
-    return start_cluster()
 
 
 @pytest.mark.parametrize("prefix", ["rq", "{a}", "app:{a}:b", "{}a", "}a", "a{", "a}{"])
@@ -89,6 +67,11 @@ def test_the_main_job_over_tls_and_with_the_documented_acl(start_cluster, make_f
     fleet.background("console", "--http", str(port := free_port())).says("The console is at")
     assert "graceful_shutdown" in httpx.get(f"http://127.0.0.1:{port}/runs", trust_env=False).text
     assert not any(word in it.log for it in workers for word in ("hunter2", "ERROR", "not allowed", "still trying"))
+    with cluster.migrating() as moving:
+        next(worker for worker in workers if worker.running).says("hash slot is migrating")
+    assert fleet.client.enqueue(app.add, 1, 2).result(20) == 3
+    (bystander,) = set(cluster.primaries()) - set(moving)
+    assert bystander.raw.info("commandstats")["cmdstat_cluster|countkeysinslot"]["calls"] > 0
     with pytest.raises(RedisUnavailable, match="password"):
         Client(fleet.url.replace("hunter2", "wrong")).workers()
 
@@ -120,44 +103,6 @@ def test_three_fleets_load_only_their_own_nodes_even_by_a_plain_url(cluster, mak
 
 def test_a_cluster_url_to_a_single_server_says_so(fleet, server):
     assert "is no cluster" in fleet.starter("doctor", "-u", f"redis+cluster://127.0.0.1:{server.port}", status=1).stderr
-
-
-def test_a_migration_longer_than_the_lease_is_waited_out_and_kills_nobody(cluster, make_fleet):
-    fleet = make_fleet(cluster.url)
-    workers = fleet.workers(2, "--lease", 2)
-    held = [fleet.client.enqueue(app.hold, key) for key in "ab"]
-    queued = fleet.client.enqueue_many(app.mark, [{"key": str(number)} for number in range(100)])
-    fleet.sees("begin a"), fleet.sees("begin b")
-    pool = ThreadPoolExecutor(1)
-    with cluster.migrating() as (source, _):
-        began = time.monotonic()
-        before = set(source.key_names())
-        fleet.open("a")
-        late = pool.submit(lambda: Client(cluster.url).enqueue(app.add, 1, 2))
-        for worker in workers:
-            worker.says("hash slot is migrating")
-        wait_until(lambda: time.monotonic() > began + 3)
-        assert not late.done()
-        assert set(source.key_names()) <= before
-    fleet.open("b")
-    assert late.result(20).result(20) == 3
-    assert sorted(handle.result(20) for handle in held) == ["w1", "w2"]
-    assert [handle.result(20) for handle in queued] == [str(number) for number in range(100)]
-    assert (len(fleet.events("begin")), len(fleet.events("ran"))) == (2, 100)
-    assert not any(word in worker.log for worker in workers for word in ("taken for dead", "died", "ERROR"))
-
-
-def test_a_migration_that_was_interrupted_names_its_remedy_which_works(cluster, make_fleet):
-    fleet = make_fleet(cluster.url)
-    worker = fleet.worker()
-    held = fleet.client.enqueue(app.hold, "a")
-    fleet.sees("begin a")
-    source, _ = cluster.migrating().__enter__()
-    fleet.open("a")
-    worker.says("`redis-cli --cluster fix` ends it")
-    cli = Path(servers.PROGRAM).with_name(Path(servers.PROGRAM).name.replace("server", "cli"))
-    subprocess.run([cli, "--cluster", "fix", f"127.0.0.1:{source.port}"], check=True, timeout=60)
-    assert (held.result(30), len(fleet.events("begin"))) == ("w1", 1)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])

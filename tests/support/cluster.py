@@ -9,6 +9,7 @@ from redis.crc import key_slot
 from tests.support.servers import Redis, free_port, wait_until
 
 SLOTS = 16384
+SLOT = key_slot(b"rq")
 OPTIONS = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000, "--repl-diskless-sync-delay", 0)
 # A replica is listed only once something has been replicated to it.
 OPTIONS += ("--repl-ping-replica-period", 1, "--cluster-allow-replica-migration", "no")
@@ -30,9 +31,14 @@ class Node(Redis):
         return self.raw.execute_command("CLUSTER", *words)
 
     def ports_of(self, slot):
-        """The slot's primary and replicas, as this node sees them."""
+        """The slot's primary and replicas, as this node sees them. The ports are those without TLS."""
         holders = next((holders for low, high, *holders in self.cluster("SLOTS") if low <= slot <= high), [])
         return [port for _, port, *_ in holders]
+
+    def move_keys(self, target, count):
+        if keys := self.cluster("GETKEYSINSLOT", SLOT, count):
+            self.raw.execute_command("MIGRATE", "127.0.0.1", target.announced_port, "", 0, 10_000, "KEYS", *keys)
+        return keys
 
 
 class Cluster:
@@ -73,7 +79,7 @@ class Cluster:
 
     def primary(self, tag=b"rq"):
         def find():
-            return next((it for it in self.primaries() if it.ports_of(key_slot(tag))[:1] == [it.announced_port]), None)
+            return next((it for it in self.primaries() if it.ports_of(key_slot(tag))[:1] == [it.port]), None)
 
         return wait_until(find)
 
@@ -95,31 +101,30 @@ class Cluster:
         replica.cluster("FAILOVER")
         self._wait_for_all_to_know(replica)
 
+    def begin_migrating(self, share):
+        """Move a share of the slot's keys to another primary, as `redis-cli --cluster reshard` begins to."""
+        source = self.primary()
+        target = next(node for node in self.primaries() if node is not source)
+        target.cluster("SETSLOT", SLOT, "IMPORTING", source.id)
+        source.cluster("SETSLOT", SLOT, "MIGRATING", target.id)
+        source.move_keys(target, int(source.cluster("COUNTKEYSINSLOT", SLOT) * share))
+        return source, target
+
     @contextlib.contextmanager
     def migrating(self):
-        """Move the slot to another primary, as `redis-cli --cluster reshard` does. Half has moved in the block."""
-        source, slot = self.primary(), key_slot(b"rq")
-        target = next(node for node in self.primaries() if node is not source)
-
-        def move(count):
-            if keys := source.cluster("GETKEYSINSLOT", slot, count):
-                source.raw.execute_command("MIGRATE", "127.0.0.1", target.port, "", 0, 10_000, "KEYS", *keys)
-            return keys
-
-        target.cluster("SETSLOT", slot, "IMPORTING", source.id)
-        source.cluster("SETSLOT", slot, "MIGRATING", target.id)
-        move(source.cluster("COUNTKEYSINSLOT", slot) // 2)
+        """Half of the slot has moved in the block, and all of it afterwards."""
+        source, target = self.begin_migrating(0.5)
         yield source, target
-        while move(500):
+        while source.move_keys(target, 500):
             pass
         for node in dict.fromkeys([target, source, *self.primaries()]):
-            node.cluster("SETSLOT", slot, "NODE", target.id)
+            node.cluster("SETSLOT", SLOT, "NODE", target.id)
         self._wait_for_all_to_know(target)
 
     def _wait_for_all_to_know(self, primary):
         def knows(node):
             with contextlib.suppress(redis.BusyLoadingError):
-                return node.ports_of(key_slot(b"rq"))[:1] == [primary.announced_port]
+                return node.ports_of(SLOT)[:1] == [primary.port]
 
         wait_until(lambda: all(map(knows, self.live())))
 

@@ -14,6 +14,7 @@ from clockout._core.actors import as_actor
 from clockout._core.errors import ClockoutError, InvalidInput, Refused
 from clockout._core.ids import new_id
 from clockout._core.models import TaskListInfo
+from clockout._core.outage import OutageLog
 from clockout._core.scaling import Goal, ScalingAction, ScalingDecision
 from clockout._core.selection import Selection
 from clockout._core.text import quoted, span
@@ -82,6 +83,7 @@ class Autoscaler:
         self._stored: Memory | None = None
         self._last_step: Step | None = None
         self._no_step_until = 0.0
+        self._outage = OutageLog(log, "doing nothing until it answers")
         self._reading: tuple[float, Reading] | None = None
 
     def run(self, stop: threading.Event) -> None:
@@ -119,11 +121,11 @@ class Autoscaler:
             self._turn()
         except ClockoutError as error:
             self._reading = None
-            if not trouble:
-                log.warning("%s; doing nothing until it answers", error)
+            self._outage.note(error)
             return error
         if trouble:
             log.info("Redis is back")
+            self._outage.end()
         return None
 
     def _turn(self) -> None:

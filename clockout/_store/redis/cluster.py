@@ -11,11 +11,10 @@ from typing import Any
 import redis
 from redis.crc import key_slot
 
-Address = tuple[str, int]
+from clockout._store.keys import Keys
+from clockout._store.redis.split_slot import REMEDY, Address, SplitSlot
 
-_MIGRATING = (
-    "this fleet's hash slot is migrating to another node (if that was interrupted, `redis-cli --cluster fix` ends it)"
-)
+_MIGRATING = f"this fleet's hash slot is migrating to another node ({REMEDY})"
 # Early in version 5, redis-py has these classes only for its own cluster client, and leaves the word in the message.
 _REDIRECTIONS = (
     (redis.exceptions.MovedError, "MOVED ", "this fleet's hash slot has moved to another node"),
@@ -44,7 +43,8 @@ class Nodes:
     """What is known of the servers behind a URL. Threads share it without a lock, and a forked child inherits it."""
 
     def __init__(self, prefix: str) -> None:
-        self.slot = key_slot(with_hash_tag(prefix).encode())
+        self._prefix = with_hash_tag(prefix)
+        self.slot = key_slot(self._prefix.encode())
         # None until the URL or a server has said.
         self.is_cluster: bool | None = None
         self.has_answered = False
@@ -52,34 +52,48 @@ class Nodes:
         self.holders: list[Address] = []
         self._seeds: list[Address] = []
         self._to_ask: list[Address] = []
+        self._split: SplitSlot | None = None
 
     def begin_with(self, seeds: Iterable[Address]) -> None:
         if not self._seeds:
+            self._split = SplitSlot(self.slot, Keys(self._prefix).never)
             self._seeds = self._to_ask = list(seeds)
         self.is_cluster = True
 
-    def doubt(self) -> None:
+    @property
+    def may_be_split(self) -> bool:
+        """From the first sign of a migration until `check_is_whole` passes. No other command may be sent meanwhile."""
+        return self._split is not None and self._split.is_suspected
+
+    def check_is_whole(self, pool: redis.ConnectionPool, time_left: Callable[[], float]) -> None:
+        def ask(node: Address, command: tuple[str | int, ...]) -> Any:
+            return _ask(pool, node, time_left(), command)
+
+        if self._split:
+            over_tls = issubclass(pool.connection_class, redis.SSLConnection)
+            self._split.rule_out(self.find_primary(pool, time_left()), ask, over_tls=over_tls)
+
+    def doubt(self, error: Exception) -> None:
         """Ask another node next. One that is cut off from the rest goes on naming the old primary."""
+        if self._split and why_redirected(error) == _MIGRATING:
+            self._split.suspect()
         to_ask = self._to_ask
         self._to_ask = to_ask[1:] + to_ask[:1]
 
-    def find_primary(self, connection_to: Callable[[Address, float], Any], timeout: float) -> Address:
+    def find_primary(self, pool: redis.ConnectionPool, timeout: float) -> Address:
         """Ask one node after another. Each may take half of the time that is left, and the last one all of it."""
         until, to_ask = time.monotonic() + timeout, self._to_ask
         error: redis.RedisError = redis.TimeoutError("no node of the cluster answers")
         for node in to_ask:
             if (left := until - time.monotonic()) <= 0:
                 break
-            connection = connection_to(node, left if node == to_ask[-1] else left / 2)
             try:
-                connection.send_command("CLUSTER", "SLOTS")
-                return self._learn(node, connection.read_response())
+                share = left if node == to_ask[-1] else left / 2
+                return self._learn(node, _ask(pool, node, share, ("CLUSTER", "SLOTS")))
             except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
                 raise
             except redis.RedisError as trouble:
                 error, self._to_ask = trouble, [*(it for it in self._to_ask if it != node), node]
-            finally:
-                connection.disconnect()
         raise error
 
     def _learn(self, asked: Address, ranges: list[list[Any]]) -> Address:
@@ -100,15 +114,23 @@ class Nodes:
 
 def follow_the_slot(pool: redis.ConnectionPool, nodes: Nodes) -> None:
     """Have each of the pool's connections find its node as it opens, if the servers are a cluster by then."""
-    plain, options = pool.connection_class, pool.connection_kwargs
-
-    def connection_to(node: Address, timeout: float) -> Any:
-        place = {"host": node[0], "port": node[1], "socket_timeout": timeout, "socket_connect_timeout": timeout}
-        return plain(**(options | place))
+    plain = pool.connection_class
 
     def connect(connection: Any) -> Any:
-        if nodes.is_cluster:
-            connection.host, connection.port = nodes.find_primary(connection_to, connection.socket_connect_timeout)
+        if nodes.is_cluster and connection.follows_the_slot:
+            connection.host, connection.port = nodes.find_primary(pool, connection.socket_connect_timeout)
         return plain._connect(connection)  # noqa: SLF001
 
-    pool.connection_class = type(plain.__name__, (plain,), {"_connect": connect})
+    pool.connection_class = type(plain.__name__, (plain,), {"_connect": connect, "follows_the_slot": True})
+
+
+def _ask(pool: redis.ConnectionPool, node: Address, timeout: float, command: tuple[str | int, ...]) -> Any:
+    """On a connection of its own, to that very node."""
+    place = {"host": node[0], "port": node[1], "socket_timeout": timeout, "socket_connect_timeout": timeout}
+    connection: Any = pool.connection_class(**(pool.connection_kwargs | place))
+    connection.follows_the_slot = False
+    try:
+        connection.send_command(*command)
+        return connection.read_response()
+    finally:
+        connection.disconnect()

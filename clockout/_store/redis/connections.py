@@ -24,7 +24,7 @@ from clockout._store.redis import cluster, url
 Command = tuple[bytes | str | int | float, ...]
 
 MOST_SHARED = 16  # Connections for short calls, however many threads make them.
-FITS_IN_A_SOCKET = 16 * 1024
+_FITS_IN_A_SOCKET = 16 * 1024
 NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 
 pack: Callable[[Any], bytes] = hiredis.pack_command
@@ -50,6 +50,10 @@ class Connections:
         self._begin()
 
     def send(self, commands: Sequence[Command], blocks: float = 0) -> list[Any]:
+        if self._pid != os.getpid():
+            self._begin()
+        if self.nodes.may_be_split:
+            self.nodes.check_is_whole(self._pool, self._time_left)
         packed = b"".join(map(pack, commands))
         if blocks:
             with self.for_blocking() as connection:
@@ -57,8 +61,6 @@ class Connections:
                 if not connection.can_read(blocks + self.timeout):
                     raise redis.TimeoutError("it stopped answering")
                 return [connection.read_response() for _ in commands]
-        if self._pid != os.getpid():
-            self._begin()
         idle = self._idle
         try:
             connection = idle.get_nowait()
@@ -83,16 +85,20 @@ class Connections:
         It waits for nothing before `meanwhile`: not for a connection to open, nor for a large command to be sent.
         """
         packed = pack(command)
-        fits = len(packed) <= FITS_IN_A_SOCKET
+        may_go = self.may_go_directly(packed)
         with self.for_blocking() as connection:
-            is_sent = fits and _send_at_once(connection, packed)
+            is_sent = may_go and _send_at_once(connection, packed)
             meanwhile()
             try:
-                if fits:
+                if may_go:
                     return _exchange(connection, b"" if is_sent else packed, 1)
             except (redis.RedisError, OSError):
                 connection.disconnect()
         return []
+
+    def may_go_directly(self, packed: bytes) -> bool:
+        """Whether a command can be written to a socket without `send`, and so with no waiting."""
+        return len(packed) <= _FITS_IN_A_SOCKET and not self.nodes.may_be_split
 
     def new(self) -> Any:
         """A connection of the caller's own, not yet open."""
@@ -136,7 +142,7 @@ class Connections:
             return RedisUnavailable(
                 f"cannot use Redis at {self.shown}: this process has too many open files. Raise its `ulimit -n`"
             )
-        self.nodes.doubt()
+        self.nodes.doubt(cause)
         self._close_idle()  # Whatever broke one connection has probably broken them all.
         return RedisUnavailable(f"cannot use Redis at {self.shown}: {text}")
 
@@ -168,14 +174,14 @@ class Connections:
         self.nodes.has_answered = True
         self._close_idle()
 
-    def _exchange_in_time(self, connection: Any, packed: bytes, count: int) -> list[Any]:
-        def time_left() -> float:
-            return min(max(getattr(self.deadlines, "at", math.inf) - time.monotonic(), 0.001), self.timeout)
+    def _time_left(self) -> float:
+        return min(max(getattr(self.deadlines, "at", math.inf) - time.monotonic(), 0.001), self.timeout)
 
+    def _exchange_in_time(self, connection: Any, packed: bytes, count: int) -> list[Any]:
         if connection._sock is None:
-            connection.socket_connect_timeout = connection.socket_timeout = time_left()
+            connection.socket_connect_timeout = connection.socket_timeout = self._time_left()
             connection.connect()
-        connection._sock.settimeout(time_left())
+        connection._sock.settimeout(self._time_left())
         return _exchange(connection, packed, count)
 
     def _begin(self) -> None:

@@ -16,6 +16,7 @@ from clockout._core.errors import InvalidInput
 from clockout._core.fork_gate import TLS_HANDSHAKES
 from clockout._core.text import redact
 from clockout._store.redis import cluster
+from clockout._store.redis.split_slot import Address
 
 _VARIABLES = ("CLOCKOUT_URL", "RQ_REDIS_URL", "REDIS_URL")
 _FORMS = (
@@ -117,7 +118,7 @@ class _ManyHosts(NamedTuple):
     scheme: str
     # With its `@`, if there is one.
     login: str
-    hosts: list[cluster.Address]
+    hosts: list[Address]
     path: str
     query: str
 
@@ -134,7 +135,7 @@ def _split(url: str, usual_port: int) -> _ManyHosts:
     return _ManyHosts(scheme, login + at, addresses, path, query)
 
 
-def _parse_cluster(url: str) -> tuple[list[cluster.Address], dict[str, Any]]:
+def _parse_cluster(url: str) -> tuple[list[Address], dict[str, Any]]:
     scheme, login, seeds, database, query = _split(url, 6379)
     parameters = _parse(f"{scheme.removesuffix('+cluster')}://{login}first/{database}?{query}")
     parameters["host"], parameters["port"] = seeds[0]

@@ -20,6 +20,7 @@ from clockout._cli.flags import message_of
 from clockout._cli.shared import Exit
 from clockout._core.errors import ClockoutError, RedisUnavailable
 from clockout._core.limits import millis
+from clockout._core.outage import OutageLog
 from clockout._core.text import redact, shorten, span
 from clockout._core.threads import readable, spawn
 from clockout._define.stored_errors import summary_of
@@ -110,15 +111,14 @@ class Arrival:
             holdings.release(store, self._identity.incarnation, poller, crashed=False, timed_out={})
 
     def _outwait_outage(self, join: Callable[[], None], gives_up: Callable[[], bool]) -> None:
-        level = logging.WARNING
+        outage = OutageLog(log)
         while True:
             try:
                 return join()
             except RedisUnavailable as error:
                 if gives_up():
                     raise
-                log.log(level, "%s; still trying", error)
-                level = logging.DEBUG
+                outage.note(error)
                 time.sleep(0.25)
 
     def _await_fix(self, error: str) -> NoReturn:

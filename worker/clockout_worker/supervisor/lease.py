@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from clockout._core.errors import ClockoutError, Refused
+from clockout._core.outage import OutageLog
 from clockout._core.text import counted, span
 from clockout._core.threads import Waker, readable, spawn
 from clockout._store.fleet import membership, types
@@ -53,6 +54,7 @@ class Lease:
         # How many dead workers its heartbeats have recovered.
         self.workers_recovered = 0
         self.offline_since: float | None = None
+        self._outage = OutageLog(log)
         self.last_turn = time.monotonic()
 
     @property
@@ -130,13 +132,14 @@ class Lease:
             self._is_quiet = beat.is_quiet
             self._stats.write_if_due(self._store)
         except ClockoutError as error:
+            self._outage.note(error)
             if self.offline_since is None:
-                log.warning("%s; still trying", error)
                 self.offline_since = began
             return math.inf
         if self.offline_since is not None:
             log.info("Redis is back after %s", span(time.monotonic() - self.offline_since))
             self.offline_since = None
+            self._outage.end()
         owner.heard(beat, began)
         return math.inf if beat.next_timer is None else time.monotonic() + beat.next_timer / 1000
 
