@@ -97,7 +97,7 @@ def test_three_fleets_load_only_their_own_nodes_even_by_a_plain_url(cluster, mak
         assert {key.partition(":")[0] for key in node.key_names()} == {f"{{{tag}}}"}
 
     assert "--rq-jobs cannot work on a Redis Cluster" in fleet.launch("--rq-jobs").exits(1).log
-    with pytest.raises(Refused, match="only database 0"):
+    with pytest.raises(Refused, match=r"only database 0|DB index is out of range"):  # Valkey 9 can have more.
         Client(plain.replace("/0", "/1")).workers()
 
 
