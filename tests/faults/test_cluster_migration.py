@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -45,12 +46,14 @@ def test_a_migration_longer_than_the_lease_is_waited_out_and_kills_nobody(cluste
     assert not any(word in worker.log for worker in workers for word in ("taken for dead", "died", "ERROR"))
 
 
-def finish_migration(source, target, login=""):
+def finish_migration(source, target, login="", status=0):
     """With the program that the docs give for it."""
     page = (ROOT / "docs/redis.md").read_text()
     program = re.search(r"# finish_migration\.py\n(.*?)```", page, re.DOTALL)[1]
     urls = [f"redis://{login}127.0.0.1:{node.port}" for node in (source, target)]
-    subprocess.run([sys.executable, "-c", program, str(SLOT), *urls], check=True, timeout=60)
+    done = subprocess.run([sys.executable, "-c", program, str(SLOT), *urls], capture_output=True, text=True, timeout=60)
+    assert done.returncode == status, done.stderr
+    return done
 
 
 def test_an_interrupted_migration_is_finished_as_the_docs_say(cluster, make_fleet):
@@ -118,6 +121,36 @@ def test_a_slot_that_is_opened_without_its_keys_is_not_used(cluster, make_fleet)
     assert (held.result(30), len(fleet.events("begin"))) == ("w1", 1)
 
 
+def test_a_new_process_does_not_take_half_of_a_fleet_for_the_whole(cluster, make_fleet):
+    fleet = make_fleet(cluster.url)
+    fleet.client.enqueue_many(app.mark, [{"key": str(number)} for number in range(20)])
+    source, target = cluster.begin_migrating(0.5)
+    source.cluster("SETSLOT", SLOT, "STABLE")
+    said = f"127.0.0.1:{target.port} has keys of it, but does not serve it"
+    doctor, worker = fleet.background("doctor").says(said), fleet.launch().says(said)
+    assert fleet.events("ran") == []
+    finish_migration(source, target)
+    worker.says("ready on")
+    wait_until(lambda: len(fleet.events("ran")) == 20 and not doctor.running)
+
+
+def test_a_primary_that_a_fleet_does_not_use_cannot_keep_it_from_starting(start_cluster, make_fleet):
+    cluster = start_cluster("--cluster-node-timeout", 60_000)  # So that the others do not call it failed.
+    fleet = make_fleet(cluster.primary().url)
+    next(node for node in cluster.primaries() if node is not cluster.primary()).process.send_signal(signal.SIGSTOP)
+    fleet.worker()
+    assert fleet.client.enqueue(app.add, 1, 2).result(20) == 3
+
+
+def test_the_program_in_the_docs_names_a_key_that_is_on_both_nodes_and_moves_nothing(cluster):
+    cluster.primary().raw.set("{rq}:twice", "old")
+    source, target = cluster.begin_migrating(1)
+    source.cluster("SETSLOT", SLOT, "STABLE")
+    source.raw.mset({"{rq}:twice": "new", "{rq}:once": ""})
+    assert "{rq}:twice" in finish_migration(source, target, status=1).stderr
+    assert (source.key_names(), target.key_names()) == (["{rq}:once", "{rq}:twice"], ["{rq}:twice"])
+
+
 def test_a_failover_in_mid_migration_does_not_set_the_fleet_to_work_on_half_of_its_keys(cluster, make_fleet):
     """Redis 7.0 does not tell a replica that its primary's slot is migrating."""
     fleet = make_fleet(cluster.url)
@@ -153,17 +186,17 @@ def test_a_caller_with_time_for_one_node_a_try_gets_round_all_primaries_that_are
     shards = [shard(1), shard(2), shard(3, role=b"replica"), shard(4, health=b"fail"), shard(5)]
     asked = []
 
-    def ask(node, command):
+    def ask(node, timeout, command):
         if "COUNTKEYSINSLOT" in command:
             asked.append(node[1])
             if len(asked) == 2:
                 raise redis.TimeoutError
         return shards if "SHARDS" in command else 0
 
-    split = SplitSlot(SLOT, "absent")
+    split = SplitSlot("{rq}")
     split.suspect()
     with pytest.raises(redis.ConnectionError, match="here:5 cannot be asked"):
-        split.rule_out(("here", 1), ask, over_tls=False)
-    assert split.is_suspected
-    split.rule_out(("here", 1), ask, over_tls=False)
-    assert (asked, split.is_suspected) == ([2, 5, 5], False)
+        split.rule_out(("here", 1), ask, lambda: 1, over_tls=False)
+    assert not split.is_ruled_out
+    split.rule_out(("here", 1), ask, lambda: 1, over_tls=False)
+    assert (asked, split.is_ruled_out) == ([2, 5, 5], True)

@@ -3,16 +3,16 @@
 A connection that is told `MOVED` or `ASK` is closed, as in any outage, and its successor asks where the slot is now.
 """
 
+import functools
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
 from redis.crc import key_slot
 
-from clockout._store.keys import Keys
-from clockout._store.redis.split_slot import REMEDY, Address, SplitSlot
+from clockout._store.redis.split_slot import REMEDY, Address, SplitSlot, split_slot_of
 
 _MIGRATING = f"this fleet's hash slot is migrating to another node ({REMEDY})"
 # Early in version 5, redis-py has these classes only for its own cluster client, and leaves the word in the message.
@@ -54,24 +54,22 @@ class Nodes:
         self._to_ask: list[Address] = []
         self._split: SplitSlot | None = None
 
-    def begin_with(self, seeds: Iterable[Address]) -> None:
+    def begin_with(self, seeds: Sequence[Address]) -> None:
         if not self._seeds:
-            self._split = SplitSlot(self.slot, Keys(self._prefix).never)
+            self._split = split_slot_of(tuple(seeds), self._prefix)
             self._seeds = self._to_ask = list(seeds)
         self.is_cluster = True
 
     @property
     def may_be_split(self) -> bool:
-        """From the first sign of a migration until `check_is_whole` passes. No other command may be sent meanwhile."""
-        return self._split is not None and self._split.is_suspected
+        """At first, and after any sign of a migration. No other command may be sent until `check_is_whole` passes."""
+        return self._split is not None and not self._split.is_ruled_out
 
     def check_is_whole(self, pool: redis.ConnectionPool, time_left: Callable[[], float]) -> None:
-        def ask(node: Address, command: tuple[str | int, ...]) -> Any:
-            return _ask(pool, node, time_left(), command)
-
         if self._split:
+            primary = self.find_primary(pool, time_left())
             over_tls = issubclass(pool.connection_class, redis.SSLConnection)
-            self._split.rule_out(self.find_primary(pool, time_left()), ask, over_tls=over_tls)
+            self._split.rule_out(primary, functools.partial(_ask, pool), time_left, over_tls=over_tls)
 
     def doubt(self, error: Exception) -> None:
         """Ask another node next. One that is cut off from the rest goes on naming the old primary."""

@@ -1,66 +1,98 @@
-"""Making sure, after a migration, that all of a fleet's keys are on the node that serves its slot.
+"""Making sure, at a start and after a migration, that all of a fleet's keys are on the node that serves its slot.
 
 A node stops answering `ASK` once it takes the slot for its own, with or without the keys. `redis-cli --cluster fix`
 begins so, and so does a replica that takes over in mid-migration. A script that ran then would take the missing keys
 for deleted, or make them anew.
 """
 
+import contextlib
+import functools
 import mmap
+import time
 from collections.abc import Callable
 from typing import Any
 
 import redis
+from redis.crc import key_slot
+
+from clockout._store.keys import Keys
 
 Address = tuple[str, int]
-# Sends a command to a node, and returns the reply.
-Ask = Callable[[Address, tuple[str | int, ...]], Any]
+# Sends a command to a node, with a timeout, and returns the reply.
+Ask = Callable[[Address, float, tuple[str | int, ...]], Any]
 
 REMEDY = 'if it does not end, see "An interrupted migration" in the manual\'s page on Redis'
+
+_UNCHECKED, _SUSPECTED, _WHOLE = range(3)
+_FIRST_LOOK = 1.0  # Seconds.
+
+
+@functools.lru_cache(maxsize=256)
+def split_slot_of(_seeds: tuple[Address, ...], prefix: str) -> "SplitSlot":
+    """One for each fleet, so that a process with many clients checks once, and all of them learn of a migration."""
+    return SplitSlot(prefix)
 
 
 class SplitSlot:
     """Whether the slot may be split. A child that is busy for a whole migration learns of it from its supervisor."""
 
-    def __init__(self, slot: int, absent_key: str) -> None:
-        self._slot, self._absent_key = slot, absent_key
-        self._is_suspected = mmap.mmap(-1, 1)  # Shared with forked processes.
+    def __init__(self, prefix: str) -> None:
+        self._slot, self._absent_key = key_slot(prefix.encode()), Keys(prefix).never
+        self._state = mmap.mmap(-1, 1)  # Shared with forked processes.
+        self._state[0] = _UNCHECKED
         # Kept between tries, or a caller with little time would never get round a large cluster.
         self._found_empty: set[Address] = set()
 
     @property
-    def is_suspected(self) -> bool:
-        return bool(self._is_suspected[0])
+    def is_ruled_out(self) -> bool:
+        return self._state[0] == _WHOLE
 
     def suspect(self) -> None:
-        self._is_suspected[0], self._found_empty = True, set()
+        self._state[0], self._found_empty = _SUSPECTED, set()
 
-    def rule_out(self, primary: Address, ask: Ask, *, over_tls: bool) -> None:
-        """Raises an outage's error, unless no other primary has any of the slot's keys."""
-        ask(primary, ("EXISTS", self._absent_key))  # While that is answered `ASK`, the others need not be troubled.
-        for node in _primaries(_if_allowed(ask, primary, ("CLUSTER", "SHARDS")) or [], primary[0], over_tls):
-            if node != primary and node not in self._found_empty:
-                self._check_is_empty(node, ask)
-                self._found_empty.add(node)
-        self._is_suspected[0], self._found_empty = False, set()
+    def rule_out(self, primary: Address, ask: Ask, time_left: Callable[[], float], *, over_tls: bool) -> None:
+        """Raises an outage's error if another primary has some of the slot's keys, or after a migration may have."""
+        # While this is answered `ASK`, the others need not be troubled.
+        ask(primary, time_left(), ("EXISTS", self._absent_key))
+        shards = _if_allowed(ask, primary, time_left(), ("CLUSTER", "SHARDS")) or []
+        others = [node for node in _primaries(shards, primary[0], over_tls) if node != primary]
+        if self._state[0] == _UNCHECKED:
+            self._glance_at(others, ask, min(_FIRST_LOOK, time_left() / 2))
+        if self._state[0] == _SUSPECTED:
+            self._hear_from_all(others, ask, time_left)
+        self._state[0], self._found_empty = _WHOLE, set()
 
-    def _check_is_empty(self, node: Address, ask: Ask) -> None:
-        name = f"{node[0]}:{node[1]}"
-        try:
-            count = _if_allowed(ask, node, ("CLUSTER", "COUNTKEYSINSLOT", self._slot))
-        except redis.RedisError as error:
-            raise redis.ConnectionError(
-                f"this fleet's hash slot was migrating, and {name} cannot be asked if it has any of the keys: {error}"
-            ) from None
-        if count:
-            raise redis.ConnectionError(
-                f"this fleet's hash slot is migrating: {name} has keys of it, but does not serve it ({REMEDY})"
-            )
+    def _glance_at(self, others: list[Address], ask: Ask, seconds: float) -> None:
+        """With no sign of a migration, a node that the fleet does not use must not keep it from starting."""
+        until = time.monotonic() + seconds
+        for node in others:
+            with contextlib.suppress(redis.RedisError):
+                if (left := until - time.monotonic()) > 0 and self._has_keys(node, ask, left / 2):
+                    self.suspect()
+
+    def _hear_from_all(self, others: list[Address], ask: Ask, time_left: Callable[[], float]) -> None:
+        for node in others:
+            name = f"{node[0]}:{node[1]}"
+            try:
+                has_keys = node not in self._found_empty and self._has_keys(node, ask, time_left())
+            except redis.RedisError as error:
+                raise redis.ConnectionError(
+                    f"this fleet's hash slot was migrating, and {name} cannot be asked for keys: {error}"
+                ) from None
+            if has_keys:
+                raise redis.ConnectionError(
+                    f"this fleet's hash slot is migrating: {name} has keys of it, but does not serve it ({REMEDY})"
+                )
+            self._found_empty.add(node)
+
+    def _has_keys(self, node: Address, ask: Ask, timeout: float) -> bool:
+        return bool(_if_allowed(ask, node, timeout, ("CLUSTER", "COUNTKEYSINSLOT", self._slot)))
 
 
-def _if_allowed(ask: Ask, node: Address, command: tuple[str | int, ...]) -> Any:
+def _if_allowed(ask: Ask, node: Address, timeout: float, command: tuple[str | int, ...]) -> Any:
     """A user or a service without the command can never tell, and must not wait for ever."""
     try:
-        return ask(node, command)
+        return ask(node, timeout, command)
     except redis.ResponseError as error:
         if str(error).startswith("BUSY "):
             raise
