@@ -13,7 +13,8 @@ from tests.support import app, stored
 from tests.support.servers import wait_until
 
 
-@pytest.mark.redis("--maxmemory", "4mb")
+# Redis's own histograms would take 1.2 MB, beside the 1.1 MB that version 8 counts for the scripts.
+@pytest.mark.redis("--maxmemory", "4mb", "--latency-tracking", "no")
 def test_a_backlog_that_fills_redis_drains_by_itself(fleet, client, server):
     with contextlib.suppress(RedisFull):
         while True:
@@ -23,6 +24,7 @@ def test_a_backlog_that_fills_redis_drains_by_itself(fleet, client, server):
     assert client.lists()[0].queued == 0
     wait_until(lambda: not server.raw.keys("rq:job:*"))
     wait_until(lambda: server.raw.info("memory")["used_memory"] < 3 * 2**20, what="expired keys to be freed")
+    assert sum(server.raw.memory_usage(key) or 0 for key in server.raw.keys()) < 100_000
     assert client.enqueue(app.add, 1).status() == "queued"
 
 
