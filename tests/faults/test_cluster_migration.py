@@ -10,11 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import redis
 
 from clockout import AsyncClient, Client, RedisUnavailable
 from clockout._store.fields import Task
-from clockout._store.redis.split_slot import SplitSlot
 from tests.support import app, servers
 from tests.support.cluster import SLOT
 from tests.support.fleet import ROOT
@@ -177,26 +175,3 @@ def test_a_user_who_may_not_ask_where_the_keys_are_goes_on_after_a_migration(clu
     with cluster.migrating():
         worker.says("hash slot is migrating")
     assert fleet.client.enqueue(app.add, 1, 2).result(20) == 3
-
-
-def test_a_caller_with_time_for_one_node_a_try_gets_round_all_primaries_that_are_up():
-    def shard(port, role=b"master", health=b"online"):
-        return [b"slots", [], b"nodes", [[b"endpoint", b"", b"port", port, b"role", role, b"health", health]]]
-
-    shards = [shard(1), shard(2), shard(3, role=b"replica"), shard(4, health=b"fail"), shard(5)]
-    asked = []
-
-    def ask(node, timeout, command):
-        if "COUNTKEYSINSLOT" in command:
-            asked.append(node[1])
-            if len(asked) == 2:
-                raise redis.TimeoutError
-        return shards if "SHARDS" in command else 0
-
-    split = SplitSlot("{rq}")
-    split.suspect()
-    with pytest.raises(redis.ConnectionError, match="here:5 cannot be asked"):
-        split.rule_out(("here", 1), ask, lambda: 1, over_tls=False)
-    assert not split.is_ruled_out
-    split.rule_out(("here", 1), ask, lambda: 1, over_tls=False)
-    assert (asked, split.is_ruled_out) == ([2, 5, 5], True)

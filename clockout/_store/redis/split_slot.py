@@ -10,6 +10,7 @@ import functools
 import mmap
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import redis
@@ -22,9 +23,22 @@ Address = tuple[str, int]
 Ask = Callable[[Address, float, tuple[str | int, ...]], Any]
 
 REMEDY = 'if it does not end, see "An interrupted migration" in the manual\'s page on Redis'
+_JUST_MIGRATED = "this fleet's hash slot was migrating a moment ago"
 
-_UNCHECKED, _SUSPECTED, _WHOLE = range(3)
-_FIRST_LOOK = 1.0  # Seconds.
+_UNCHECKED, _WHOLE = -1.0, 0.0
+_GLANCE = 1.0  # Seconds.
+# Redis 8 hides the keys of a node that is not marked as importing, and `--cluster fix` lifts that mark for a moment.
+_BETWEEN_LOOKS = 0.5
+
+
+@dataclass
+class _Progress:
+    """Kept between tries, or a caller with little time would never get round a large cluster."""
+
+    suspected_at: float
+    empty_at_first: set[Address] = field(default_factory=set)
+    look_again_at: float | None = None
+    empty_again: set[Address] = field(default_factory=set)
 
 
 @functools.lru_cache(maxsize=256)
@@ -38,29 +52,32 @@ class SplitSlot:
 
     def __init__(self, prefix: str) -> None:
         self._slot, self._absent_key = key_slot(prefix.encode()), Keys(prefix).never
-        self._state = mmap.mmap(-1, 1)  # Shared with forked processes.
+        # _UNCHECKED, _WHOLE, or the time of the last sign of a migration. Forked processes share it.
+        self._state = memoryview(mmap.mmap(-1, 8)).cast("d")
         self._state[0] = _UNCHECKED
-        # Kept between tries, or a caller with little time would never get round a large cluster.
-        self._found_empty: set[Address] = set()
+        self._progress = _Progress(_UNCHECKED)
 
     @property
     def is_ruled_out(self) -> bool:
         return self._state[0] == _WHOLE
 
     def suspect(self) -> None:
-        self._state[0], self._found_empty = _SUSPECTED, set()
+        self._state[0] = time.monotonic()
 
     def rule_out(self, primary: Address, ask: Ask, time_left: Callable[[], float], *, over_tls: bool) -> None:
         """Raises an outage's error if another primary has some of the slot's keys, or after a migration may have."""
+        state = self._state[0]
         # While this is answered `ASK`, the others need not be troubled.
         ask(primary, time_left(), ("EXISTS", self._absent_key))
         shards = _if_allowed(ask, primary, time_left(), ("CLUSTER", "SHARDS")) or []
         others = [node for node in _primaries(shards, primary[0], over_tls) if node != primary]
-        if self._state[0] == _UNCHECKED:
-            self._glance_at(others, ask, min(_FIRST_LOOK, time_left() / 2))
-        if self._state[0] == _SUSPECTED:
-            self._hear_from_all(others, ask, time_left)
-        self._state[0], self._found_empty = _WHOLE, set()
+        if state == _UNCHECKED:
+            self._glance_at(others, ask, min(_GLANCE, time_left() / 2))
+        elif state != _WHOLE:
+            self._look_twice_at(others, ask, time_left, state)
+        if self._state[0] not in (state, _WHOLE):
+            raise redis.ConnectionError(_JUST_MIGRATED)
+        self._state[0] = _WHOLE
 
     def _glance_at(self, others: list[Address], ask: Ask, seconds: float) -> None:
         """With no sign of a migration, a node that the fleet does not use must not keep it from starting."""
@@ -70,20 +87,31 @@ class SplitSlot:
                 if (left := until - time.monotonic()) > 0 and self._has_keys(node, ask, left / 2):
                     self.suspect()
 
-    def _hear_from_all(self, others: list[Address], ask: Ask, time_left: Callable[[], float]) -> None:
+    def _look_twice_at(self, others: list[Address], ask: Ask, time_left: Callable[[], float], since: float) -> None:
+        if (progress := self._progress).suspected_at != since:
+            progress = self._progress = _Progress(since)
+        self._hear_from_all(others, ask, time_left, progress.empty_at_first)
+        progress.look_again_at = progress.look_again_at or time.monotonic() + _BETWEEN_LOOKS
+        if (pause := progress.look_again_at - time.monotonic()) >= time_left():
+            raise redis.ConnectionError(_JUST_MIGRATED)
+        time.sleep(max(pause, 0))
+        self._hear_from_all(others, ask, time_left, progress.empty_again)
+
+    def _hear_from_all(
+        self, others: list[Address], ask: Ask, time_left: Callable[[], float], found_empty: set[Address]
+    ) -> None:
         for node in others:
             name = f"{node[0]}:{node[1]}"
             try:
-                has_keys = node not in self._found_empty and self._has_keys(node, ask, time_left())
+                has_keys = node not in found_empty and self._has_keys(node, ask, time_left())
             except redis.RedisError as error:
-                raise redis.ConnectionError(
-                    f"this fleet's hash slot was migrating, and {name} cannot be asked for keys: {error}"
-                ) from None
+                raise redis.ConnectionError(f"{_JUST_MIGRATED}, and {name} cannot be asked for keys: {error}") from None
             if has_keys:
+                self.suspect()
                 raise redis.ConnectionError(
                     f"this fleet's hash slot is migrating: {name} has keys of it, but does not serve it ({REMEDY})"
                 )
-            self._found_empty.add(node)
+            found_empty.add(node)
 
     def _has_keys(self, node: Address, ask: Ask, timeout: float) -> bool:
         return bool(_if_allowed(ask, node, timeout, ("CLUSTER", "COUNTKEYSINSLOT", self._slot)))
