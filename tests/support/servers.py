@@ -1,5 +1,6 @@
 """Real Redis servers on loopback, and waiting on conditions."""
 
+import collections
 import contextlib
 import shutil
 import socket
@@ -30,10 +31,18 @@ def wait_until(condition, timeout=30, what=None):
     return value
 
 
+_reserved = collections.deque()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays bound, without listening. So a server can have it, but the system gives it to no other socket."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved.append(holder)
+    if len(_reserved) > 100:
+        _reserved.popleft().close()
+    return holder.getsockname()[1]
 
 
 class Redis:
@@ -42,11 +51,8 @@ class Redis:
         self.options = [*map(str, options)]
         self.config = config
         folder.mkdir(parents=True, exist_ok=True)
-        for _ in range(5):  # Another test may take the port between our look and the server's.
-            self.port = free_port()
-            if self._start():
-                return
-        raise AssertionError((folder / "redis.log").read_text())
+        self.port = free_port()
+        assert self._start(), (folder / "redis.log").read_text()
 
     @property
     def url(self):
