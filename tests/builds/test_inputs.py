@@ -106,6 +106,15 @@ def test_a_validator_that_accepts_more_is_another_schema(client, shop):
     assert task.result(30)["region"] == "us"
 
 
+def test_two_tasks_do_not_keep_meeting_the_wrong_workers_in_turn(client, shop):
+    """Idle workers are woken in turn, so tasks that came back at the same pace would stay in step with them."""
+    for version in (2, 4):
+        shop(version, coupon=REGIONS % "['eu', ('asia', 'us')[VERSION // 4]]").worker()
+    for regions in [("asia", "us"), ("us", "asia")] * 4:
+        tasks = client.enqueue_many("price", [{"basket": {"item": "a", "region": it}} for it in regions])
+        assert tuple(task.result(30)["region"] for task in tasks) == regions
+
+
 def test_every_build_at_hand_tries_an_input_before_it_fails(client, shop):
     old, new = (shop(version, coupon=REGIONS % "['eu', 'us'][: VERSION // 2]") for version in (2, 4))
     old.worker(), new.worker()

@@ -121,3 +121,23 @@ def test_a_new_required_argument_is_named(fleet, client, shop, server, by_hand):
     run.signal("paid")
     new.work()
     assert "refused the run's input (order: missing a required argument: 'shop_id')" in fleet.note(run.id)
+
+
+ONE_WORKFLOW = """
+from clockout import App
+
+app = App()
+
+
+@app.workflow
+async def {name}() -> str:
+    return "{name}"
+"""
+
+
+def test_two_runs_do_not_keep_meeting_the_wrong_deciders_in_turn(fleet, client):
+    for name in ("left", "right"):
+        fleet.worker(app=fleet.write(name, ONE_WORKFLOW.format(name=name)))
+    for names in [("left", "right"), ("right", "left")] * 6:
+        runs = [client.start(name) for name in names]
+        assert tuple(run.result(30) for run in runs) == names

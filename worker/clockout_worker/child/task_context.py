@@ -1,6 +1,7 @@
 """What the tasks of one child share, and how their outcomes are counted and logged."""
 
 import logging
+import random
 from weakref import WeakKeyDictionary
 
 from clockout._core import failures
@@ -22,6 +23,7 @@ from clockout_worker.process.activity_counts import ActivityCounter, Labels
 log = logging.getLogger("clockout.task")
 
 _DEFERRAL_STEP = 0.05  # The wait grows slowly, since a worker that knows the type may just have lost the draw.
+_chance = random.SystemRandom()  # Unmoved by a task's `random.seed`.
 
 
 class TaskContext:
@@ -76,7 +78,9 @@ class TaskContext:
         """Leave the task to a worker that meets the requirement."""
         self.count(claim, "deferred")
         self.log(claim, logging.DEBUG if claim.deferrals else logging.WARNING, "%s is %s", name, why)
-        return claim.deferred(why, min(_DEFERRAL_STEP * (claim.deferrals + 1), 10), requirement)
+        # Idle workers are woken in turn, so tasks that came back at the same pace would keep meeting the same ones.
+        wait = min(_DEFERRAL_STEP * (claim.deferrals + 1), 10) * _chance.uniform(0.5, 1)
+        return claim.deferred(why, wait, requirement)
 
     def refuse(self, claim: Claim, name: str, error_type: str, why: str) -> Settlement:
         """Fail a task that no worker of this kind could run."""
