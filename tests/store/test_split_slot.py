@@ -1,8 +1,12 @@
 """The search for stray keys, against made-up replies. tests/faults has it on a real cluster."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 import redis
 
+from clockout._store.redis import split_slot
 from clockout._store.redis.split_slot import SplitSlot
 
 
@@ -55,3 +59,9 @@ def test_keys_that_are_hidden_for_a_moment_are_found(split):
     with pytest.raises(redis.ConnectionError, match="here:2 has keys of it"):
         rule_out(split, 0, 0, 7)
     assert not split.is_ruled_out
+
+
+def test_a_caller_that_comes_back_long_after_a_migration_looks_once(split, monkeypatch):
+    later = time.monotonic() + 60
+    monkeypatch.setattr(split_slot, "time", SimpleNamespace(monotonic=lambda: later))
+    assert (rule_out(split, 0, 0), split.is_ruled_out) == ([2, 5], True)

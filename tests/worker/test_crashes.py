@@ -9,6 +9,7 @@ from clockout import ActivityFailed, Retry
 from tests.support import app
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import wait_until
+from tests.support.stored import KEYS
 
 
 def test_a_task_that_kills_its_process_fails_for_good_after_three_deaths(fleet, client):
@@ -86,6 +87,13 @@ def test_a_name_is_free_once_its_lease_ends_and_its_old_holder_cannot_return(fle
     first.signal(signal.SIGCONT, tree=True)
     assert "another now has the name same" in first.exits(1).log
     assert [worker["pid"] for worker in fleet.json("workers")] == [second.pid]
+
+
+def test_a_worker_whose_name_redis_has_lost_joins_again(fleet, client, server):
+    worker = fleet.worker()
+    server.raw.delete(KEYS.names)
+    worker.says("Redis lost its data; it has joined again")
+    assert (client.enqueue(app.add, 1, 2).result(20), len(fleet.states())) == (3, 1)
 
 
 def test_burst_waits_to_recover_a_dead_workers_task(fleet, client):

@@ -50,10 +50,10 @@ if review then
   end
 end
 
-local standing = Standing.MEMBER
-if call('HGET', Key.names, worker.name) ~= incarnation then
+local standing, holder = Standing.MEMBER, call('HGET', Key.names, worker.name)
+if holder and holder ~= incarnation then
   standing = Standing.DISPLACED
-elseif not RqWorker.get(worker.name, 'birth') then
+elseif not holder or not RqWorker.get(worker.name, 'birth') then
   standing = Standing.GONE
 else
   local state = is_running and 'busy' or is_quiet and 'suspended' or 'idle'

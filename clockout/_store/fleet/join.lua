@@ -1,7 +1,8 @@
 local incarnation, name, host = args.incarnation, args.name, args.host
 local rq_worker, holder = RqWorker.key(name), call('HGET', Key.names, name)
 if holder and holder ~= incarnation and tonumber(call('ZSCORE', Key.leases, holder) or 0) > now then return false end
-if not holder and call('EXISTS', rq_worker) == 1 and not RqWorker.get(name, 'death') then return false end
+if not holder and call('EXISTS', rq_worker) == 1 and not RqWorker.get(name, 'death')
+  and RqWorker.get(name, 'incarnation') ~= incarnation then return false end
 
 local lists = table.concat(args.task_lists, ',')
 call('SET', Key.format, Const.format, 'NX')

@@ -22,13 +22,16 @@ Address = tuple[str, int]
 # Sends a command to a node, with a timeout, and returns the reply.
 Ask = Callable[[Address, float, tuple[str | int, ...]], Any]
 
-REMEDY = 'if it does not end, see "An interrupted migration" in the manual\'s page on Redis'
+REMEDY = 'if it does not end, avoid `redis-cli --cluster fix`, and see "An interrupted migration" in the manual'
 _JUST_MIGRATED = "this fleet's hash slot was migrating a moment ago"
 
 _UNCHECKED, _WHOLE = -1.0, 0.0
 _GLANCE = 1.0  # Seconds.
 # Redis 8 hides the keys of a node that is not marked as importing, and `--cluster fix` lifts that mark for a moment.
 _BETWEEN_LOOKS = 0.5
+# A process that keeps trying sees a sign more often than this, and is likely to meet that moment. One that comes back
+# later is not, and looks only once, so that a call with a short timeout does not fail on a cluster that is well.
+_RECENT = 2.0
 
 
 @dataclass
@@ -74,7 +77,7 @@ class SplitSlot:
         if state == _UNCHECKED:
             self._glance_at(others, ask, min(_GLANCE, time_left() / 2))
         elif state != _WHOLE:
-            self._look_twice_at(others, ask, time_left, state)
+            self._make_sure_of(others, ask, time_left, state)
         if self._state[0] not in (state, _WHOLE):
             raise redis.ConnectionError(_JUST_MIGRATED)
         self._state[0] = _WHOLE
@@ -87,10 +90,13 @@ class SplitSlot:
                 if (left := until - time.monotonic()) > 0 and self._has_keys(node, ask, left / 2):
                     self.suspect()
 
-    def _look_twice_at(self, others: list[Address], ask: Ask, time_left: Callable[[], float], since: float) -> None:
+    def _make_sure_of(self, others: list[Address], ask: Ask, time_left: Callable[[], float], since: float) -> None:
         if (progress := self._progress).suspected_at != since:
             progress = self._progress = _Progress(since)
+        is_recent = time.monotonic() - since < _RECENT
         self._hear_from_all(others, ask, time_left, progress.empty_at_first)
+        if not (is_recent or progress.look_again_at):
+            return
         progress.look_again_at = progress.look_again_at or time.monotonic() + _BETWEEN_LOOKS
         if (pause := progress.look_again_at - time.monotonic()) >= time_left():
             raise redis.ConnectionError(_JUST_MIGRATED)
