@@ -22,7 +22,7 @@ from clockout_worker.process.activity_counts import ActivityCounter, Labels
 
 log = logging.getLogger("clockout.task")
 
-_DEFERRAL_STEP = 0.05  # The wait grows slowly, since a worker that knows the type may just have lost the draw.
+_DEFERRAL_STEP = 0.1  # The wait grows slowly, since a worker that knows the type may just have lost the draw.
 _chance = random.SystemRandom()  # Unmoved by a task's `random.seed`.
 
 
@@ -79,7 +79,7 @@ class TaskContext:
         self.count(claim, "deferred")
         self.log(claim, logging.DEBUG if claim.deferrals else logging.WARNING, "%s is %s", name, why)
         # Idle workers are woken in turn, so tasks that came back at the same pace would keep meeting the same ones.
-        wait = min(_DEFERRAL_STEP * (claim.deferrals + 1), 10) * _chance.uniform(0.5, 1)
+        wait = _chance.uniform(0, min(_DEFERRAL_STEP * (claim.deferrals + 1), 10))
         return claim.deferred(why, wait, requirement)
 
     def refuse(self, claim: Claim, name: str, error_type: str, why: str) -> Settlement:

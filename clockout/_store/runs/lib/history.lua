@@ -46,10 +46,10 @@ function postpone_decision(id, note, is_stuck, waits_for_room)
   Run.set(id, {decision = NextDecision.POSTPONED, note = note, is_stuck = is_stuck and 1 or ''})
   if is_stuck or waits_for_room then Run.clear(id, 'requirement') end
   call('ZADD', Key.stuck, 'NX', now, id)
-  local wait = math.min(is_stuck and 1000 * 2 ^ math.min(tries - 1, 5) or 50 * tries, 30000)
-  -- Up to half is taken off by chance. Idle deciders are woken in turn, so runs that came back at the same pace would
-  -- keep meeting the same ones.
-  wait = wait * (1 - now_micros % 100 / 200)
+  -- Idle deciders are woken in turn, so runs that came back at the same pace would keep meeting the same ones.
+  local chance = now_micros % 100 / 100
+  local wait = is_stuck and math.min(1000 * 2 ^ math.min(tries - 1, 5), 30000) * (1 - chance / 2)
+    or math.min(100 * tries, 30000) * chance
   if waits_for_room then wait = math.max(wait, 20 * call('ZCARD', Key.stuck)) end
   set_timer('decide ' .. id, wait)
 end
