@@ -6,13 +6,13 @@ The sender rebuilds what it is about to store, as the receiver will, and refuses
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import datetime, time
-from functools import cached_property
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic import ValidationError as PydanticValidationError
 
+from clockout._core.cached import cached_property
 from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted

@@ -6,10 +6,10 @@ import functools
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
 
+from clockout._core.cached import cached_property
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name
 from clockout._core.text import quoted

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any, Literal
 
+from clockout._core.cached import cached_property
 from clockout._core.encoding import bounded
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name

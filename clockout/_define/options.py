@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_type_hints
 
+from clockout._core.cached import cached_property
 from clockout._core.encoding import dumps
 from clockout._core.errors import InvalidInput
 from clockout._core.events import MESSAGING
@@ -81,7 +82,7 @@ class Options:
         """The same few sets of options come again and again, so each is made once."""
         return cls(json.loads(stored))
 
-    @functools.cached_property
+    @cached_property
     def for_scripts(self) -> bytes:
         """As JSON, since one word costs less to send and to read than many."""
         texts = {name: it.for_scripts(vars(self)[name]) for name, it in self.declared.items() if it.for_scripts}

@@ -5,9 +5,10 @@ import datetime
 import decimal
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
+from clockout._core.cached import cached_property
 from clockout._core.encoding import digest
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted, shorten, suggest

@@ -3,13 +3,13 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from clockout._core.cached import cached_property
 from clockout._core.encoding import digest
 from clockout._core.errors import InvalidInput
 from clockout._core.text import suggest

@@ -12,10 +12,10 @@ import logging
 import math
 import random
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
 from clockout._core import events
+from clockout._core.cached import cached_property
 from clockout._core.callbacks import do_nothing, never
 from clockout._core.errors import InvalidInput, NonDeterminism
 from clockout._core.events import Event

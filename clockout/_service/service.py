@@ -1,9 +1,9 @@
 """One fleet, and all that can be done with it."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
+from clockout._core.cached import cached_property
 from clockout._service.control import Control
 from clockout._service.inspect import Inspect
 from clockout._store.store import Store

@@ -4,12 +4,12 @@ import functools
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import click
 
 from clockout._cli.shared import URL_HELP
+from clockout._core.cached import cached_property
 from clockout._core.limits import check_id
 from clockout._core.text import inert
 from clockout._service.service import Service

@@ -3,10 +3,10 @@
 Each part is a whole step in the history. If its decider dies, another replays the code and goes on from there.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 from clockout._core import events
+from clockout._core.cached import cached_property
 from clockout._core.encoding import dumps
 from clockout._core.events import CLOSINGS, Decided, Event
 from clockout._core.ids import new_id

@@ -1,7 +1,6 @@
 """Declaring a script: a Python function with no body, whose parameters are the Lua file's `args`."""
 
 import enum
-import functools
 import hashlib
 import re
 from collections.abc import Callable, Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
+from clockout._core.cached import cached_property
 from clockout._store.scripting import library, wire
 from clockout._store.scripting.library import Line
 from clockout._store.scripting.macros import Expander, Undeclared
@@ -59,15 +59,15 @@ class Script(Generic[P, R]):
     def bind(self, *_: P.args, **arguments: P.kwargs) -> "ScriptCall[R]":
         return ScriptCall(self, self._write(arguments), self._read)
 
-    @functools.cached_property
+    @cached_property
     def _write(self) -> Callable[[Mapping[str, Any]], list[wire.Word]]:
         return wire.writer(self._arguments)
 
-    @functools.cached_property
+    @cached_property
     def _read(self) -> Callable[[Any], Any]:
         return wire.reader(self._reply)
 
-    @functools.cached_property
+    @cached_property
     def even_when_full(self) -> "Script[P, R]":
         return Script(self.file, WhenFull.RUN, self._declaration)
 
