@@ -20,7 +20,8 @@ def shop(fleet):
 
 def test_its_own_tests_pass_with_no_redis(shop, server):
     server.kill()
-    shop.spawn("pytest", sys.executable, "-m", "pytest", env={"PYTHONPATH": ""}).exits().says("3 passed")
+    env = {"PYTHONPATH": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # It needs none of ours, which are slow to load.
+    shop.spawn("pytest", sys.executable, "-m", "pytest", env=env).exits().says("3 passed")
 
 
 def test_an_order_is_one_trace_and_an_outage_is_a_503(shop, client, server):
