@@ -57,7 +57,8 @@ def _node(store: Store) -> list[Finding]:
     found = f"the prefix {store.keys.prefix} is in slot {nodes.slot}, on {host}:{port}"
     if replicas:
         return [Finding("ok", "cluster", f"{found}, which has {counted(len(replicas), 'replica')}")]
-    return [Finding("warning", "cluster", f"{found}, which has no replica", "Add one, so that it can fail over.")]
+    advice = "Add one, so that it can fail over. Redis takes some seconds to list a new one."
+    return [Finding("warning", "cluster", f"{found}, which has no replica", advice)]
 
 
 def _writes(store: Store) -> Finding:

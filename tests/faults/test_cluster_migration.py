@@ -149,18 +149,26 @@ def test_the_program_in_the_docs_names_a_key_that_is_on_both_nodes_and_moves_not
     assert (source.key_names(), target.key_names()) == (["{rq}:once", "{rq}:twice"], ["{rq}:twice"])
 
 
+def test_the_program_in_the_docs_refuses_its_urls_in_the_wrong_order(cluster):
+    cluster.primary().raw.set("{rq}:moved", "")
+    source, target = cluster.begin_migrating(1)
+    assert "the first URL is not the primary" in finish_migration(target, source, status=1).stderr
+    assert (cluster.primary(), target.key_names()) == (source, ["{rq}:moved"])
+
+
 def test_a_failover_in_mid_migration_does_not_set_the_fleet_to_work_on_half_of_its_keys(cluster, make_fleet):
-    """Redis 7.0 does not tell a replica that its primary's slot is migrating."""
+    """Redis 7.0 does not tell a replica that its primary's slot is migrating, nor the importer who has the slot now."""
     fleet = make_fleet(cluster.url)
     worker = fleet.worker("--no-decider")
     held = fleet.client.enqueue(app.hold, "a")
     fleet.sees("begin a")
-    source, target = cluster.begin_migrating(1)
+    source, target = cluster.begin_migrating(0.5)
     worker.says("hash slot is migrating")
     replica = cluster.replica()
     replica.cluster("FAILOVER")
     wait_until(lambda: source.raw.role()[0] == b"slave" and replica.raw.role()[0] == b"master")
-    wait_until(lambda: re.search(rf"{replica.id} \S+ master", target.cluster("NODES").decode()))
+    for node, role in ((replica, "master"), (source, "slave")):
+        wait_until(lambda known=rf"{node.id} \S+ {role}": re.search(known, target.cluster("NODES").decode()))
     fleet.open("a")
     worker.says("hash slot is migrating", 2)
     finish_migration(replica, target)

@@ -22,7 +22,7 @@ Address = tuple[str, int]
 # Sends a command to a node, with a timeout, and returns the reply.
 Ask = Callable[[Address, float, tuple[str | int, ...]], Any]
 
-REMEDY = 'if it does not end, avoid `redis-cli --cluster fix`, and see "An interrupted migration" in the manual'
+REMEDY = 'if it does not end, avoid `redis-cli --cluster fix`, and see "An interrupted migration" in docs/redis.md'
 _JUST_MIGRATED = "this fleet's hash slot was migrating a moment ago"
 
 _UNCHECKED, _WHOLE = -1.0, 0.0
