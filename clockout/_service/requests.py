@@ -70,7 +70,9 @@ def make(
         "origin": socket.gethostname(),
     }
     id, key = requests.start(store, kind, id, {"args": [], "kwargs": asked}, selection.needs)
-    log.record(store, "retire" if kind is requests.SHUTDOWN else "restart", f"{in_words(selection.plain())}, as {id}")
+    verb = "retire" if kind is requests.SHUTDOWN else "restart"
+    with requests.named_in_an_outage(id):
+        log.record(store, verb, f"{in_words(selection.plain())}, as {id}")
     return Made(id, key, was_made_before=False)
 
 
@@ -97,9 +99,9 @@ def watch(store: Store, id: str, look: Callable[[], T | None]) -> Generator[tupl
             pause = min(pause * 1.5, 0.1)
 
 
-def follow_silently(steps: Generator[object, None, None], *, wait: bool, gives_up: Callable[[], bool]) -> None:
+def follow_silently(id: str, steps: Generator[object, None, None], *, wait: bool, gives_up: Callable[[], bool]) -> None:
     """To their end; or without `wait`, until the workers are chosen."""
-    with contextlib.closing(steps):
+    with requests.named_in_an_outage(id), contextlib.closing(steps):
         for _ in steps:
             if not wait or gives_up():
                 break

@@ -31,7 +31,7 @@ class Restart:
     ) -> RestartReport:
         """The whole of a restart, for a caller that shows no progress. `given` has the keywords of a `Selection`."""
         roll = self.request(Selection.unless_joining(id, **given), batch, id)
-        requests.follow_silently(roll.follow(), wait=wait, gives_up=gives_up)
+        requests.follow_silently(roll.id, roll.follow(), wait=wait, gives_up=gives_up)
         return roll.report()
 
     def request(self, selection: Selection | None, batch: int, id: str | None) -> "Roll":

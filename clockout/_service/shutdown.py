@@ -43,7 +43,7 @@ class Shutdown:
             workers = [planned_report(it.name, it.host) for it in planned]
             return ShutdownReport(id="", requested=len(workers), workers=workers)
         request = self.request(Selection.unless_joining(id, **given), id)
-        requests.follow_silently(request.follow(), wait=wait, gives_up=gives_up)
+        requests.follow_silently(request.id, request.follow(), wait=wait, gives_up=gives_up)
         return request.report()
 
     def request(self, selection: Selection | None, id: str | None) -> "Request":

@@ -53,8 +53,10 @@ end
 local standing, holder = Standing.MEMBER, call('HGET', Key.names, worker.name)
 if holder and holder ~= incarnation then
   standing = Standing.DISPLACED
-elseif not holder or not RqWorker.get(worker.name, 'birth') then
+elseif not holder then
   standing = Standing.GONE
+elseif not RqWorker.get(worker.name, 'birth') then
+  standing = Standing.UNLISTED
 else
   local state = is_running and 'busy' or is_quiet and 'suspended' or 'idle'
   RqWorker.set(worker.name, {last_heartbeat = rq_now(), state = state})

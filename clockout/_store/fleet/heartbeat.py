@@ -14,6 +14,7 @@ OUTAGE_GAP = 2.0  # For `upkeep` by a process that has no lease of its own to go
 class Standing(enum.StrEnum):
     MEMBER = "member"
     GONE = "gone"  # It was taken for dead, or Redis lost its data, and it must join again.
+    UNLISTED = "unlisted"  # Only its record for RQ is gone, which expires in a long outage. Joining writes it again.
     DISPLACED = "displaced"  # Another worker has its name.
 
 

@@ -7,7 +7,8 @@ if not holder and call('EXISTS', rq_worker) == 1 and not RqWorker.get(name, 'dea
 local lists = table.concat(args.task_lists, ',')
 call('SET', Key.format, Const.format, 'NX')
 call('HSET', Key.names, name, incarnation)
-Worker.set(incarnation, {name = name, host = host, pid = args.pid, lease = args.lease, task_lists = lists, joined = now,
+Worker.set(incarnation, {name = name, host = host, pid = args.pid, lease = args.lease, task_lists = lists,
+  joined = args.keeps_uptime and Worker.get(incarnation, 'joined') or now,
   decider_lists = table.concat(args.decider_lists, ','), labels = args.labels, processes = args.processes,
   concurrency = args.concurrency, version = args.version, engine = Const.engine, build_id = args.build_id,
   token_key = args.token_key})

@@ -63,6 +63,7 @@ def _join(
     build_id: str,
     token_key: str,
     build: Build | None,
+    keeps_uptime: bool,
 ) -> bool:
     """Add a worker to the fleet, or bring back one that was taken for dead. False if a live worker has the name."""
 
@@ -89,7 +90,7 @@ def _rq_version() -> str:
     return version("rq")
 
 
-def join(store: Store, identity: Identity, build: Build | None = None) -> None:
+def join(store: Store, identity: Identity, build: Build | None = None, *, keeps_uptime: bool = False) -> None:
     has_joined = _join(
         store,
         incarnation=identity.incarnation,
@@ -109,6 +110,7 @@ def join(store: Store, identity: Identity, build: Build | None = None) -> None:
         build_id=identity.build,
         token_key=identity.token_key,
         build=build,
+        keeps_uptime=keeps_uptime,
     )
     if not has_joined:
         taken = (

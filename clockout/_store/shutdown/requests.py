@@ -1,9 +1,10 @@
 """Starting a request, which is a run of a built-in workflow: a shutdown, or a rolling restart."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from clockout._core.errors import Refused
+from clockout._core.errors import RedisUnavailable, Refused
 from clockout._core.ids import new_id
 from clockout._define.calls import Call, Input
 from clockout._define.options import RunOptions
@@ -38,12 +39,22 @@ def _request(*, spec: RunSpec) -> Requested:
     """Start a request's run, unless an earlier request under this id is open or chose its workers."""
 
 
+@contextlib.contextmanager
+def named_in_an_outage(id: str) -> Iterator[None]:
+    """A caller that simply asked again would retire twice as many workers."""
+    try:
+        yield
+    except RedisUnavailable as error:
+        raise RedisUnavailable(f"{error}. Request {id} may be under way, so repeat it only under that id") from None
+
+
 def start(store: Store, kind: Kind, id: str | None, input: Input, needs: Sequence[str] = ()) -> tuple[str, str]:
     """Start the workflow, or join an earlier request with this id. Returns the run's id and key."""
     key = new_id()
     id = id or f"{kind.verb}-{key[:10]}"
     call = Call("workflow", kind.workflow, RunOptions({"decider_list": kind.decider_list}), input)
-    reply, key = _request(store, spec=records.run_spec(call, id, key, needs=needs))
+    with named_in_an_outage(id):
+        reply, key = _request(store, spec=records.run_spec(call, id, key, needs=needs))
     holder = store.call("HGET", store.keys.run + id, Run.name) if reply is Start.HELD_BY_RUN else None
     for other in {SHUTDOWN, RESTART} - {kind}:
         if holder == other.workflow.encode():

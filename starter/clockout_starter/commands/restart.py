@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.errors import RedisUnavailable
 from clockout._core.selection import Selection
 from clockout_starter.commands.selectors import keywords, selectors
 from clockout_starter.render.restart import Commentary, report_lines
@@ -34,7 +35,7 @@ def restart(session: Session, batch: int, id: str | None, no_wait: bool, **flags
                 commentary.update(progress)
                 if no_wait:
                     break
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RedisUnavailable):
         say("\n" + _how_to_follow(roll.id))
         raise
     report = roll.report()

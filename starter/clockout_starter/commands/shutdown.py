@@ -8,6 +8,7 @@ import click
 
 from clockout._cli.fleet_words import why_chosen
 from clockout._cli.shared import DURATION, Exit, say
+from clockout._core.errors import RedisUnavailable
 from clockout._core.models import ChosenWorker
 from clockout._core.reports import ShutdownReport, planned_report
 from clockout._core.selection import Selection
@@ -52,7 +53,7 @@ def retire(service: Service, selection: Selection | None, id: str | None, *, wai
                 progress.update(orders)
                 if not wait:
                     break
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RedisUnavailable):
         say("\n" + _how_to_follow(request.id))
         raise
     return request.report()

@@ -11,7 +11,7 @@ import click
 
 from clockout._cli.shared import DURATION, Exit, say
 from clockout._cli.values import compact, local
-from clockout._core.errors import NotFound, ResultTimeout
+from clockout._core.errors import NotFound, RedisUnavailable, ResultTimeout
 from clockout._core.models import RunInfo, TaskInfo
 from clockout._core.text import inert, span
 from clockout._service.inspect import Inspect
@@ -62,7 +62,7 @@ def wait_for(inspect: Inspect, id: str, timeout: float | None) -> TaskInfo | Run
             if found.is_open and note != told:
                 say(inert(f"note: {note}"))
                 told = note
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RedisUnavailable):
         say(f"\n{id} goes on. Follow it with: starter result {id} --wait")
         raise
 

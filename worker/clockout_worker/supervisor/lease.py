@@ -62,9 +62,9 @@ class Lease:
         """Since when its heartbeats have seen all the worker's task lists to be empty, if they have."""
         return self._rounds.lists_empty_since
 
-    def join(self) -> None:
+    def join(self, *, keeps_uptime: bool = False) -> None:
         self._publisher.publish(self._store)
-        membership.join(self._store, self._identity, self._publisher.build)
+        membership.join(self._store, self._identity, self._publisher.build, keeps_uptime=keeps_uptime)
 
     def on_bell(self, bells: list[str], handler: Callable[[str], None], *, once: bool = False) -> None:
         """The handler must not block. With `once`, these bells are no longer listened for after one has rung."""
@@ -125,7 +125,7 @@ class Lease:
         try:
             beat = self._rounds.beat(gap, *owner.status())
             self._note_deaths(beat)
-            if beat.standing is Standing.GONE and not self._closed:
+            if beat.standing in (Standing.GONE, Standing.UNLISTED) and not self._closed:
                 beat = self._rejoin(beat)
             if self._is_quiet and not beat.is_quiet:
                 decisions.hasten(self._store)
@@ -151,11 +151,12 @@ class Lease:
 
     def _rejoin(self, beat: Beat) -> Beat:
         try:
-            self.join()
+            self.join(keeps_uptime=beat.standing is Standing.UNLISTED)
             rules.put_in_force(self._store, incarnation=self._identity.incarnation)
         except Refused as refusal:
             log.error("this worker cannot join again: %s", refusal)
             return beat._replace(standing=Standing.DISPLACED, next_timer=None)
-        log.warning("this worker was taken for dead, or Redis lost its data; it has joined again")
+        if beat.standing is Standing.GONE:
+            log.warning("this worker was taken for dead, or Redis lost its data; it has joined again")
         self.beat_now()
         return beat
