@@ -144,6 +144,7 @@ class Run(StoredHash):
     error = "error"
     is_cancelled = "cancel"
     is_halted = "halted"  # Its tasks do not start, until its code has answered a cancellation or it has closed.
+    halts_at = "halts_at"  # The number of a cancellation's event, while the first release may still decide the run.
     closing_until = "closing"  # Signals wait until then, or until its next decision.
     signal_bytes = "signal_bytes"
     decision = "decision"  # A `NextDecision`, or the token of the decider that holds it.

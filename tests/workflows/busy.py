@@ -27,7 +27,9 @@ async def fan_out(width, size=0, ending="wait"):
 
 
 @app.workflow
-async def stubborn(width):
+async def stubborn(width, continues=False):
+    if continues:
+        workflow.continue_as_new(width)
     work = asyncio.gather(*(workflow.execute(step, n) for n in range(width)))
     with contextlib.suppress(asyncio.CancelledError):
         await asyncio.shield(work)

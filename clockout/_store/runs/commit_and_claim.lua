@@ -36,7 +36,7 @@ end
 local function take_answer(answer)
   local id = answer.run_id
   local run = Run.read(id, 'decision', 'run_key', 'decider_list', 'has_news', 'tries', 'is_stuck', 'is_halted',
-    'closing_until', 'first_key', 'has_asks')
+    'halts_at', 'closing_until', 'first_key', 'has_asks')
   call('HDEL', deciding, answer.token)
   if run.decision ~= answer.token then return Fate.VOID end
   if answer.verb == Verb.COMMIT or answer.verb == Verb.REFUSE then

@@ -19,6 +19,23 @@ function cancel_without_code(id, why)
   close_run(id, 'cancelled', error_json('Cancelled', why), '"without_code":true')
 end
 
+-- For the request that has just been appended. A decider of the first release would never let its tasks go again, so a
+-- run that may have one is halted only by the decision that rules that out.
+function halt_for_cancellation(id, format)
+  local number = call('LLEN', Key.history .. id)
+  if format == Const.format then Run.set(id, {halts_at = number}) else Run.set(id, {is_halted = number}) end
+end
+
+-- Takes a run's `halts_at`, and sets its `is_halted`. The first release may have begun another history since.
+function halt_as_put_off(id, run)
+  Run.clear(id, 'halts_at')
+  local event = call('LINDEX', Key.history .. id, whole(run.halts_at - 1)) or ''
+  if string.match(event, '^{"type":"(%w+)"') == 'WorkflowExecutionCancelRequested' then
+    run.is_halted = run.halts_at
+    Run.set(id, {is_halted = run.halts_at})
+  end
+end
+
 -- It may add a chore.
 function request_cancel(id)
   local run = Run.read(id, 'status', 'run_key', 'is_cancelled', 'format', 'due')
@@ -28,8 +45,7 @@ function request_cancel(id)
     Run.set(id, {is_cancelled = 1})
     notify(id, run.run_key, 'WorkflowExecutionCancelRequested', false, true)
     resume_decision(id)
-    -- A decider of the first release would never let its tasks go again.
-    if run.format ~= Const.format then Run.set(id, {is_halted = call('LLEN', Key.history .. id)}) end
+    halt_for_cancellation(id, run.format)
   end
 end
 
@@ -79,7 +95,7 @@ function wind_up(id, key, force)
   call('ZREM', Key.timers, 'timeout ' .. id, 'decide ' .. id, 'audit ' .. id)
   call('ZREM', Key.stuck, id)
   call('UNLINK', Key.held .. id)
-  Run.clear(id, 'is_halted')
+  Run.clear(id, 'is_halted', 'halts_at')
 end
 
 -- `payload` is the result or the error, as JSON. `more` is a further attribute for the last event.

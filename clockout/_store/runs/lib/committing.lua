@@ -83,6 +83,7 @@ function commit_decision(answer, run, worker)
 
   if answer.is_stuck or run.tries or run.is_stuck then note_if_stuck(answer) end
   record_decision(answer, worker, answer.has_more and answer.token or NextDecision.NONE)
+  if run.halts_at and (answer.raises_engine or answer.first_event) then halt_as_put_off(id, run) end
   if answer.refusals[1] then refuse_updates(run.first_key, answer.refusals) end
   if answer.has_more then
     if answer.will_end then Run.set(id, {is_halted = answer.seen}) end

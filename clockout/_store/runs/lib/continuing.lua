@@ -32,5 +32,8 @@ function continue_as_new(id, key, continuation, late_signals)
   if deadline then call('ZADD', Key.timers, deadline, 'timeout ' .. id) end
   for _, attributes in ipairs(continuation.signals) do call('RPUSH', history, signal_event(attributes)) end
   for _, event in ipairs(late_signals) do call('RPUSH', history, event) end
-  if run.is_cancelled then append_event(id, 'WorkflowExecutionCancelRequested') end
+  if run.is_cancelled then
+    append_event(id, 'WorkflowExecutionCancelRequested')
+    halt_for_cancellation(id, Const.format)
+  end
 end
