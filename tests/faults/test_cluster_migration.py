@@ -156,13 +156,14 @@ def test_the_program_in_the_docs_refuses_its_urls_in_the_wrong_order(cluster):
     assert (cluster.primary(), target.key_names()) == (source, ["{rq}:moved"])
 
 
-def test_a_failover_in_mid_migration_does_not_set_the_fleet_to_work_on_half_of_its_keys(cluster, make_fleet):
+@pytest.mark.parametrize("moved", [0.5, 1])
+def test_a_failover_in_mid_migration_does_not_set_the_fleet_to_work_on_half_of_its_keys(cluster, make_fleet, moved):
     """Redis 7.0 does not tell a replica that its primary's slot is migrating, nor the importer who has the slot now."""
     fleet = make_fleet(cluster.url)
     worker = fleet.worker("--no-decider")
     held = fleet.client.enqueue(app.hold, "a")
     fleet.sees("begin a")
-    source, target = cluster.begin_migrating(0.5)
+    source, target = cluster.begin_migrating(moved)
     worker.says("hash slot is migrating")
     replica = cluster.replica()
     replica.cluster("FAILOVER")

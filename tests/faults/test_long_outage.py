@@ -14,6 +14,13 @@ from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
 
+def start_two_busy_workers(fleet):
+    fleet.workers(2)
+    for key in "ab":
+        fleet.client.enqueue(app.hold, key)
+        fleet.sees(f"begin {key}")
+
+
 def test_a_worker_whose_rq_record_expired_meanwhile_raises_no_alarm(fleet, client, server):
     worker = fleet.worker("--lease", 4)
     joined = server.raw.hget(record := KEYS.worker + client.workers()[0].incarnation, "joined")
@@ -23,12 +30,9 @@ def test_a_worker_whose_rq_record_expired_meanwhile_raises_no_alarm(fleet, clien
     assert "taken for dead" not in worker.term().exits().log
 
 
-def test_commands_that_lose_redis_say_that_their_requests_go_on(fleet, client, proxy):
+def test_commands_that_lose_redis_say_that_their_requests_go_on(fleet, proxy):
     """Otherwise the operator would repeat them, and retire twice as many."""
-    fleet.workers(2)
-    for key in "ab":
-        client.enqueue(app.hold, key)
-        fleet.sees(f"begin {key}")
+    start_two_busy_workers(fleet)
     starters = [
         fleet.background(verb, "--worker", name, "--url", proxy.url).says(name)
         for verb, name in (("shutdown", "w1"), ("restart", "w2"))
@@ -41,10 +45,7 @@ def test_commands_that_lose_redis_say_that_their_requests_go_on(fleet, client, p
 
 @pytest.mark.parametrize("loses_the_reply", [False, True])
 def test_a_client_that_loses_redis_names_the_request_to_repeat(fleet, client, proxy, loses_the_reply):
-    fleet.workers(2)
-    for key in "ab":
-        client.enqueue(app.hold, key)
-        fleet.sees(f"begin {key}")
+    start_two_busy_workers(fleet)
     if loses_the_reply:
         proxy.loses = lambda request: b"graceful_shutdown" in request and "the request"
     with ThreadPoolExecutor(1) as pool:

@@ -17,7 +17,7 @@ for _, seq in ipairs(args.kept) do is_kept[seq] = true end
 local late, length = read_events(id, args.length)
 if not length then return give_up() end
 for _, event in ipairs(late) do
-  local kind = string.match(event, '^{"type":"(%w+)"')
+  local kind = kind_of_event(event)
   local seq = string.match(event, '^{"type":"%w+","time":%d+,"seq":(%d+)')
   if kind == 'DecisionTaskCompleted' then return give_up() end
   if kind == 'WorkflowExecutionSignaled' or is_kept[seq or ''] then carried[#carried + 1] = event end

@@ -30,7 +30,7 @@ end
 function halt_as_put_off(id, run)
   Run.clear(id, 'halts_at')
   local event = call('LINDEX', Key.history .. id, whole(run.halts_at - 1)) or ''
-  if string.match(event, '^{"type":"(%w+)"') == 'WorkflowExecutionCancelRequested' then
+  if kind_of_event(event) == 'WorkflowExecutionCancelRequested' then
     run.is_halted = run.halts_at
     Run.set(id, {is_halted = run.halts_at})
   end

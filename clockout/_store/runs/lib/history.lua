@@ -9,6 +9,10 @@ function event_text(kind, attributes)
   return '{"type":"' .. kind .. '","time":' .. now_text() .. (attributes and ',' .. attributes or '') .. '}'
 end
 
+function kind_of_event(text)
+  return string.match(text, '^{"type":"(%w+)"')
+end
+
 function append_event(id, kind, attributes)
   return call('RPUSH', Key.history .. id, event_text(kind, attributes))
 end
