@@ -5,19 +5,11 @@ from types import SimpleNamespace
 
 from playwright.sync_api import expect
 
+from tests.console.browsing import confirm, press
 from tests.entities import app as entities
 from tests.incidents import app as incidents
 from tests.support import app
 from tests.support.servers import free_port, wait_until
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
-
-
-def confirm(page, question, word):
-    expect(page.get_by_role("dialog")).to_contain_text(question)
-    page.get_by_role("dialog").get_by_role("button", name=word).click()
 
 
 def test_a_bad_deploy_is_found_looked_at_and_retried(fleet, client, page):
