@@ -220,7 +220,7 @@ async def wait_signal(name: str, timeout: Duration | None = None, *, type: Any =
     """
     run = _current()
     check_name("a signal's name", name)
-    codec = _codec_for_type(type)
+    codec = run.handlers.awaited[name] = _codec_for_type(type)
     wait = None if timeout is None else _from_now("timeout", timeout)
     deadline = None if wait is None else run.loop.now + wait
     while True:

@@ -60,6 +60,17 @@ class Published:
         if misfit := self._misfit({key: json_form(it) for key, it in given.items()}):
             raise InvalidInput(f"{name}: argument {misfit.removeprefix('.')}")
 
+    def misfits(self, kwargs: Mapping[str, Any]) -> dict[str, str]:
+        """What is wrong with each argument, for a form."""
+        found = {key: "it needs a value" for key in self.schema["required"] if key not in kwargs}
+        alone = Published(self.name, self.options, {**self.schema, "required": []})
+        for key, value in kwargs.items():
+            try:
+                alone.check((), {key: value})
+            except InvalidInput as error:
+                found[key] = str(error).removeprefix(f"{self.name}: argument {key}").lstrip(":. ")
+        return found
+
     def misfit(self, stored: Any) -> str | None:
         """Where and how a value breaks the whole schema, as in `.price: ...`, if it does."""
         form, note = split(stored)

@@ -4,9 +4,10 @@ What only an operator needs is imported when it is used, so that a producer does
 A `key` is the first key of a run, and keeps a call from any other that has its id.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
 
-from clockout._core.models import ChosenWorker
+from clockout._core.models import ChosenWorker, RunInfo
 from clockout._fleet.selection import Selection
 from clockout._redis.store import Store
 from clockout._results import queries_and_updates, waiting
@@ -18,7 +19,11 @@ from clockout._tasks import enqueueing
 if TYPE_CHECKING:
     from clockout._app.definitions import Definition
     from clockout._app.schedule import Schedule
-    from clockout._incidents.run_actions import ManyRuns, Reset
+    from clockout._fleet.log import Subject
+    from clockout._incidents.action_records import Try
+    from clockout._incidents.many_runs import ManyRuns
+    from clockout._incidents.messages import Messenger
+    from clockout._incidents.run_actions import Reset
     from clockout._incidents.task_lists import TaskList
 
 
@@ -39,15 +44,11 @@ class Control:
 
         Incidents(self._store).act_on(Action.DELETE, id)
 
-    def cancel(self, id: str, key: str | None = None, *, is_logged: bool = False) -> None:
+    def cancel(self, id: str, key: str | None = None) -> None:
         cancelling.cancel(self._store, id, key)
-        if is_logged:
-            self.log("cancel", id)
 
-    def terminate(self, id: str, reason: str, key: str | None = None, *, is_logged: bool = False) -> None:
+    def terminate(self, id: str, reason: str, key: str | None = None) -> None:
         cancelling.terminate(self._store, id, reason, key)
-        if is_logged:
-            self.log("terminate", id)
 
     def signal(self, id: str, message: Event, key: str | None = None) -> None:
         signals.signal(self._store, id, message, key)
@@ -73,9 +74,30 @@ class Control:
         return Reset(self._store, id, to, key)
 
     def many_runs(self, wanted: RunSelection) -> "ManyRuns":
-        from clockout._incidents.run_actions import ManyRuns
+        from clockout._incidents.many_runs import ManyRuns
 
-        return ManyRuns(self._store, wanted)
+        return ManyRuns.matching(self._store, wanted)
+
+    def runs_among(self, ids: Iterable[str], *, are_open: bool | None) -> "ManyRuns":
+        from clockout._incidents.many_runs import ManyRuns
+
+        return ManyRuns.among(self._store, ids, are_open=are_open)
+
+    def saved_runs(self, wanted: RunSelection, subject: str, preview: str) -> "ManyRuns":
+        from clockout._incidents.many_runs import ManyRuns
+
+        return ManyRuns.load(self._store, wanted, subject, preview)
+
+    def pin_run(self, id: str) -> tuple[RunInfo, str]:
+        """The run that has this id now, and its first key."""
+        from clockout._incidents.many_runs import pin
+
+        return pin(self._store, id)
+
+    def messenger(self, id: str, key: str) -> "Messenger":
+        from clockout._incidents.messages import Messenger
+
+        return Messenger(self._store, id, key)
 
     def delete_run(self, id: str, key: str | None = None) -> None:
         from clockout._incidents.run_actions import delete_run
@@ -83,15 +105,21 @@ class Control:
         delete_run(self._store, id, key)
 
     def closed_runs(self, wanted: RunSelection) -> "ManyRuns":
-        from clockout._incidents.run_actions import ManyRuns
+        from clockout._incidents.many_runs import ManyRuns
 
-        return ManyRuns(self._store, wanted, are_closed=True)
+        return ManyRuns.closed(self._store, wanted)
 
     def quiet(self, selection: Selection) -> list[ChosenWorker]:
         return self._switch("quiet", selection)
 
     def resume(self, selection: Selection) -> list[ChosenWorker]:
         return self._switch("resume", selection)
+
+    def plan_switch(self, action: Literal["quiet", "resume"], selection: Selection) -> list[ChosenWorker]:
+        """Who would be quieted, or resumed."""
+        from clockout._fleet import choosing
+
+        return [it.shown for it in choosing.choose(self._store, choosing.Action(f"plan to {action}"), selection)]
 
     def unseal(self) -> None:
         from clockout._fleet import membership
@@ -125,15 +153,25 @@ class Control:
         from clockout._fleet.schedules import plans
 
         plans.set_paused(self._store, name, paused)
-        self.log("pause schedule" if paused else "resume schedule", name)
+        self.log("pause schedule" if paused else "resume schedule", name, ("schedule", name))
 
-    def trigger_schedule(self, name: str) -> str:
-        """Returns the id of the task or run."""
+    def trigger_schedule(self, name: str, id: str | None = None) -> str:
+        """Returns the id of the task or run: the one that is given, unless a unique task was waiting already."""
         from clockout._fleet.schedules import firing
 
-        id = firing.trigger(self._store, name)
-        self.log("trigger schedule", f"{name}, as {id}")
+        id = firing.trigger(self._store, name, id)
+        self.log("trigger schedule", f"{name}, as {id}", ("schedule", name))
         return id
+
+    def try_at_action(self, id: str, digest: str) -> "Try":
+        from clockout._incidents.action_records import Try
+
+        return Try(self._store, id, digest)
+
+    def outcome_of_action(self, id: str) -> bytes | None:
+        from clockout._incidents.action_records import outcome_of
+
+        return outcome_of(self._store, id)
 
     def _switch(self, action: str, selection: Selection) -> list[ChosenWorker]:
         from clockout._fleet import choosing
@@ -143,7 +181,7 @@ class Control:
             self.log(action, ", ".join(it.name for it in chosen))
         return chosen
 
-    def log(self, action: str, what: str) -> None:
+    def log(self, action: str, what: str, subject: "Subject | None" = None) -> None:
         from clockout._fleet import log
 
-        log.record(self._store, action, what)
+        log.record(self._store, action, what, subject)

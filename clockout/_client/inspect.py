@@ -33,6 +33,7 @@ from clockout._vault import packing
 from clockout._vault.packing import MOST_SHOWN
 
 if TYPE_CHECKING:
+    from clockout._app.calls import Kind
     from clockout._streams.reading import Reader
 
 
@@ -89,6 +90,12 @@ class Inspect:
         from clockout._fleet import catalog
 
         return catalog.names(self._store, "activity")
+
+    def registered(self, kind: "Kind") -> list[str]:
+        """The names of the activities, or of the workflows, that workers have."""
+        from clockout._fleet import catalog
+
+        return catalog.names(self._store, kind)
 
     def selection(self, given: RunFilters) -> RunSelection:
         return RunSelection.of(given, self.now)
@@ -192,12 +199,6 @@ class Inspect:
         check_page(earlier, after, limit)
         found = history.history(self._store, id, key, earlier=earlier, after=after, limit=limit)
         return [packing.shown_event(self._store, event, most) for event in found]
-
-    def signal_names(self, id: str) -> list[str]:
-        """Those that a run is known to take."""
-        from clockout._runs import signals
-
-        return signals.names_taken(self._store, check_id(id))
 
     def log(self, limit: int | None, before: str | None = None) -> list[LogEntry]:
         from clockout._fleet import log

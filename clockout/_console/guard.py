@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import ipaddress
+import socket
 from collections.abc import Awaitable, Callable, Iterable
 from urllib.parse import urlsplit
 
@@ -20,9 +21,10 @@ from clockout._fleet.log import as_actor
 Verdict = str | bool | None
 Authorise = Callable[[Request], Verdict | Awaitable[Verdict]]
 
-SIGN_IN = "/sign-in"
+SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
 
 _IS_PUBLIC = "clockout.is_public"
+_USER = "clockout.user"
 _MOST_BYTES = 4 * 2**20
 _SET_BY_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _HEADERS = {
@@ -59,6 +61,7 @@ class Guard:
                 self._check_change(request)
         except HTTPException as refusal:
             return await _refusal(request, refusal)(scope, receive, send_with_headers)
+        scope[_USER] = user
         with as_actor(user and f"{user} (console)"):
             return await self._app(scope, receive, send_with_headers)
 
@@ -73,7 +76,7 @@ class Guard:
         verdict = await run_in_threadpool(self._authorise, request)
         user = await verdict if inspect.isawaitable(verdict) else verdict
         if user is True:
-            return request.client.host if request.client else "unknown"
+            return f"somebody at {address_of(request)}"
         if not (isinstance(user, str) and user):  # Such as a response, which is true and yet meant as a refusal.
             raise HTTPException(403, "you are not allowed to use this console")
         return user[:200]
@@ -87,7 +90,7 @@ class Guard:
             is_ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers["host"]
         if not is_ours:
             raise HTTPException(403, "a change must come from the console's own pages, and not from another site")
-        if self._read_only and replies.path_of(request) != SIGN_IN:
+        if self._read_only and replies.path_of(request) not in (SIGN_IN, SIGN_OUT):
             raise HTTPException(403, "this console is read-only")
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPException(415, "a change is sent as application/json")
@@ -100,11 +103,20 @@ def is_public(request: Request) -> bool:
     return bool(request.scope[_IS_PUBLIC])
 
 
-def unless_forwarded(request: Request) -> bool:
+def user_of(request: Request) -> str | None:
+    user: str | None = request.scope[_USER]
+    return user
+
+
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else "an unknown address"
+
+
+def unless_forwarded(request: Request) -> str:
     """Authorises for `--no-token`, which is for this machine's own users. A proxy would bring in everybody else."""
     if any(name.startswith(_SET_BY_PROXIES) for name in request.headers):
         raise HTTPException(403, "this console has no token, so it refuses what a proxy forwards; leave out --no-token")
-    return True
+    return f"somebody on {socket.gethostname()}"
 
 
 def is_loopback(host: str) -> bool:

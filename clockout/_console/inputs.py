@@ -1,19 +1,58 @@
 """What a query string or a request's body may hold. A blank field is one that was not filled in."""
 
 import contextlib
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from clockout._cli.shared import parse_duration, parse_pairs
 from clockout._client.service import Service
 from clockout._core.errors import InvalidInput
+from clockout._core.limits import check_list, check_name
+from clockout._core.models import WorkerInfo
 from clockout._core.text import quoted
 from clockout._incidents.selection import TaskSelection, TaskStatus
 from clockout._runs.selection import RunFilter, RunSelection
 
 _MOMENT = "How long ago, as in 2h, or a time with its zone."
+
+
+def checked_by(check: Callable[[Any], object]) -> AfterValidator:
+    """So that pydantic reports a bad value at its field, together with all the others."""
+
+    def checked(value: Any) -> Any:
+        check(value)
+        return value
+
+    return AfterValidator(checked)
+
+
+def duration(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if (seconds := parse_duration(text.strip())) is None:
+        raise InvalidInput(f"{quoted(text)} is not a duration such as 90s, 5m or 1h30m")
+    return seconds
+
+
+def moment(text: str | None) -> datetime | float | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if (time := datetime.fromisoformat(text.strip())).tzinfo:
+            return time
+    if (ago := parse_duration(text.strip())) is None:
+        raise InvalidInput(f"{quoted(text)} is not a duration such as 2h, or a time and zone such as 2030-01-31T09:00Z")
+    return ago
+
+
+Duration = Annotated[str, checked_by(duration)]
+Moment = Annotated[str, checked_by(moment)]
+Name = Annotated[str, checked_by(partial(check_name, "a name"))]
+ListName = Annotated[str, checked_by(partial(check_list, "a list's name"))]
 
 
 class Input(BaseModel):
@@ -35,12 +74,13 @@ class Input(BaseModel):
 
 class Previewed(Input):
     dry_run: bool = Field(False, description="Only say what it would do.")
+    seen: str | None = Field(None, description="From a dry run's `confirm`: refuse if things have changed since.")
 
 
 class Counted(Previewed):
-    """For an action on many tasks."""
+    """For an action on many tasks or runs."""
 
-    preview: str | None = Field(None, description="From a dry run's `confirm`: take only the tasks that it counted.")
+    preview: str | None = Field(None, description="From a dry run's `confirm`: take only those that it counted.")
 
     @model_validator(mode="after")
     def _is_one_step(self) -> Self:
@@ -51,12 +91,12 @@ class Counted(Previewed):
 
 class TaskFilters(Input):
     status: TaskStatus | None = None
-    task_list: str | None = None
-    name: str | None = None
+    task_list: ListName | None = None
+    name: Name | None = None
     error: str | None = Field(None, description="Some of its text, or a group's `Type at file.py:12`.")
     match: list[str] = Field([], description="KEY=VALUE, for an argument or a header.")
-    since: str | None = Field(None, description=_MOMENT)
-    until: str | None = Field(None, description=_MOMENT)
+    since: Moment | None = Field(None, description=_MOMENT)
+    until: Moment | None = Field(None, description=_MOMENT)
 
     def selection(self, service: Service) -> TaskSelection:
         given: Any = self.model_dump(include={"status", "task_list", "name", "error"})
@@ -70,14 +110,18 @@ class TaskPage(TaskFilters):
     limit: int = Field(50, ge=1, le=1000)
 
 
-class RunPage(Input):
+class RunFilters(Input):
     status: RunFilter | None = None
-    name: str | None = None
-    tag: list[str] = []
-    since: str | None = Field(None, description=_MOMENT)
-    until: str | None = Field(None, description=_MOMENT)
-    before: str | None = Field(None, description="The `next` of the page before.")
-    limit: int = Field(50, ge=1, le=1000)
+    name: Name | None = None
+    tag: list[Name] = []
+    since: Moment | None = Field(None, description=_MOMENT)
+    until: Moment | None = Field(None, description=_MOMENT)
+
+    @property
+    def filters(self) -> list[tuple[str, Any]]:
+        """As the fields of a form that acts on what they choose."""
+        given = self.model_dump(include=set(RunFilters.model_fields) - {"tag"}, exclude_defaults=True)
+        return [*given.items(), *(("tag[]", it) for it in self.tag)]
 
     def selection(self, service: Service) -> RunSelection:
         since, until = moment(self.since), moment(self.until)
@@ -86,19 +130,24 @@ class RunPage(Input):
         )
 
 
-def duration(what: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if (seconds := parse_duration(text)) is None:
-        raise InvalidInput(f"{what}: {quoted(text)} is not a duration such as 90s, 5m or 1h30m")
-    return seconds
+class RunPage(RunFilters):
+    before: str | None = Field(None, description="The `next` of the page before.")
+    limit: int = Field(50, ge=1, le=1000)
 
 
-def moment(text: str | None) -> datetime | float | None:
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(text)
-    if (ago := parse_duration(text)) is None:
-        raise InvalidInput(f"{quoted(text)} is not a duration such as 2h, or a time such as 2030-01-31T09:00Z")
-    return ago
+class WorkerFilters(Input):
+    """Those of the Fleet page."""
+
+    find: str | None = Field(None, description="Some of a worker's name, host or labels.")
+    state: Literal["idle", "busy", "quiet", "draining"] | None = None
+    build: str | None = None
+    task_list: ListName | None = None
+
+    def shows(self, worker: WorkerInfo) -> bool:
+        names = " ".join([worker.name, worker.host, *map("=".join, worker.labels.items())])
+        return (
+            (self.find or "").strip().casefold() in names.casefold()
+            and self.state in (None, worker.state)
+            and self.build in (None, worker.build)
+            and self.task_list in (None, *worker.task_lists)
+        )

@@ -1,26 +1,18 @@
-"""What the API answers with: data, errors, and the outcome of an action, with its progress if that is asked for."""
+"""What the API answers with: data, the outcome of an action, and errors."""
 
-import contextvars
 import json
-import logging
-import queue
-import threading
-import time
-from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from fastapi.exceptions import RequestValidationError
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
+from clockout._console import field_errors
 from clockout._console.masking import masked
-from clockout._console.readings import Tell
 from clockout._core.errors import (
     BlobStoreUnavailable,
-    ClockoutError,
     Failure,
     InvalidInput,
     NotFound,
@@ -28,9 +20,6 @@ from clockout._core.errors import (
     RedisUnavailable,
     ResultTimeout,
 )
-from clockout._core.small_tools import do_nothing
-from clockout._core.threads import spawn
-from clockout._core.wording import Parameter, Wording
 
 _STATUSES = {
     InvalidInput: 400,
@@ -40,8 +29,6 @@ _STATUSES = {
     ResultTimeout: 504,
     BlobStoreUnavailable: 503,
 }
-_LINES = "application/x-ndjson"
-_TELL_EVERY = 0.1
 
 
 @dataclass
@@ -52,7 +39,11 @@ class Outcome:
     count: int | None = None
     # A line for each worker, or each kind of work.
     details: list[str] = field(default_factory=list)
-    # Send these fields too, in place of `dry_run`, to do what was described and no more.
+    # `asked` is for what has been asked for and is yet to happen. `merged` is for work that was there already.
+    state: Literal["preview", "done", "asked", "merged", "dropped", "stopped"] = "done"
+    # In a preview: what to think twice about, each under the name of its field or of its topic.
+    warnings: dict[str, str] = field(default_factory=dict)
+    # In a preview: send these fields too, in place of `dry_run`, to do what was described and no more.
     confirm: dict[str, Any] = field(default_factory=dict)
     # What was made, and the page that shows it.
     id: str | None = None
@@ -60,10 +51,19 @@ class Outcome:
     result: Any = None
     # The result as text, which a browser can show without rounding its numbers.
     text: str | None = None
+    # Whether this is the outcome of an earlier request with the same Idempotency-Key.
+    is_repeat: bool = False
 
 
-class _Left(Exception):
-    """Whoever asked has gone, so the action stops at the end of its step."""
+@dataclass
+class Problem:
+    error: str
+    # `refused` has changed nothing. After `unknown`, send the request again with the same Idempotency-Key.
+    state: Literal["refused", "failed", "unknown"] = "refused"
+    # What is wrong with each field.
+    fields: dict[str, str] = field(default_factory=dict)
+    # If things have changed since the preview: the one that holds now.
+    preview: Outcome | None = None
 
 
 def root_of(request: Request) -> str:
@@ -79,81 +79,50 @@ def is_for_api(request: Request) -> bool:
 
 
 def as_json(data: Any, status: int = 200) -> Response:
-    return Response(_dumps(data), status, media_type="application/json")
+    return Response(as_line(data), status, media_type="application/json")
 
 
-def _dumps(data: Any) -> str:
+def as_line(data: Any) -> str:
+    return json.dumps(_plain(data)) + "\n"
+
+
+def _plain(data: Any) -> Any:
     plain = masked(data)
-    if isinstance(data, Outcome):  # It is sent back, so it must stay as it is. It holds only names and times.
-        plain["confirm"] = data.confirm
-    return json.dumps(plain) + "\n"
+    if isinstance(data, Outcome):
+        # `confirm` is sent back, so it must stay as it is. It holds only names and numbers.
+        plain |= {"confirm": data.confirm, "warnings": _by_field(data.warnings)}
+    if isinstance(data, Problem):
+        plain |= {"fields": _by_field(data.fields), "preview": _plain(data.preview)}
+        return {name: it for name, it in plain.items() if it}
+    return plain
 
 
-def explain(error: Exception) -> tuple[int, str]:
+def _by_field(messages: dict[str, str]) -> dict[str, str]:
+    """A field may be named `password`, which does not make the message about it a secret."""
+    return {name: masked(it) for name, it in messages.items()}
+
+
+def explain(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, RequestValidationError):
-        return 400, "; ".join(map(_refusal_of_field, error.errors()))
+        return explain(_as_bad_input(list(error.errors())))
     if isinstance(error, HTTPException):
-        return error.status_code, "there is nothing at this address" if error.status_code == 404 else error.detail
-    said = error.args[0] if error.args and not isinstance(error, Failure) else None
+        return error.status_code, Problem(
+            "there is nothing at this address" if error.status_code == 404 else error.detail
+        )
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
-    return status, said.spelled(_as_field) if isinstance(said, Wording) else str(error)
+    if isinstance(error, Failure):
+        return status, Problem(str(error))
+    return status, Problem(field_errors.in_words(error), fields=field_errors.fields_of(error))
 
 
-def _refusal_of_field(error: dict[str, Any]) -> str:
-    if error["type"] == "json_invalid":
-        return f"the body is not JSON, from character {error['loc'][-1] + 1}"
-    return f"{error['loc'][-1]}: {error['msg']}"
-
-
-def _as_field(parameter: Parameter) -> str:
-    name = parameter.name.replace("_", " ")
-    if parameter.value is True:
-        return f'"{name}"'
-    return name if parameter.value is None else f"{name} {parameter.value}"
-
-
-def act(request: Request, action: Callable[[Tell], Outcome], *, dry_run: bool = False) -> Response:
-    def run(tell: Tell) -> Outcome:
-        try:
-            return action(tell)
-        finally:
-            if not dry_run:
-                request.app.state.console.readings.forget()
-
-    if _LINES in request.headers.get("accept", ""):
-        return StreamingResponse(_with_progress(run), media_type=_LINES)
-    return as_json(run(do_nothing))
-
-
-async def _with_progress(run: Callable[[Tell], Outcome]) -> AsyncIterator[str]:
-    """Lines of `{"done", "total"}`, and then one with the outcome or an `{"error"}`."""
-    lines, has_left, told_at = queue.SimpleQueue[str](), threading.Event(), time.monotonic()
-
-    def tell(done: int, total: int) -> None:
-        nonlocal told_at
-        if has_left.is_set():
-            raise _Left
-        if time.monotonic() - told_at > _TELL_EVERY:
-            told_at = time.monotonic()
-            lines.put(_dumps({"done": done, "total": total}))
-
-    def work() -> None:
-        try:
-            lines.put(_dumps(run(tell)))
-        except ClockoutError as error:
-            lines.put(_dumps({"error": explain(error)[1]}))
-        except _Left:
-            pass
-        except Exception:
-            logging.getLogger("clockout").exception("an action in the console failed")
-            lines.put(_dumps({"error": "the console failed; its log says why"}))
-        finally:
-            lines.put("")
-
-    context = contextvars.copy_context()
-    spawn("console action", lambda: context.run(work))
-    try:
-        while line := await run_in_threadpool(lines.get):
-            yield line
-    finally:
-        has_left.set()
+def _as_bad_input(errors: list[dict[str, Any]]) -> InvalidInput:
+    fields = {}
+    for error in errors:
+        cause, place = error.get("ctx", {}).get("error"), error["loc"]
+        if error["type"] == "json_invalid":
+            return InvalidInput(f"the body is not JSON, from character {place[-1] + 1}")
+        why = field_errors.in_words(cause) if isinstance(cause, InvalidInput) else error["msg"]
+        if len(place) == 1:  # It is about the whole request.
+            return InvalidInput(why)
+        fields[str(place[1])] = why
+    return field_errors.BadFields(fields)

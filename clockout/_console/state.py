@@ -13,9 +13,10 @@ T = TypeVar("T")
 
 
 class State:
-    def __init__(self, service: Service, *, read_only: bool) -> None:
+    def __init__(self, service: Service, *, read_only: bool, signs_in: bool) -> None:
         self.service = service
         self.read_only = read_only
+        self.signs_in = signs_in
         self.readings = Readings()
 
     def read(self, key: Hashable, read: Callable[[], T]) -> T:

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 Status = Literal["queued", "running", "completed", "failed", "timed_out", "cancelled", "terminated"]
 RunStatus = Literal["running", "completed", "failed", "timed_out", "cancelled", "terminated"]
 RUN_STATUSES: tuple[RunStatus, ...] = get_args(RunStatus)
+SubjectKind = Literal["task", "run", "list", "schedule", "request"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +120,9 @@ class LogEntry:
     who: str
     action: str
     what: str
+    # If the entry is about one thing: what kind of thing, and its id or name.
+    subject_kind: SubjectKind | None = None
+    subject: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,12 +27,21 @@ class Action(enum.StrEnum):
     RETIRE = "retire"
     QUIET = "quiet"
     RESUME = "resume"
+    PLAN_QUIET = "plan to quiet"
+    PLAN_RESUME = "plan to resume"
     PLAN_RESTART = "plan a restart"
     RESTART = "restart"
 
 
 _PLANS = (Action.PLAN, Action.PLAN_RESTART)
-_VERBS = {Action.QUIET: "quiet", Action.RESUME: "resume", Action.PLAN_RESTART: "restart", Action.RESTART: "restart"}
+_VERBS = {
+    Action.QUIET: "quiet",
+    Action.RESUME: "resume",
+    Action.PLAN_QUIET: "quiet",
+    Action.PLAN_RESUME: "resume",
+    Action.PLAN_RESTART: "restart",
+    Action.RESTART: "restart",
+}
 
 
 @dataclass(frozen=True)

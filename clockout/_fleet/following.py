@@ -68,7 +68,7 @@ def make(
     id, key = requests.start(store, kind, id, {"args": [], "kwargs": asked})
     verb = "retire" if kind is requests.SHUTDOWN else "restart"
     with requests.named_in_an_outage(id):
-        log.record(store, verb, f"{in_words(selection.plain())}, as {id}")
+        log.record(store, verb, f"{in_words(selection.plain())}, as {id}", ("request", id))
     return Made(id, key, was_made_before=False)
 
 

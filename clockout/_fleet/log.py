@@ -8,10 +8,11 @@ import socket
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from clockout._core.errors import ClockoutError, InvalidInput
 from clockout._core.ids import new_id
-from clockout._core.models import LogEntry
+from clockout._core.models import LogEntry, SubjectKind
 from clockout._core.text import quoted, redact, shorten
 from clockout._core.wording import Parameter, Wording
 from clockout._redis.connections import as_dict
@@ -44,17 +45,44 @@ def who() -> str:
 
 _PAGE = 1000
 
+# What an entry is about, if that is one thing: its kind, and its id or name.
+Subject = tuple[SubjectKind, str]
+
+
+class NewEntry(NamedTuple):
+    who: str
+    action: str
+    what: str
+    # As in `run order-7`, or blank.
+    subject: str
+
+
+_held_back: ContextVar[list[NewEntry] | None] = ContextVar("clockout.held_back_entries", default=None)
+
+
+@contextlib.contextmanager
+def holding_back(entries: list[NewEntry]) -> Iterator[None]:
+    """What is recorded meanwhile goes into this list, for the caller to store."""
+    before = _held_back.set(entries)
+    try:
+        yield
+    finally:
+        _held_back.reset(before)
+
 
 @script("log.lua", WhenFull.RUN)
-def _log(*, nonce: str, who: str, action: str, what: str) -> None:
+def _log(*, nonce: str, entry: NewEntry) -> None:
     """Add an entry."""
 
 
-def record(store: Store, action: str, what: str) -> None:
+def record(store: Store, action: str, what: str, subject: Subject | None = None) -> None:
     """What has been done stays done, so an entry that cannot be stored is no error."""
+    stored = store.keyring.seal_note(shorten(redact(what), 500))  # A filter may quote users' values.
+    entry = NewEntry(shorten(who(), 200), action, stored, " ".join(subject or ()))
+    if (held_back := _held_back.get()) is not None:
+        return held_back.append(entry)
     try:
-        stored = store.keyring.seal_note(shorten(redact(what), 500))  # A filter may quote users' values.
-        _log(store, nonce=new_id(), who=shorten(who(), 200), action=action, what=stored)
+        _log(store, nonce=new_id(), entry=entry)
     except ClockoutError as error:
         logging.getLogger("clockout").warning("could not log this: %s %s (%s)", action, what, error)
 
@@ -76,4 +104,7 @@ def read(store: Store, limit: int | None, before: str | None) -> list[LogEntry]:
 
 def _entry(store: Store, id: str, fields: dict[str, str]) -> LogEntry:
     time = datetime.fromtimestamp(int(id.partition("-")[0]) / 1000, UTC)
-    return LogEntry(id, time, fields["who"], fields["action"], store.keyring.shown_text(fields["what"]))
+    kind: Any
+    kind, _, subject = fields.get("subject", "").partition(" ")
+    what = store.keyring.shown_text(fields["what"])
+    return LogEntry(id, time, fields["who"], fields["action"], what, kind or None, subject or None)

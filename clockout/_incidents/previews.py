@@ -15,6 +15,10 @@ _KEPT_MINUTES = 30
 _PART = 2**18
 
 
+class Changed(Refused):
+    """An action would no longer do what its preview showed, so nothing was changed."""
+
+
 # A purge is how a full Redis is relieved, so its preview must work there.
 @script("store_preview.lua", WhenFull.RUN)
 def _store(*, digest: str, number: int, part: bytes, seconds: int) -> None:

@@ -25,6 +25,8 @@ from clockout._runs.events import tally
 from clockout._tasks import by_list, listing
 from clockout._tasks.flow import blocked_reasons
 
+ONLY_ASKED = "A running task is only asked to stop. If its code does not look, it may still complete."
+
 _STEP = 100
 
 
@@ -40,22 +42,25 @@ class Chosen(NamedTuple):
     stored_status: str
 
 
+class Mended(NamedTuple):
+    changed: int
+    # How many of those were running, and so were only asked to stop.
+    asked: int
+
+
 @script("mend.lua", WhenFull.REFUSE)
-def _mend(*, action: Action, tasks: list[Chosen], counted_at: int, nonce: str) -> int:
+def _mend(*, action: Action, tasks: list[Chosen], counted_at: int, nonce: str) -> Mended:
     """Do it to those of these tasks that still allow it, and count them."""
 
 
-def mend(store: Store, action: Action, tasks: Sequence[Chosen], counted_at: int) -> Iterator[tuple[int, int]]:
-    """After each step, how many it has come past, and how many of them it has changed."""
+def mend(store: Store, action: Action, tasks: Sequence[Chosen], counted_at: int) -> Iterator[tuple[int, Mended]]:
+    """For each step, how many tasks it came past, and what it did."""
     script = _mend if action is Action.RETRY else _mend.even_when_full
-    passed = changed = 0
     for page in pages_of(tasks, _STEP):
-        changed += script(store, action=action, tasks=page, counted_at=counted_at, nonce=new_id())
-        passed += len(page)
-        yield passed, changed
+        yield len(page), script(store, action=action, tasks=page, counted_at=counted_at, nonce=new_id())
 
 
-__all__ = ["Action", "GroupBy", "Incidents", "ManyTasks", "OnSearch"]
+__all__ = ["ONLY_ASKED", "Action", "GroupBy", "Incidents", "ManyTasks", "OnSearch"]
 
 GroupBy = Literal["error", "name"]
 # It is told how many tasks a search has looked at, and about how many it will in all.
@@ -120,18 +125,31 @@ class Incidents:
             rows = (row for row in rows if not (row.name.startswith(HOOK) and row.status in OPEN))
         return ManyTasks(self._store, action, rows, _described(wanted), wanted.error)
 
-    def plan_for(self, action: Action, ids: Sequence[str]) -> "ManyTasks":
-        """Raises, before anything has changed, if any of them is no task or does not allow it."""
+    def plan_for(self, action: Action, ids: Sequence[str], *, passes_over: bool = False) -> "ManyTasks":
+        """Raises, before anything has changed, if any of them is a run or does not allow it.
+
+        If it `passes_over` those that do not allow it, it raises only when no other is left.
+        """
         ids = list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
         rows = {row.id: row for row in Search(self._store, TaskSelection()).of_ids(ids)}
+        refusals: list[Refused] = []
         for id in ids:
-            if id not in rows and isinstance(reading.read(self._store, id), RunInfo):
-                raise Refused(
-                    f"{id} is a run, and only a task can be {_PAST[action]}; see `starter reset` and `terminate`"
-                )
-            if id in rows and rows[id].status not in _POSSIBLE[action]:
-                raise Refused(f"task {id} is {rows[id].status}, and so cannot be {_PAST[action]}")
-        return ManyTasks(self._store, action, rows.values(), _first_few(ids, 5))
+            try:
+                self._check_allows(action, id, rows.get(id))
+            except Refused as refusal:
+                rows.pop(id, None)
+                refusals.append(refusal)
+        if refusals and not (passes_over and rows):
+            raise refusals[0]
+        many = ManyTasks(self._store, action, rows.values(), _first_few([*rows] or ids, 5))
+        many.left_out = [*map(str, refusals)]
+        return many
+
+    def _check_allows(self, action: Action, id: str, row: Row | None) -> None:
+        if row is None and isinstance(reading.read(self._store, id), RunInfo):
+            raise Refused(f"{id} is a run, and only a task can be {_PAST[action]}; see `starter reset` and `terminate`")
+        if row and row.status not in _POSSIBLE[action]:
+            raise Refused(f"task {id} is {row.status}, and so cannot be {_PAST[action]}")
 
     def saved_plan(self, action: Action, preview: str) -> "ManyTasks":
         """The one whose `save` returned this id."""
@@ -196,7 +214,11 @@ class ManyTasks:
             self._tasks.reverse()
         elif behind := by_list.those_behind(store, lists):
             self._tasks.sort(key=lambda it: it.id.encode() not in behind)
-        self.count, self.done, self.past = len(self._tasks), 0, _PAST[action]
+        self.count, self._past = len(self._tasks), _PAST[action]
+        # How many it has come past, how many of those it has changed, and how many of those it has only asked to stop.
+        self.reached = self.done = self.asked = 0
+        # Why some of the ids that were given are not among them.
+        self.left_out: list[str] = []
         self._counted_at = previews.time_now(store)
         self._preview: str | None = None
 
@@ -206,7 +228,7 @@ class ManyTasks:
 
     @classmethod
     def load(cls, store: Store, action: Action, preview: str) -> Self:
-        """It can be run, but no longer described."""
+        """It can be run, but is described only by its count."""
         counted_at, (described, tasks) = previews.load(store, action, preview)
         many = cls(store, action, (), described)
         many._tasks, many.count = [Chosen(*it) for it in tasks], len(tasks)
@@ -217,12 +239,19 @@ class ManyTasks:
     def in_words(self) -> str:
         """As in `delete 3 tasks (2 failed, 1 queued) of mail`."""
         what = f"{self._verb} {counted(self.count, 'task')}"
-        if not self.count:
+        if not self.by_status:
             return what
         statuses = ", ".join(f"{count:,} {status}" for status, count in self.by_status.most_common())
         names = tally(self.by_name) if len(self.by_name) > 1 else next(iter(self.by_name))
         error = f", with the error {quoted(self._error)}" if self._error else ""
         return f"{what} ({statuses.replace('_', ' ')}) of {names}{error}"
+
+    @property
+    def outcome_in_words(self) -> str:
+        """As in `cancelled 6 tasks, and asked 2 running tasks to stop`."""
+        ended = f"{self._past} {counted(self.done - self.asked, 'task')}"
+        asked = f"asked {counted(self.asked, 'running task')} to stop"
+        return ended if not self.asked else asked if self.asked == self.done else f"{ended}, and {asked}"
 
     @property
     def consequences(self) -> list[str]:
@@ -234,20 +263,27 @@ class ManyTasks:
             )
         if self.by_status["running"] and self._action in (Action.FORCE, Action.DELETE):
             found.append("A running task that does not leave costs its process, once the others in that have finished.")
+        if self.by_status["running"] and self._action is Action.CANCEL:
+            found.append(ONLY_ASKED)
         return found
 
     def run(self, on_progress: Callable[[int], object] = do_nothing) -> int:
         """Returns how many it changed."""
         try:
-            for reached, done in mend(self._store, self._action, self._tasks, self._counted_at):
-                self.done = done
-                on_progress(reached)
+            for size, mended in mend(self._store, self._action, self._tasks, self._counted_at):
+                self.reached += size
+                self.done += mended.changed
+                self.asked += mended.asked
+                on_progress(self.reached)
             if self._preview:
                 previews.forget(self._store, self._preview)
         finally:
             if self.done:
                 what = f"{counted(self.done, 'task')}: {self._described}"
-                log.record(self._store.retrying_for(0), self._verb, what)
+                subject: log.Subject | None = None
+                if self.count == 1 and self._action is not Action.DELETE:
+                    subject = "task", self._tasks[0].id
+                log.record(self._store.retrying_for(0), self._verb, what, subject)
         return self.done
 
 

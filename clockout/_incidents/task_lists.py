@@ -31,12 +31,12 @@ class TaskList:
     def pause(self) -> list[str]:
         """Returns the workers that will not heed it."""
         lists.set_paused(self._store, task_list=self.name, paused=True)
-        log.record(self._store, "pause list", self.name)
+        log.record(self._store, "pause list", self.name, ("list", self.name))
         return lists.stock_workers(self._store, self.name)
 
     def resume(self, *, lift_retry_after: bool = False) -> None:
         lists.set_paused(self._store, task_list=self.name, paused=False)
-        log.record(self._store, "resume list", self.name)
+        log.record(self._store, "resume list", self.name, ("list", self.name))
         if lift_retry_after:
             lists.lift_retry_after(self._store, self.name)
 
@@ -58,7 +58,7 @@ class Purge:
     ) -> None:
         self._store, self._task_list, self._ids, self._counted_at = store, task_list, ids, counted_at
         self._preview = preview
-        self.count = len(ids)
+        self.count, self.done = len(ids), 0
 
     def save(self) -> str:
         """Keep it for another process to run, and return the id to give to `saved_purge`."""
@@ -67,17 +67,17 @@ class Purge:
 
     def run(self, on_progress: Callable[[int], object] = do_nothing) -> int:
         """Returns how many it cancelled. Any that has started meanwhile is left alone."""
-        done = 0
 
         def advance(count: int) -> None:
-            nonlocal done
-            on_progress(done := count)
+            self.done = count
+            on_progress(count)
 
         try:
             lists.purge(self._store, self._task_list, self._ids, self._counted_at, advance)
             if self._preview:
                 previews.forget(self._store, self._preview)
-            return done
+            return self.done
         finally:
-            if done:
-                log.record(self._store.retrying_for(0), "purge", f"{counted(done, 'task')} from {self._task_list}")
+            if self.done:
+                what = f"{counted(self.done, 'task')} from {self._task_list}"
+                log.record(self._store.retrying_for(0), "purge", what, ("list", self._task_list))

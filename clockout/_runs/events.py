@@ -235,6 +235,8 @@ def closing_note(decided: Decided) -> str | None:
     return f"it closed with {', and '.join(parts)}" if parts else None
 
 
+# The query that every run answers. No handler can have this name.
+WHAT_IT_TAKES = "\nwhat it takes"
 # The seconds for which a caller waits, unless it says otherwise.
 QUERY_TIMEOUT = 10.0
 UPDATE_TIMEOUT = 60.0

@@ -41,6 +41,7 @@ def validator_for(schema: Schema, *, converts: bool) -> Any:
     formats = jsonschema.FormatChecker(())
     for name, kind in _FORMATS.items():
         formats.checks(name, raises=ValueError)(functools.partial(_parses_as, kind))
+    formats.checks("decimal number", raises=ArithmeticError)(_is_decimal)
     return _validator_class(converts=converts)(prepared(schema, converts=converts), format_checker=formats)
 
 
@@ -75,6 +76,8 @@ def prepared(part: Any, *, converts: bool, holds_names: bool = False) -> Any:
         # The library would match these keys with Python's `re`.
         ((pattern, values),) = by_pattern.items()
         part = {**part, "patternProperties": {}, "additionalProperties": values, "propertyNames": {"pattern": pattern}}
+    if not holds_names and part.get("title") == DECIMAL_TITLE and part.get("type") == "string":
+        part = {"format": "decimal number", **part}
     return {
         key: it
         if not holds_names and key in ("const", "enum", "default", OTHER_NAMES)
@@ -141,6 +144,11 @@ def _parses_as(kind: type, value: object) -> bool:
     if isinstance(value, str):
         _adapter_for(kind).validate_python(value)
     return True
+
+
+def _is_decimal(value: object) -> bool:
+    """NaN passes, since the schema does not say whether it is allowed."""
+    return not isinstance(value, str) or decimal.Decimal(value) is not None
 
 
 def _is_taken(adapter: Any, value: Any) -> bool:

@@ -1,15 +1,41 @@
+"""The tests use Chromium and one Redis, unless CONSOLE_BROWSER is firefox, or CONSOLE_REDIS is sentinel or cluster."""
+
+import os
 import shutil
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.cluster import Cluster
+from tests.support.sentinel import Watched
 from tests.support.servers import free_port
 
 OFFLINE = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
     "--disable-sync"
 )
+FIREFOX_OFFLINE = {
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
+
+
+@pytest.fixture
+def redis_url(request, start_redis, tmp_path):
+    """A test that works on the `server` itself keeps to that one."""
+    form = None if "server" in request.fixturenames else os.environ.get("CONSOLE_REDIS")
+    if form == "cluster":
+        yield (cluster := Cluster(tmp_path)).url
+        cluster.kill()
+    else:
+        yield Watched(start_redis, tmp_path).url if form == "sentinel" else request.getfixturevalue("server").url
+
+
+@pytest.fixture
+def fleet(redis_url, make_fleet):
+    return make_fleet(redis_url)
 
 
 @pytest.fixture
@@ -38,11 +64,17 @@ def web(serve):
 @pytest.fixture
 def browser():
     """One for each test, since Playwright keeps an event loop running in this thread."""
-    if (program := shutil.which("chromium")) is None:
-        pytest.skip("needs chromium on PATH")
+    name = os.environ.get("CONSOLE_BROWSER", "chromium")
+    if (program := shutil.which(name)) is None:
+        pytest.skip(f"needs {name} on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE.split())
+        if name == "chromium":
+            yield playwright.chromium.launch(executable_path=program, args=OFFLINE.split())
+        else:  # This channel drives an ordinary Firefox, and not Playwright's own build.
+            yield playwright.firefox.launch(
+                channel="moz-firefox", executable_path=program, firefox_user_prefs=FIREFOX_OFFLINE
+            )
 
 
 @pytest.fixture

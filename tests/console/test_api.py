@@ -12,7 +12,7 @@ from tests.support import app
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until
 
-PAGES = ["/", "/?last=7d", "/fleet", "/lists", "/tasks", "/runs", "/schedules", "/log", "/enqueue"]
+PAGES = ["/", "/?last=7d", "/fleet", "/lists", "/tasks", "/runs", "/schedules", "/log", "/enqueue", "/start"]
 
 
 def test_every_read_of_an_empty_fleet_answers_and_each_page_says_what_to_do(web):
@@ -40,7 +40,10 @@ def test_bad_input_is_named_and_changes_nothing(client, web):
         reply = web.post(f"/api/{path}", json=body)
         assert (reply.status_code, message in reply.json()["error"]) == (400, True), reply.text
     reply = web.post("/api/tasks/delete", content="{all", headers={"content-type": "application/json"})
-    assert (reply.status_code, reply.json()) == (400, {"error": "the body is not JSON, from character 2"})
+    assert (reply.status_code, reply.json()) == (
+        400,
+        {"error": "the body is not JSON, from character 2", "state": "refused"},
+    )
     for path in ("/tasks?status=x", "/tasks?match=x", "/tasks/a%20b", "/runs?before=x", "/log?before=x", "/?last=1"):
         assert web.get(path).status_code == 400, path
     assert task.status() == "queued"
@@ -58,7 +61,9 @@ def test_a_confirmation_takes_no_more_than_was_shown(fleet, client, web):
     confirm = web.post("/api/workers/retire", json={"count": 1, "dry_run": True}).json()["confirm"]
     (shown,), (other,) = confirm["workers"], workers.keys() - confirm["workers"]
     client.quiet(workers=[other])  # Which would now be the better choice.
-    id = web.post("/api/workers/retire", json={"count": 1} | confirm).json()["id"]
+    changed = web.post("/api/workers/retire", json={"count": 1} | confirm)
+    assert (changed.status_code, list(changed.json()["preview"]["warnings"])) == (409, ["list default"])
+    id = web.post("/api/workers/retire", json={"count": 1} | changed.json()["preview"]["confirm"]).json()["id"]
     workers[shown].exits()
     assert [(it["name"], it["outcome"]) for it in web.get(f"/api/requests/{id}").json()["workers"]] == [
         (shown, "drained")

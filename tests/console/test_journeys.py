@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from playwright.sync_api import expect
 
-from tests.console.browsing import confirm, press
+from tests.console.browsing import confirm, press, talk
 from tests.entities import app as entities
 from tests.incidents import app as incidents
 from tests.support import app
@@ -67,10 +67,10 @@ def test_workers_lists_and_schedules_are_steered(fleet, client, page):
     page.goto("/fleet")
     for button, state in (("Quiet", "quiet"), ("Resume", "idle")):
         page.get_by_label("Select w1").check()
-        press(page, button)
-        confirm(page, "1 worker", "Close")
+        press(page, f"{button}…")
+        confirm(page, f"{button} 1 worker", button)
         expect(page.locator("tbody .badge")).to_have_text(state)
-    press(page, "Restart all…")
+    press(page, "Restart…")
     confirm(page, "Restart 1 worker", "Restart")
     expect(page.locator("h1")).to_have_text("Restarted 1 worker")
     page.goto("/schedules")
@@ -92,12 +92,11 @@ def test_a_task_is_enqueued_from_a_form_that_keeps_what_was_typed_if_it_is_refus
     fleet.worker()
     page.goto("/enqueue")
     page.get_by_label("Activity").select_option("typed")
-    press(page, "Show its form")
     for name, text in {"text": "007", "number": "many", "items": "[1, 2]", "wait": "1.5m"}.items():
         page.locator(f"[name='texts.{name}']").fill(text)
     page.get_by_label("flag").select_option("true")
     press(page, "Enqueue")
-    confirm(page, "argument number", "Close")
+    expect(page.locator("[name='texts.number']")).to_be_focused()
     page.locator("[name='texts.number']").fill(str(2**60 + 1))
     page.keyboard.press("Enter")
     expect(page.locator("[data-key=Result]")).to_contain_text(str(2**60 + 1))
@@ -116,17 +115,13 @@ def test_a_run_is_found_by_its_tag_spoken_to_reset_and_ended(fleet, client, page
     page.locator("a.id").click()
 
     def send(kind, name, payload=""):
-        form = page.get_by_role("form", name=kind)
-        form.locator("[name=name]").fill(name)
-        form.locator("[name=payload]").fill(payload)
-        form.get_by_role("button").click()
-        return form.locator("output")
+        return talk(page, kind, name, payload).locator("output")
 
-    expect(send("Update", "add", '"rug"')).to_have_text("1")
+    expect(send("Update", "add", '"rug"')).to_have_text(re.compile("^add answered, at .*1$"))
     expect(page.locator("[data-key=timeline]")).to_contain_text(re.compile("reserve.*completed", re.S))
     send("Signal", "drop_in", '"lamp"')
-    expect(page.get_by_role("status").last).to_have_text("Sent drop_in")
-    expect(send("Query", "contents")).to_have_text('[ "rug", "lamp" ]')
+    expect(page.get_by_role("status").last).to_have_text("Sent drop_in. The run has read it")
+    expect(send("Query", "contents")).to_contain_text('[ "rug", "lamp" ]')
     page.get_by_label("Rewind to before").fill("start")
     press(page, "Reset…")
     confirm(page, "Runs again: task reserve", "Reset")
@@ -141,9 +136,10 @@ def test_a_run_is_found_by_its_tag_spoken_to_reset_and_ended(fleet, client, page
 def test_a_browser_signs_in_with_the_token_and_lands_where_it_was_going(serve, open_page):
     page = open_page(serve(env={"CLOCKOUT_CONSOLE_TOKEN": "t" * 20}))
     page.goto("/tasks?status=failed")
+    page.get_by_label("Your name").fill("Ada")
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
-    confirm(page, "not the token", "Close")
+    expect(page.locator(".field-error")).to_have_text("That is not the token")
     page.get_by_label("Token").fill("t" * 20)
     page.keyboard.press("Enter")
     expect(page.locator("main")).to_contain_text("No failed tasks")

@@ -87,7 +87,7 @@ def test_with_a_token_nothing_is_shown_or_changed_without_it(serve, client):
         assert web.post(**PAUSE, headers=headers).status_code == 401
     assert client.log() == []
     assert web.post(**PAUSE, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
-    reply = web.post("/sign-in", json={"token": TOKEN, "next": "//elsewhere.example"})
+    reply = web.post("/sign-in", json={"name": "Ada", "token": TOKEN, "next": "//elsewhere.example"})
     assert (reply.json()["page"], web.get("/").status_code) == ("/", 200)
     assert "HttpOnly" in reply.headers["set-cookie"]
     assert TOKEN not in reply.headers["set-cookie"]
@@ -95,12 +95,13 @@ def test_with_a_token_nothing_is_shown_or_changed_without_it(serve, client):
 
 def test_a_ticket_cannot_be_altered_and_ends_with_its_week_or_its_token(monkeypatch):
     token = signing_in.Token(TOKEN)
-    ticket = token.ticket()
-    assert token._is_ticket(ticket)
-    assert not token._is_ticket("9" + ticket)
-    assert not signing_in.Token(TOKEN + "2")._is_ticket(ticket)
+    ticket = token.ticket("Zoë")
+    assert token.name_on(ticket) == "Zoë"
+    assert not token.name_on("9" + ticket)
+    assert not token.name_on(ticket.replace(b"Zo".hex(), b"Jo".hex()))
+    assert not signing_in.Token(TOKEN + "2").name_on(ticket)
     monkeypatch.setattr(time, "time", lambda now=time.time(): now + 8 * 86400)  # noqa: B008
-    assert not token._is_ticket(ticket)
+    assert not token.name_on(ticket)
 
 
 def test_it_answers_only_to_its_own_names_and_always_sends_its_policy(serve):

@@ -17,6 +17,7 @@ from clockout._core.threads import Waker
 from clockout._fleet import hooks, membership, outboxes
 from clockout._fleet.autoscale import waking
 from clockout._fleet.schedules import plans
+from clockout._incidents import action_records
 from clockout._outbox import delivering
 from clockout._redis import url
 from clockout._redis.store import Store
@@ -170,6 +171,10 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     assert not parked.has_taker(store, task_list="default", requirement="activity add")
     assert not signals.has_decider(store, run_id=sleeper.id, requirement="workflow nap")
     decisions.hasten(store)
+    first, second = (action_records.Try(store, "an action", "digest") for _ in range(2))
+    assert first.begin(lambda: None) is None
+    first.end(b"its outcome")
+    assert second.begin(lambda: None) == b"its outcome"
     assert [waking._claim(store, work="a run", pool=it, lease=600_000) for it in ("cpu", "gpu")] == [True, False]
     assert listing.which_are_open(store, ids=["missing"]) == [False]
     assert (signals.counts(store, sleeper.id), trials.decidable_by(store, deciders=[], ids=[])) == ({}, [])

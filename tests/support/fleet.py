@@ -155,6 +155,14 @@ class Fleet:
     def background(self, *arguments, env=(), command="starter"):
         return self._start(command, [sys.executable, "-m", f"clockout_{command}", *arguments], env, self._popen)
 
+    def background_on(self, terminal, *arguments):
+        """A `starter` that reads its answers from this end of a pseudo-terminal."""
+
+        def popen(command, **options):
+            return subprocess.Popen(command, **options | {"stdin": terminal})
+
+        return self._start("starter", [sys.executable, "-m", "clockout_starter", *arguments], (), popen)
+
     def write(self, name, source):
         """Write a module where the workers can import it, and return its name."""
         (self.folder / f"{name}.py").write_text(textwrap.dedent(source))

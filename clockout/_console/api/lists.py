@@ -6,8 +6,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
 from clockout._console import inputs
-from clockout._console.readings import Tell
-from clockout._console.replies import Outcome, act, as_json
+from clockout._console.api import bulk
+from clockout._console.changes import Doing, Plan, change
+from clockout._console.replies import Outcome, as_json
 from clockout._console.state import Console
 from clockout._core.models import ScheduleInfo, TaskListInfo
 from clockout._core.text import counted
@@ -15,8 +16,8 @@ from clockout._core.text import counted
 router = APIRouter(tags=["lists and schedules"])
 
 
-class Named(inputs.Input):
-    name: str
+class Named(inputs.Previewed):
+    name: inputs.Name
 
 
 class Purging(Named, inputs.Counted):
@@ -30,23 +31,29 @@ def lists(console: Console) -> Response:
 
 @router.post("/lists/purge", response_model=Outcome)
 def purge(request: Request, console: Console, given: Purging) -> Response:
-    def action(tell: Tell) -> Outcome:
+    def plan(doing: Doing) -> Plan:
         task_list = console.service.control.task_list(given.name)
-        planned = task_list.saved_purge(given.preview) if given.preview else task_list.plan_purge()
-        if given.dry_run:
-            what = f"cancel {counted(planned.count, 'waiting task')} on {given.name}"
-            notes = ["Tasks that are running, or arrive from now on, are left alone."]
-            notes += ["A run that waits for a cancelled task gets an error, and may fail."]
-            return Outcome(what, planned.count, notes, confirm={"preview": planned.save()})
-        count = planned.run(lambda done: tell(done, planned.count))
-        return Outcome(f"cancelled {counted(count, 'task')} on {given.name}", count)
+        purge = task_list.saved_purge(given.preview) if given.preview else task_list.plan_purge()
 
-    return act(request, action, dry_run=given.dry_run)
+        def run() -> Outcome:
+            was_stopped = bulk.run_until_stopped(doing, purge.count, purge.run)
+            done, left = f"cancelled {counted(purge.done, 'task')} on {given.name}", purge.count - purge.done
+            if was_stopped:
+                return Outcome(done, purge.done, [bulk.rest_in_words(left, "task")], "stopped")
+            notes = [f"Passed over {counted(left, 'task')} that had started or ended meanwhile."] if left else []
+            return Outcome(done, purge.done, notes)
+
+        notes = ["Tasks that are running, or arrive from now on, are left alone."]
+        notes += ["A run that waits for a cancelled task gets an error, and may fail."]
+        what = f"cancel {counted(purge.count, 'waiting task')} on {given.name}"
+        return Plan(what, run, purge.count, notes, pin=lambda: {"preview": purge.save()}, subject=("list", given.name))
+
+    return change(request, given, plan)
 
 
 @router.post("/lists/{switch}", response_model=Outcome)
 def pause_or_resume(request: Request, console: Console, switch: Literal["pause", "resume"], given: Named) -> Response:
-    def action(_: Tell) -> Outcome:
+    def run() -> Outcome:
         task_list = console.service.control.task_list(given.name)
         if switch == "resume":
             task_list.resume()
@@ -54,7 +61,7 @@ def pause_or_resume(request: Request, console: Console, switch: Literal["pause",
         doubts = [doubt] if (doubt := task_list.doubt()) else []
         return Outcome(f"paused {given.name}", details=doubts + [f"{it} will ignore that." for it in task_list.pause()])
 
-    return act(request, action)
+    return change(request, given, lambda _: Plan(f"{switch} {given.name}", run, subject=("list", given.name)))
 
 
 @router.get("/schedules", response_model=list[ScheduleInfo])
@@ -67,13 +74,28 @@ def schedules(
 
 @router.post("/schedules/{verb}", response_model=Outcome)
 def steer_schedule(
-    request: Request, console: Console, verb: Literal["pause", "resume", "trigger"], given: Named
+    request: Request, console: Console, verb: Literal["pause", "resume", "trigger", "delete"], given: Named
 ) -> Response:
-    def action(_: Tell) -> Outcome:
-        if verb == "trigger":
-            id = console.service.control.trigger_schedule(given.name)
-            return Outcome(f"triggered {given.name}, as {id}", id=id)
-        console.service.control.pause_schedule(given.name, verb == "pause")
-        return Outcome(f"{verb}d {given.name}")
+    """Only a schedule that was made at run time can be deleted."""
+    control, name = console.service.control, given.name
 
-    return act(request, action)
+    def plan(doing: Doing) -> Plan:
+        def run() -> Outcome:
+            if verb == "trigger":
+                if (id := control.trigger_schedule(name, doing.id)) == doing.id:
+                    return Outcome(f"triggered {name}, as {id}", id=id)
+                merged = f"{name} started nothing new: its unique task {id} is waiting already"
+                return Outcome(merged, state="merged", id=id, page=f"/tasks/{id}")
+            if verb == "delete":
+                control.delete_schedule(name)
+                control.log("delete schedule", name)
+            else:
+                control.pause_schedule(name, verb == "pause")
+            return Outcome(f"{verb}d {name}")
+
+        found = console.service.inspect.schedule(name)
+        about = f"It runs {found.target}: {found.rule}."
+        notes = [about, "What it has started goes on."] if verb == "delete" else [about]
+        return Plan(f"{verb} the schedule {name}", run, details=notes, facts=about, subject=("schedule", name))
+
+    return change(request, given, plan)

@@ -1,22 +1,22 @@
-"""Finding, mending and enqueueing tasks."""
+"""Finding and mending tasks."""
 
 import dataclasses
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import Field
 
-from clockout._app.definitions import Activity, definition_of
-from clockout._cli.typing_text import typed
 from clockout._console import inputs
-from clockout._console.readings import Reading, Tell
-from clockout._console.replies import Outcome, act, as_json
+from clockout._console.api import bulk
+from clockout._console.changes import Doing, Plan, change
+from clockout._console.readings import Reading
+from clockout._console.replies import Outcome, as_json
 from clockout._console.state import Console, State
 from clockout._core.errors import InvalidInput, Refused
 from clockout._core.models import Description, TaskGroup, TaskInfo
 from clockout._core.text import counted
-from clockout._incidents.task_actions import Action
+from clockout._incidents.task_actions import ONLY_ASKED, Action, ManyTasks
 
 router = APIRouter(tags=["tasks"])
 
@@ -27,16 +27,6 @@ class Mending(inputs.TaskFilters, inputs.Counted):
     ids: list[str] = Field([])
     all: bool = False
     at_most: int | None = Field(None, description="Refuse if more than this many match.")
-
-
-class Enqueueing(inputs.Input):
-    name: str
-    input: dict[str, Any] = Field({}, description="Its arguments.")
-    texts: dict[str, str] = Field({}, description="Arguments as somebody typed them, to be read by its schema.")
-    task_list: str | None = None
-    delay: str | None = None
-    priority: int | None = None
-    id: str | None = None
 
 
 def found(console: State, page: inputs.TaskPage) -> Reading[list[TaskInfo]] | Reading[list[TaskGroup]]:
@@ -70,29 +60,13 @@ def stack(console: Console, id: str) -> Response:
     return as_json(Outcome("where its code is", text=console.service.incidents.stack(id)))
 
 
-@router.post("/tasks", response_model=Outcome)
-def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
-    def action(_: Tell) -> Outcome:
-        submit = console.service.submit
-        options = given.model_dump(include={"task_list", "priority", "id"})
-        options["delay"] = inputs.duration("delay", given.delay)
-        named = Activity.named(given.name).options(**{key: it for key, it in options.items() if it is not None})
-        target = submit.resolve(definition_of(named))
-        assert target.published is not None
-        arguments = {key: typed(target.published, key, text) for key, text in given.texts.items()}
-        id, is_new = submit.enqueue(target.prepare((), given.input | arguments))
-        return Outcome(f"enqueued {id}" if is_new else f"{id} exists already", int(is_new), id=id, page=f"/tasks/{id}")
-
-    return act(request, action)
-
-
 @router.post("/tasks/{verb}", response_model=Outcome)
 def mend(
     request: Request, console: Console, verb: Literal["retry", "cancel", "force", "delete"], given: Mending
 ) -> Response:
     """`force` cancels by force."""
 
-    def action(tell: Tell) -> Outcome:
+    def plan(doing: Doing) -> Plan:
         service = console.service
         wanted = given.selection(service)
         if bool(given.ids) == given.all or (given.ids and any(dataclasses.astuple(wanted))):
@@ -100,16 +74,25 @@ def mend(
         if given.preview:
             many = service.incidents.saved_plan(Action(verb), given.preview)
         elif given.ids:
-            many = service.incidents.plan_for(Action(verb), given.ids)
+            many = service.incidents.plan_for(Action(verb), given.ids, passes_over=True)
         else:
-            many = service.incidents.plan(Action(verb), wanted, tell)
-        if given.dry_run:
-            return Outcome(many.in_words, many.count, many.consequences, confirm={"preview": many.save()})
-        if given.at_most is not None and many.count > given.at_most:
+            many = service.incidents.plan(Action(verb), wanted, doing.tell)
+        if given.at_most is not None and many.count > given.at_most and not given.dry_run:
             raise Refused(f"{many.count:,} match now, and not {given.at_most:,}, so nothing was changed; look again")
-        count = many.run(lambda done: tell(done, many.count))
-        left = max(many.count, given.at_most or 0) - count
-        notes = [f"Passed over {counted(left, 'task')}: {many.why_passed_over}."] if left else []
-        return Outcome(f"{many.past} {counted(count, 'task')}", count, notes)
+        notes = [*many.consequences, *bulk.passed_over(many.left_out, "task", "It leaves out")]
+        return Plan(many.in_words, lambda: _run(doing, many), many.count, notes, pin=lambda: {"preview": many.save()})
 
-    return act(request, action, dry_run=given.dry_run)
+    return change(request, given, plan)
+
+
+def _run(doing: Doing, many: ManyTasks) -> Outcome:
+    was_stopped = bulk.run_until_stopped(doing, many.count, many.run)
+    notes = [ONLY_ASKED] if many.asked else []
+    notes += bulk.passed_over(many.left_out, "task")
+    if passed_over := many.reached - many.done:
+        notes.append(f"Passed over {counted(passed_over, 'task')}: {many.why_passed_over}.")
+    if was_stopped:
+        notes.append(bulk.rest_in_words(many.count - many.reached, "task"))
+    return Outcome(
+        many.outcome_in_words, many.done, notes, "stopped" if was_stopped else "asked" if many.asked else "done"
+    )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
@@ -20,21 +20,8 @@ _RECENT = 6
 _MOST_TASKS = 500
 
 
-class _View(inputs.Input):
-    find: str | None = None
-    state: Literal["idle", "busy", "quiet", "draining"] | None = None
-    build: str | None = None
-    task_list: str | None = None
+class _View(inputs.WorkerFilters):
     offset: int = Field(0, ge=0)
-
-    def shows(self, worker: WorkerInfo) -> bool:
-        names = " ".join([worker.name, worker.host, *map("=".join, worker.labels.items())])
-        return (
-            (self.find or "").casefold() in names.casefold()
-            and self.state in (None, worker.state)
-            and self.build in (None, worker.build)
-            and self.task_list in (None, *worker.task_lists)
-        )
 
 
 @router.get("/fleet")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from clockout._console.pages.charts import Chart, chart
-from clockout._console.pages.rendering import PAGE, render
+from clockout._console.pages.rendering import render
 from clockout._console.state import Console
 from clockout._core.text import span
 from clockout._fleet.statistics import Trend
@@ -55,9 +55,3 @@ def _charts(trend: Trend) -> list[Chart]:
         chart("Mean run time", {"run": [it.mean_run for it in stats]}, is_time=True),
         chart("Fleet size", {"workers": [it.workers for it in points]}),
     ]
-
-
-@router.get("/log")
-def log(request: Request, console: Console, before: str | None = None) -> Response:
-    found = console.read(("log", before), lambda: console.service.inspect.log(PAGE + 1, before))
-    return render(request, "log.html", entries=found[:PAGE], before=before, has_more=len(found) > PAGE)

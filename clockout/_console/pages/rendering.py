@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from clockout._console import replies
+from clockout._console.guard import user_of
 from clockout._console.masking import masked, masked_text
 from clockout._core.text import counted, inert, shorten, span
 from clockout._core.version import __version__
@@ -37,6 +38,7 @@ def render(request: Request, template: str, *, status: int = 200, **facts: Any) 
 
     shared = {"link": link, "here": here, "path": path, "status": status, "now": datetime.now(UTC)}
     shared |= {"may_change": not console.read_only, "redis": console.service.shown_url, "version": __version__}
+    shared |= {"user": user_of(request), "may_sign_out": console.signs_in}
     return HTMLResponse(_environment().get_template(template).render(shared | facts), status)
 
 

@@ -55,7 +55,9 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
     info = console.read(("run", id), lambda: inspect.read(id))
     if not isinstance(info, RunInfo):
         return find(request, console, id)
-    about, signals = console.read(("about run", id), lambda: (inspect.describe(id), inspect.signal_names(id)))
+    about, (_, key) = console.read(
+        ("about run", id), lambda: (inspect.describe(id), console.service.control.pin_run(id))
+    )
     history = console.read(("history", id, view.earlier), lambda: _history(console.service, id, view.earlier))
     is_live = info.is_open and not view.earlier
     began, last = history.events[0]["time"], history.events[-1]["time"]
@@ -71,7 +73,7 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
         view=view,
         info=info,
         run=about,
-        signals=signals,
+        run_key=key,
         is_live=is_live,
         began=began,
         end=end,

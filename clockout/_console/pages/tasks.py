@@ -5,10 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse, Response
 
-from clockout._app.definitions import Activity, definition_of
 from clockout._console import inputs, replies
 from clockout._console.api.tasks import found
-from clockout._console.pages.fields import fields_of
 from clockout._console.pages.rendering import render
 from clockout._console.state import Console
 from clockout._core.limits import check_id
@@ -43,11 +41,3 @@ def find(request: Request, console: Console, id: str = "") -> Response:
 def task(request: Request, console: Console, id: str) -> Response:
     about = console.read(("about", id), lambda: console.service.inspect.describe(check_id(id)))
     return find(request, console, id) if about.task_list is None else render(request, "task.html", task=about)
-
-
-@router.get("/enqueue")
-def enqueue(request: Request, console: Console, name: str = "") -> Response:
-    activities = console.read("activities", console.service.inspect.activities)
-    target = console.service.submit.resolve(definition_of(Activity.named(name))) if name else None
-    fields = fields_of(target.published.schema) if target and target.published else []
-    return render(request, "enqueue.html", activities=sorted(activities), name=name, target=target, fields=fields)

@@ -1,111 +1,100 @@
-// Forms. A button with `data-action` sends its form to the API as JSON, and one with `data-asks` asks first.
+// What a button with `data-action` does. It gets a preview, asks if the button `data-asks` or the preview has a
+// warning, sends the change under a key, and tells what came of it.
 
-import { ask, showProgress, tell } from "./dialog.js";
-import { refresh } from "./live.js";
+import { get, newKey, post } from "./api.js";
+import { ask, askToTryAgain, close, showProgress, tell, tellOnNextPage } from "./dialog.js";
+import { clearErrors, fieldsOf, hasUnappliedFilter, showErrors, showTicks } from "./forms.js";
+import { clock, refresh } from "./live.js";
 
-const root = document.documentElement.dataset.root;
+// The same request within this many milliseconds of its outcome is taken for a slip of the finger.
+const REPEAT = 1000;
+const TITLES = { refused: "Nothing was changed", failed: "That failed", unknown: "It is not known whether that was done" };
+// The last change that was sent. Its key is used again for a repeat, and until its outcome is known.
+let last = {};
 
-// `ids[]` makes a list, and `texts.name` a member of an object. A blank field is left out.
-function fieldsOf(form) {
-  const fields = {};
-  for (const [name, value] of new FormData(form)) {
-    if (value === "") continue;
-    const [, group, member] = name.match(/^(\w+)\.(.+)/) ?? [];
-    if (name.endsWith("[]")) (fields[name.slice(0, -2)] ??= []).push(value);
-    else if (group) (fields[group] ??= {})[member] = value;
-    else fields[name] = value;
-  }
-  return fields;
+async function change(button, fields) {
+  const { action, asks } = button.dataset, request = JSON.stringify([action, fields]);
+  if (last.request === request && last.unknown) return tryAgain(button, last);
+  if (last.request === request && Date.now() < last.until) return send(button, last);
+  const preview = await post(action, { ...fields, dry_run: true }, newKey(), showProgress);
+  if (preview?.error) return { ...preview, state: "refused" };
+  if (preview && !preview.count) return { error: `This would ${preview.message}.`, state: "refused", details: preview.details };
+  const needsAsking = preview && (asks || Object.keys(preview.warnings).length);
+  if (!preview || (needsAsking && !(await confirmed(button, preview)))) return null;
+  return send(button, { request, fields, preview, key: newKey() });
 }
 
-// The answer is lines of JSON: any number of progress, and then the outcome.
-async function send(path, fields, { onlyReads = false, wasConfirmed = false } = {}) {
-  const stopper = new AbortController();
-  const change = {
-    method: "POST",
-    headers: { "Content-Type": "application/json", Accept: "application/x-ndjson" },
-    body: JSON.stringify(fields),
-  };
-  if (wasConfirmed) showProgress({}, () => stopper.abort());
-  const address = root + path + (onlyReads ? `?${new URLSearchParams(fields)}` : "");
-  const response = await fetch(address, { ...(onlyReads ? {} : change), signal: stopper.signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let text = "", piece; !(piece = await reader.read()).done; ) {
-    const lines = (text + piece.value).split("\n");
-    text = lines.pop();
-    for (const line of lines.map((it) => JSON.parse(it))) {
-      if (!("done" in line)) return line;
-      showProgress(line, () => stopper.abort());
-    }
-  }
-  throw new Error("the answer was cut short");
+async function confirmed(button, preview, more = {}) {
+  const confirm = button.dataset.asks ?? `${button.textContent} anyway`;
+  if (await ask(preview, { confirm, isDanger: button.matches(".danger"), ...more })) return true;
+  showErrors(button.form, preview.warnings);
+  return false;
 }
 
-function hasUnappliedFilter() {
-  const shown = (field) => field.defaultValue ?? (field.querySelector("[selected]") ?? field.options[0]).value;
-  const fields = document.querySelectorAll("[data-filters] :is(input, select)");
-  return [...fields].some((field) => field.value !== shown(field));
+async function send(button, sent) {
+  const { fields, preview, key } = (last = sent);
+  const answer = await post(button.dataset.action, { ...fields, ...preview.confirm }, key, showProgress);
+  const outcome = answer ?? (await outcomeOfStopped(key));
+  if (outcome.preview) {
+    last = {};
+    const goesOn = await confirmed(button, outcome.preview, { notice: outcome.error, earlier: preview });
+    return goesOn ? send(button, { ...sent, preview: outcome.preview, key: newKey() }) : null;
+  }
+  sent.unknown = outcome.state === "unknown" && outcome;
+  sent.until = outcome.error ? 0 : Date.now() + REPEAT;
+  return sent.unknown ? tryAgain(button, sent) : outcome;
 }
 
-async function act(form, button) {
-  const { action, asks, then } = button.dataset;
-  let fields = fieldsOf(form);
-  if (fields.all && hasUnappliedFilter()) {
-    return tell("Press Filter first", ["A filter has been changed, but the list is still that of the old ones."]);
+const tryAgain = async (button, sent) => ((await askToTryAgain(sent.unknown)) ? send(button, sent) : null);
+
+async function outcomeOfStopped(key) {
+  const outcome = await get(`/api/actions/${key}`);
+  return outcome.error ? { error: "It was stopped, and its outcome is not on record.", state: "unknown" } : outcome;
+}
+
+function show(button, outcome) {
+  const form = button.form, page = outcome.page ?? button.dataset.then;
+  if (outcome.error) {
+    close();
+    const others = outcome.fields ? showErrors(form, outcome.fields) : [outcome.error, ...(outcome.details ?? [])];
+    const title = form.hasAttribute("data-reads") ? "There is no answer" : TITLES[outcome.state ?? "refused"];
+    return others.length && tell(title, { details: others, state: outcome.state ?? "refused" });
   }
-  form.querySelector(".answer")?.replaceChildren();
-  if (asks) {
-    const preview = await send(action, { ...fields, dry_run: true });
-    if (preview.error) return tell("That cannot be done", [preview.error]);
-    if (!preview.count) return tell("There is nothing to do", [`This would ${preview.message}.`]);
-    if (!(await ask(preview, asks, button.matches(".danger")))) return;
-    fields = { ...fields, ...preview.confirm };
-  }
-  const outcome = await send(action, fields, { onlyReads: form.hasAttribute("data-reads"), wasConfirmed: Boolean(asks) });
-  if (outcome.error) return tell("That did not work", [outcome.error]);
-  if (outcome.page ?? then) return location.assign(root + (outcome.page ?? then));
-  if (outcome.text) form.querySelector(".answer").textContent = outcome.text;
-  else tell(outcome.message, outcome.details);
   form.querySelectorAll("[type=checkbox]").forEach((box) => (box.checked = false));
+  showTicks(form);
+  const message = outcome.message + (outcome.is_repeat ? " (once, though it was sent twice)" : "");
+  if (page && outcome.state !== "merged" && outcome.count !== 0) return tellOnNextPage(message, page);
+  if (!outcome.text) return tell(message, { ...outcome, page: outcome.page });
+  close();
+  const when = Object.assign(document.createElement("div"), { className: "faint", textContent: `${message}, at ${clock.format(new Date())}` });
+  form.querySelector(".answer").replaceChildren(when, outcome.text);
+}
+
+function outcomeOf(button) {
+  const form = button.form, fields = fieldsOf(form, button.dataset.ignores?.split(" "));
+  if (form.hasAttribute("data-reads")) return get(button.dataset.action, fields);
+  if (form.hasAttribute("data-at-once")) return post(button.dataset.action, fields, newKey());
+  if (form.hasAttribute("data-takes-filters") && !form.querySelector("td :checked") && hasUnappliedFilter()) {
+    return { error: "Press Filter first. A filter has been changed, but the list is still that of the old ones." };
+  }
+  return change(button, fields);
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target, button = event.submitter;
   if (!button?.dataset.action) return;
   event.preventDefault();
-  if (button.ariaDisabled) return;
-  button.ariaDisabled = "true";
+  if (form.isBusy) return;
+  form.isBusy = true;
+  button.ariaBusy = "true";
   try {
-    await act(form, button);
-  } catch (error) {
-    const advice = "Some of it may have been done, and the rest is as it was. Look before you try again.";
-    tell(error.name === "AbortError" ? "Stopped" : "The console did not answer", [advice]);
+    clearErrors(form);
+    form.querySelector(".answer")?.replaceChildren();
+    const outcome = await outcomeOf(button);
+    if (outcome) show(button, outcome);
   } finally {
-    button.ariaDisabled = null;
+    form.isBusy = false;
+    button.ariaBusy = null;
     if (!form.hasAttribute("data-reads")) refresh({ evenIfPaused: !form.querySelector("td :checked") });
-  }
-});
-
-// So that the address of a view has only the filters that are in use.
-document.addEventListener("formdata", ({ target, formData }) => {
-  if (!target.hasAttribute("data-filters")) return;
-  const filled = [...formData].filter(([, value]) => value !== "");
-  [...formData.keys()].forEach((name) => formData.delete(name));
-  filled.forEach(([name, value]) => formData.append(name, value));
-}, true);
-
-document.addEventListener("change", ({ target }) => {
-  if (target.type !== "checkbox") return;
-  const boxes = [...target.form.querySelectorAll("td [type=checkbox]")];
-  if (target.hasAttribute("data-selects-all")) boxes.forEach((box) => (box.checked = target.checked));
-  target.form.querySelector(".selection output").textContent = `${boxes.filter((box) => box.checked).length} selected`;
-}, true);
-
-document.addEventListener("keydown", (event) => {
-  // Enter would press the form's first button, which the reader has not chosen.
-  if (event.key === "Enter" && event.target.type === "checkbox") event.preventDefault();
-  if (event.key === "/" && !event.target.matches("input, textarea, select")) {
-    event.preventDefault();
-    document.querySelector("#find")?.focus();
   }
 });

@@ -1,13 +1,14 @@
 // Keeping the page current, by asking for it again.
 
 import { morph } from "./morph.js";
+import { steadily } from "./steady.js";
 
 const EVERY = 2000;
 const WHILE_WORKING = 400;
 const main = document.querySelector("main");
 const banner = document.querySelector("#banner");
 const button = document.querySelector("#live");
-const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "long" });
+export const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "long" });
 let timer, latest = 0, isPaused = false, isPressing = false;
 
 // The page stands still while the reader has rows or text selected, or is pressing on something.
@@ -25,7 +26,7 @@ function showState() {
 
 function showTrouble(text) {
   if (banner.textContent !== text) banner.textContent = text;
-  banner.hidden = !text;
+  steadily(() => (banner.hidden = !text));
 }
 
 // Times go into the reader's zone. A figure learns its column's name, for a phone, which shows no headings.
@@ -57,7 +58,7 @@ export async function refresh({ evenIfPaused = false } = {}) {
     } else if (!page || response.status >= 500) showTrouble(`The console failed. ${stale} This page keeps trying.`);
     else {
       showTrouble("");
-      if (evenIfPaused || !isHeld()) morph(main, prepared(page));
+      if (evenIfPaused || !isHeld()) steadily(() => morph(main, prepared(page)));
     }
   } catch {
     if (turn === latest) showTrouble("The console does not answer. What you see may be out of date. This page keeps trying.");

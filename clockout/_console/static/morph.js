@@ -1,6 +1,10 @@
 // Changing a part of the page into a newer drawing of it, in place, so that the reader loses nothing.
 
-const keyOf = (node) => (node.getAttribute ? (node.getAttribute("data-key") ?? node.getAttribute("id")) : null);
+// These are set by scripts, and are not in the server's drawing.
+const OURS = ["open", "aria-disabled", "aria-busy", "aria-invalid", "aria-describedby"];
+
+// A button is known by its action, so that it never turns into another.
+const keyOf = (node) => node.dataset?.key ?? node.dataset?.action ?? node.getAttribute?.("id");
 
 export function morph(present, wanted) {
   if (present.nodeType !== Node.ELEMENT_NODE) {
@@ -16,7 +20,7 @@ export function morph(present, wanted) {
 // What was typed or ticked is no attribute, and so stays.
 function copyAttributes(present, wanted) {
   for (const name of new Set([...present.getAttributeNames(), ...wanted.getAttributeNames()])) {
-    if (name === "open" || name === "aria-disabled") continue;
+    if (OURS.includes(name)) continue;
     const value = wanted.getAttribute(name);
     if (value === null) present.removeAttribute(name);
     else if (present.getAttribute(name) !== value) present.setAttribute(name, value);
@@ -32,9 +36,10 @@ function morphChildren(present, wanted) {
     spare.get(identity(node)).push(node);
   }
   const pairs = [...wanted.childNodes].map((node) => [spare.get(identity(node))?.shift(), node]);
-  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  for (const nodes of spare.values()) nodes.forEach((node) => node.className === "field-error" || node.remove());
   let place = present.firstChild;
   for (const [kept, node] of pairs) {
+    if (place?.className === "field-error") place = place.nextSibling;
     if (kept) morph(kept, node);
     if (kept && (kept === place || kept.contains(document.activeElement))) place = stepPast(kept, place);
     else present.insertBefore(kept ?? node, place);

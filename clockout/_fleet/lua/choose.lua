@@ -2,6 +2,8 @@ local action, selection, key = args.action, cjson.decode(args.selection), args.k
 local round = args.in_place_of or Const.first_round
 local is_request = action == Action.RETIRE or action == Action.RESTART
 local is_switch = action == Action.QUIET or action == Action.RESUME
+local quiets = action == Action.QUIET or action == Action.PLAN_QUIET
+local resumes = action == Action.RESUME or action == Action.PLAN_RESUME
 local before = is_request and Request.get(key, 'round' .. round) or earlier_reply(key)
 if before then return before end
 
@@ -14,8 +16,8 @@ if is_request then
 end
 
 local function is_candidate(worker)
-  if action == Action.QUIET then return selection.workers or not worker.is_quiet end
-  if action == Action.RESUME then return selection.workers or worker.is_quiet end
+  if quiets then return selection.workers or not worker.is_quiet end
+  if resumes then return selection.workers or worker.is_quiet end
   return not (args.in_place_of and order_state(key, worker.id))
 end
 
@@ -27,10 +29,10 @@ for _, worker in ipairs(eligible) do
 end
 
 local wanted = selection.count or (selection.workers and #selection.workers) or #candidates
-if selection.to and action == Action.RESUME then
+if selection.to and resumes then
   wanted = math.max(selection.to - (#eligible - #candidates), 0)
 elseif selection.to then
-  wanted = math.max((action == Action.QUIET and #candidates or #eligible) - selection.to, 0)
+  wanted = math.max((quiets and #candidates or #eligible) - selection.to, 0)
 end
 if args.in_place_of then wanted = math.min(wanted, 1) end
 

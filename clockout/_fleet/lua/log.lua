@@ -1,3 +1,3 @@
 if earlier_reply(args.nonce) then return end
-add_to_log(args.who, args.action, args.what)
+add_to_log(args.entry.who, args.entry.action, args.entry.what, args.entry.subject)
 remember_reply(args.nonce, '')

@@ -90,9 +90,9 @@ def fire(store: Store, plan: Plan, deploy: str, timing: Timing, now: int) -> Fir
     return _fire(store, attempts=[_attempt(store, plan.name, deploy, plan.action, tick)])[0]
 
 
-def trigger(store: Store, name: str) -> str:
+def trigger(store: Store, name: str, id: str | None = None) -> str:
     """Fire it now, paused or not, without moving its next tick."""
-    id = new_id()
+    id = id or new_id()
     while True:
         record = plans.record(store, name)
         action = json.loads(record[Schedule.action])

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import copy
 import inspect
+import json
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from clockout._runs.replay.payloads import load_whole, pass_over, was_passed_ove
 from clockout._runs.replay.signals import Signal, slot_for
 from clockout._runs.replay.unchanged import Snapshot
 from clockout._values import failures, stored_errors
+from clockout._values.codec import Codec
 
 if TYPE_CHECKING:
     from clockout._runs.replay.execution import Execution
@@ -35,6 +37,8 @@ class Handlers:
         self._known: dict[tuple[MessageKind, str], tuple[Handler, contextvars.Context]] = {}
         # The slots of the mailbox that have a handler.
         self._slots: dict[str, Handler] = {}
+        # The type that the code last asked for, of each signal that it has waited for with no handler.
+        self.awaited: dict[str, Codec] = {}
         self._running: set[asyncio.Task[Any]] = set()
         # The signals whose handlers were cancelled because the run was ending.
         self.cut_short: list[str] = []
@@ -99,6 +103,8 @@ class Handlers:
         return None
 
     def answer(self, query: Event) -> Event:
+        if query["name"] == events.WHAT_IT_TAKES:
+            return {"result": self._what_it_takes()}
         try:
             handler, arguments = self._prepare("query", query)
         except InvalidInput as error:
@@ -109,6 +115,12 @@ class Handlers:
                 return {"result": copy.deepcopy(handler.dump_result(value))}
         except Exception as error:
             return {"error": stored_errors.describe(error)}
+
+    def _what_it_takes(self) -> list[list[str]]:
+        """The kind, the name and the payload's schema of each handler, and of each signal that has been `awaited`."""
+        found = [(it.kind, it.name, it.schema) for it, _ in self._known.values()]
+        awaited = [("awaited", name, codec.schema) for name, codec in [*self.awaited.items()][-events.MOST_NAMES :]]
+        return [[kind, name, json.dumps(schema)] for kind, name, schema in (*found, *awaited)]
 
     def _find(self, kind: MessageKind, name: str) -> Handler:
         if (kind, name) not in self._known:

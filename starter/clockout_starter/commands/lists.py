@@ -71,7 +71,7 @@ def _show(session: Session) -> None:
 
 
 def _purge(session: Session, task_list: TaskList, *, yes: bool, dry_run: bool) -> None:
-    name, purge, done = task_list.name, task_list.plan_purge(), 0
+    name, purge = task_list.name, task_list.plan_purge()
     what = inert(f"cancel {counted(purge.count, 'waiting task')} on {name}")
     if dry_run:
         return session.emit({"name": name, "count": purge.count}, lambda: [f"a purge would {what}"])
@@ -80,13 +80,8 @@ def _purge(session: Session, task_list: TaskList, *, yes: bool, dry_run: bool) -
         confirm(what, "nothing was purged")
     try:
         with progress_bar("purging", purge.count) as show:
-
-            def advance(count: int) -> None:
-                nonlocal done
-                show(done := count)
-
-            purge.run(advance)
+            done = purge.run(show)
     except (KeyboardInterrupt, RedisUnavailable):
-        say(f"stopped after about {done:,} of {counted(purge.count, 'task')}. The rest are still waiting.")
+        say(f"stopped after about {purge.done:,} of {counted(purge.count, 'task')}. The rest are still waiting.")
         raise
     return session.emit({"name": name, "count": done}, lambda: [f"purged {counted(done, 'task')} from {name}"])

@@ -33,6 +33,7 @@ def retry(session: Session, ids: tuple[str, ...], many: bool, dry_run: bool, yes
     if len(ids) != 1 or dry_run:
         return _mend(session, Action.RETRY, ids, filters, dry_run=dry_run, yes=yes)
     session.service.control.retry(ids[0])
+    session.service.control.log("retry", f"1 task: {ids[0]}", ("task", ids[0]))
     return show_done(session, ids[0], f"{ids[0]} is back on its list")
 
 
@@ -96,7 +97,8 @@ def cancel(
 @click.option("--reason", default="", help="Recorded in its history.")
 def terminate(session: Session, id: str, reason: str) -> Exit:
     """Close a run at once, with no clean-up."""
-    session.service.control.terminate(id, reason, is_logged=True)
+    session.service.control.terminate(id, reason)
+    session.service.control.log("terminate", id, ("run", id))
     return show_done(session, id, f"terminated {id}")
 
 
@@ -121,7 +123,8 @@ def _cancel_each(session: Session, ids: tuple[str, ...]) -> Exit:
 
 def _cancel_one(session: Session, id: str) -> TaskInfo | RunInfo:
     before = session.service.inspect.read(id)
-    session.service.control.cancel(id, is_logged=True)
+    session.service.control.cancel(id)
+    session.service.control.log("cancel", id, ("run" if isinstance(before, RunInfo) else "task", id))
     found = read_or(session.service.inspect, TaskInfo(id=id, status="cancelled"))
     if found.error and isinstance(before, RunInfo) and before.stuck:  # None of its code could clean up.
         say(f"note: {found.error['message']}")
@@ -178,7 +181,7 @@ def _mend(session: Session, action: Action, ids: tuple[str, ...], given: Any, *,
     if tasks.count and not (yes or ids):
         confirm(tasks.in_words, "nothing was changed")
     count = bulk.with_progress(tasks, tasks.run)
-    session.emit({"count": count}, lambda: [f"{tasks.past} {counted(count, 'task')}"])
+    session.emit({"count": count}, lambda: [tasks.outcome_in_words])
     if count < tasks.count:
         say(f"passed over {counted(tasks.count - count, 'task')}: {tasks.why_passed_over}")
     return Exit.FAILED if ids and count < tasks.count else Exit.OK

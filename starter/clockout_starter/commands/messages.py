@@ -26,6 +26,7 @@ _payload = click.argument("payload", metavar="[JSON]", default="null", callback=
 def signal(session: Session, id: str, name: str, payload: Any, signal_id: str | None) -> None:
     """Send a run a signal, with a JSON payload."""
     session.service.control.signal(id, message_payloads.signal(name, payload, signal_id))
+    session.service.control.log("signal", f"{name} to {id}", ("run", id))
     show_done(session, id, f"sent {name} to {id}")
 
 
@@ -47,7 +48,9 @@ def query(session: Session, id: str, name: str, payload: Any, timeout: float) ->
 @click.option("--timeout", type=DURATION, default=UPDATE_TIMEOUT, help="Wait for this long at most.  [default: 60s]")
 def update(session: Session, id: str, name: str, payload: Any, update_id: str | None, timeout: float) -> Exit:
     """Have a run handle an update, and print the result."""
-    return _ask(session, "update", id, message_payloads.update(name, payload, update_id), timeout)
+    ending = _ask(session, "update", id, message_payloads.update(name, payload, update_id), timeout)
+    session.service.control.log("update", f"{name} to {id}", ("run", id))
+    return ending
 
 
 @command

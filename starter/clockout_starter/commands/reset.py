@@ -11,7 +11,8 @@ from clockout._cli.shared import say
 from clockout._cli.typing_text import parse_place
 from clockout._core.models import ResetReport
 from clockout._core.text import counted
-from clockout._incidents.run_actions import ManyRuns
+from clockout._incidents.many_runs import ManyRuns
+from clockout._incidents.previews import Changed
 from clockout._runs.events import tally
 from clockout_starter.commands import bulk
 from clockout_starter.commands.filters import for_runs, run_filters
@@ -50,7 +51,7 @@ def reset(session: Session, id: str | None, many: bool, to: str, dry_run: bool, 
         confirm(what, "nothing was reset")
     elif count:
         say(f"this will {what}")
-    count = bulk.with_progress(runs, lambda on_progress: runs.reset(place, on_progress))
+    count = bulk.with_progress(runs, lambda on_progress: runs.reset(place, on_progress, as_shown=not yes))
     _say_refusals(runs)
     return session.emit({"count": count}, lambda: [f"reset {counted(count, 'run')}"])
 
@@ -59,10 +60,15 @@ def _reset_one(session: Session, id: str, to: int | str, *, dry_run: bool, asks:
     planned = session.service.control.plan_reset(id, to)
     if dry_run:
         return session.emit(dataclasses.asdict(planned.report), lambda: _preview(planned.report))
-    say(*_preview(planned.report))
-    if asks:
-        confirm(f"reset {id}", "nothing was reset")
-    planned.run()
+    while True:
+        say(*_preview(planned.report))
+        if asks:
+            confirm(f"reset {id}", "nothing was reset")
+        try:
+            planned.run(as_shown=asks)
+            break
+        except Changed as change:
+            say(f"{change}, so nothing was reset. As things stand now:")
     done = f"reset {id}; `starter history {id} --earlier 1` shows the history that it had"
     return session.emit(dataclasses.asdict(planned.report), lambda: [done])
 

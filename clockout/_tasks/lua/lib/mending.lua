@@ -1,9 +1,9 @@
 -- What an operator does to a task. Each function takes a loaded one, and returns whether it did that.
 
--- Whether a new task has taken this id since the tasks were counted. One that seems to come from the future is an old
--- one, and Redis's clock has been set back.
-function is_newer_than_count(task, counted_at)
-  return tonumber(task.created) > counted_at and tonumber(task.created) <= micros_now()
+-- Whether a time of a task's is since the tasks were counted: if it was created then, a new task has taken the id.
+-- A time that seems to be in the future is an old one, and Redis's clock has been set back.
+function is_after_count(time, counted_at)
+  return tonumber(time) > counted_at and tonumber(time) <= micros_now()
 end
 
 function retry_task(ended)

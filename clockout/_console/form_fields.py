@@ -1,4 +1,4 @@
-"""The fields of a form, from an activity's schema."""
+"""The fields of a form, from the schema of an activity or a workflow."""
 
 import json
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from clockout._app.published import choices_in
 from clockout._console.masking import is_secret
 
+_ANY = "any JSON or text"
 _EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T09:00:00Z", "time": "09:00", "duration": "90s"}
 
 
@@ -26,13 +27,23 @@ def fields_of(schema: Mapping[str, Any]) -> list[FormField]:
     return [_field(schema, name, part) for name, part in schema.get("properties", {}).items()]
 
 
+def payload_in_words(schema: Mapping[str, Any]) -> str:
+    """The type of a signal's, a query's or an update's payload."""
+    if schema.get("type") == "null":
+        return "no payload"
+    found = _field({**schema, "required": [""]}, "", dict(schema))
+    return " or ".join(found.choices) or " ".join(filter(None, [found.hint.replace(_ANY, "any JSON"), found.example]))
+
+
 def _field(schema: Mapping[str, Any], name: str, part: Any) -> FormField:
     forms = [it for it in choices_in(schema, part) if it.get("type") != "null"]
-    kinds = list(dict.fromkeys(str(it.get("format") or it.get("type") or "any JSON or text") for it in forms))
+    kinds = list(dict.fromkeys(str(it.get("format") or it.get("type") or _ANY) for it in forms))
     values = [[True, False] if it.get("type") == "boolean" else it.get("enum") for it in forms]
     choices = [value for its in values for value in its or ()] if all(values) else []
     is_json, is_required = "object" in kinds or "array" in kinds, name in schema["required"]
     hint = " or ".join(kinds) + (", as JSON" if is_json else "") + ("" if is_required else "; optional")
+    if isinstance(part, dict) and part.get("default") is not None and not is_secret(name):
+        hint += f", by default {json.dumps(part['default'], ensure_ascii=False)}"
     description = part.get("description") if isinstance(part, dict) else None
     keys = [key for it in forms for key in it.get("properties", ())]
     example = json.dumps(dict.fromkeys(keys, "...")) if keys else "[...]" if "array" in kinds else ""

@@ -1,0 +1,159 @@
+"""Enqueueing a task and starting a run, from a program's JSON or from what somebody typed into a form."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+from pydantic import Field
+
+from clockout._app.calls import Call
+from clockout._app.definitions import Activity, Definition, Workflow, definition_of
+from clockout._app.published import Published
+from clockout._cli.shared import parse_pairs
+from clockout._cli.typing_text import typed
+from clockout._client.service import Service
+from clockout._console import inputs
+from clockout._console.changes import Doing, Plan, change
+from clockout._console.field_errors import Checks, only_at
+from clockout._console.replies import Outcome
+from clockout._console.state import Console
+from clockout._core.errors import InvalidInput, NotFound, Refused
+from clockout._core.models import RunInfo, TaskInfo
+from clockout._core.text import quoted
+
+router = APIRouter()
+
+
+class NewWork(inputs.Previewed):
+    """The options are checked together with the arguments, so that all their errors come at once."""
+
+    name: str
+    input: dict[str, Any] = Field({}, description="Its arguments.")
+    texts: dict[str, str] = Field({}, description="Arguments as somebody typed them, to be read by its schema.")
+    id: str | None = None
+    delay: str | None = None
+    priority: int | str | None = None
+    headers: str | None = Field(None, description="KEY=VALUE, one to a line.")
+
+
+class Enqueueing(NewWork):
+    task_list: str | None = None
+
+
+class Starting(NewWork):
+    decider_list: str | None = None
+    tags: str | None = Field(None, description="One to a line.")
+
+
+@router.post("/tasks", response_model=Outcome, tags=["tasks"])
+def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
+    service = console.service
+
+    def plan(doing: Doing) -> Plan:
+        call = _call(service, Activity.named(given.name), given)
+        own_id = given.id or doing.id
+
+        def run() -> Outcome:
+            if doing.since_cut_off is not None and doing.since_cut_off > call.options.keep_result:
+                _refuse_unless_there(service, own_id)
+            id, is_new = service.submit.enqueue(call, own_id)
+            if is_new or id == doing.id:
+                service.control.log("enqueue", f"{call.name}, as {id}", ("task", id))
+                return Outcome(f"enqueued {id}", 1, id=id, page=f"/tasks/{id}")
+            why = "has that id already" if id == own_id else "is unique, and was waiting already"
+            service.control.log("merged", f"{call.name}, into {id}", ("task", id))
+            return Outcome(f"no new task was made: task {id} {why}", 0, state="merged", id=id, page=f"/tasks/{id}")
+
+        waiting = TaskInfo(id="", status="queued", task_list=call.options.task_list)
+        return Plan(f"enqueue {call.name}", run, warnings=_if_unserved(service, "task_list", waiting))
+
+    return change(request, given, plan)
+
+
+@router.post("/runs", response_model=Outcome, tags=["runs"])
+def start(request: Request, console: Console, given: Starting) -> Response:
+    service = console.service
+
+    def plan(doing: Doing) -> Plan:
+        call = _call(service, Workflow.named(given.name), given)
+        with only_at("id"):
+            try:
+                if not doing.since_cut_off:
+                    service.submit.would_join(call)
+            except Refused as refusal:
+                raise InvalidInput(str(refusal)) from None
+
+        def run() -> Outcome:
+            id = service.submit.start(call, doing.id).id
+            service.control.log("start", f"{call.name}, as {id}", ("run", id))
+            return Outcome(f"started {id}", 1, id=id, page=f"/runs/{id}")
+
+        waiting = RunInfo(id="", status="running", decider_list=call.options.decider_list)
+        return Plan(f"start a run of {call.name}", run, warnings=_if_unserved(service, "decider_list", waiting))
+
+    return change(request, given, plan)
+
+
+def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], given: NewWork) -> Call:
+    checks = Checks()
+    own = given.model_dump(exclude={"name", "input", "texts", *inputs.Previewed.model_fields}, exclude_none=True)
+    for option, text in own.items():
+        with checks.at(option):
+            named = named.options(**{option: _READERS.get(option, str)(text)})
+    target: Definition | None = None
+    with checks.at("name"):
+        target = service.submit.resolve(definition_of(named))
+    arguments = _arguments(target.published, given, checks) if target and target.published else {}
+    checks.finish()
+    assert target
+    return target.prepare((), arguments)
+
+
+def _arguments(published: Published, given: NewWork, checks: Checks) -> dict[str, Any]:
+    arguments = dict(given.input)
+    for key, text in given.texts.items():
+        with checks.at(f"texts.{key}"):
+            arguments[key] = typed(published, key, text)
+    with contextlib.suppress(InvalidInput):
+        published.that_takes((), arguments)
+        return arguments
+    for key, why in published.misfits(arguments).items():
+        with checks.at(f"input.{key}" if key in given.input else f"texts.{key}"):
+            raise InvalidInput(why)
+    return arguments
+
+
+def _whole_number(text: int | str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InvalidInput(f"{quoted(text)} is not a whole number") from None
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+_READERS: Mapping[str, Callable[[Any], Any]] = {
+    "delay": inputs.duration,
+    "priority": _whole_number,
+    "headers": lambda text: parse_pairs("header", _lines(text)),
+    "tags": _lines,
+}
+
+
+def _if_unserved(service: Service, field: str, waiting: TaskInfo | RunInfo) -> dict[str, str]:
+    why = service.inspect.why_unserved(waiting)
+    return {field: f"It would wait, since {why}."} if why else {}
+
+
+def _refuse_unless_there(service: Service, id: str) -> None:
+    """An earlier try's task could have run and expired by now, and then its id would not stop a second."""
+    try:
+        service.inspect.read(id)
+    except NotFound:
+        raise Refused(
+            "its task would no longer be kept, so that cannot be told. To enqueue it anyway, begin anew"
+        ) from None

@@ -1,0 +1,96 @@
+"""For an operator who sends a run a signal: what the run takes, and what became of the signal."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from clockout._app.published import Published
+from clockout._core.errors import Failure, NotFound, RedisUnavailable, Refused, ResultTimeout
+from clockout._core.text import suggest
+from clockout._redis.store import Store
+from clockout._results import queries_and_updates, reading, waiting
+from clockout._runs import events, history, signals
+from clockout._runs.events import Event
+from clockout._runs.replay.matching import PASSED_OVER
+from clockout._vault import packing
+
+_PATIENCE = 2.0
+_MOST_EVENTS = 2000
+
+
+class Taken(NamedTuple):
+    """A message that a run takes. An `awaited` one is a signal that its code has waited for, with no handler."""
+
+    kind: Literal["signal", "awaited", "query", "update"]
+    name: str
+    schema: Mapping[str, Any]
+
+
+class Fate(NamedTuple):
+    state: Literal["read", "unread", "dropped", "stored"]
+    # It goes on from "The run".
+    in_words: str
+
+
+class Messenger:
+    def __init__(self, store: Store, id: str, key: str) -> None:
+        """`key` is the run's first."""
+        self._store, self._id, self._key = store, id, key
+
+    def what_it_takes(self) -> list[Taken]:
+        """The run's own code says. If no worker answers soon, only the signals that are on record are known."""
+        store, query = waiting.for_wait(self._store, _PATIENCE), {"name": events.WHAT_IT_TAKES, "payload": None}
+        steps = queries_and_updates.steps_of_ask(store, "query", self._id, self._key, query, _PATIENCE)
+        try:
+            answer = events.result_of(waiting.follow(store, steps))
+        except (Refused, ResultTimeout, Failure):
+            return [Taken("signal", name, {}) for name in signals.names_taken(self._store, self._id)]
+        return [Taken(kind, name, json.loads(schema)) for kind, name, schema in answer]
+
+    def doubts(self, signal: Event) -> dict[str, str]:
+        """About its `name` or its `payload`. The code may yet come to wait for it, so neither is an error."""
+        known = {it.name: it for it in reversed(self.what_it_takes()) if it.kind in ("signal", "awaited")}
+        name = signal["name"]
+        if known and name not in known:
+            hint = suggest(name, known) or f" It takes: {', '.join(sorted(known))}."
+            return {"name": f"This run has not waited for a signal named {name}, which may stay unread.{hint}"}
+        is_awaited = known and known[name].kind == "awaited"  # A payload that does not fit a handler is refused.
+        if is_awaited and (misfit := Published(name, {}, known[name].schema).misfit(signal["payload"])):
+            return {"payload": f"The run would drop this signal, since its payload does not fit{misfit}"}
+        return {}
+
+    def send(self, signal: Event) -> Fate:
+        """The signal needs an id. It waits a moment, to see what the run does with it."""
+        store = self._store
+        before = store.call("LLEN", store.keys.history + self._id)
+        signals.signal(store, self._id, signal, self._key)
+        until, unknown = (
+            time.monotonic() + _PATIENCE,
+            Fate("stored", "has stored it, and is not yet known to have read it"),
+        )
+        try:
+            while not (fate := self._fate(signal, before)) and time.monotonic() < until:
+                time.sleep(0.03)
+        except (NotFound, RedisUnavailable):
+            return unknown
+        return fate or unknown
+
+    def _fate(self, signal: Event, start: int) -> Fate | None:
+        """None until a decision has seen the signal."""
+        store = self._store
+        later = history.parse(history.read_stored(store, self._id, start, start + _MOST_EVENTS))
+        ours = (at for at, it in enumerate(later, start + 1) if it.get("signal_id") == signal["signal_id"])
+        number = next(ours, None)
+        seen = [it for it in later if it["type"] == "DecisionTaskCompleted" and number and it["seen"] >= number]
+        if not seen:
+            return None
+        markers = (it for it in later if it["type"] == "MarkerRecorded" and it["name"] == PASSED_OVER)
+        if any(packing.opened_event(store, it)["value"] == number for it in markers):
+            return Fate("dropped", "dropped it, since its payload does not fit the type that the code waits for")
+        if signal["name"] in seen[-1].get("waits", {}).get("unread", {}):
+            return Fate("unread", "keeps it unread, until its code waits for a signal of that name")
+        run = reading.read(store, self._id, self._key)
+        if not run.is_open and "unread signal" in (run.note or "") and signal["name"] in (run.note or ""):
+            return Fate("dropped", "ended without reading it")
+        return Fate("read", "has read it")
