@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo console test newest lint wheel chaos bench peers ablation notices recipes redis minio
+.PHONY: demo console test journeys newest lint wheel chaos bench peers ablation notices recipes redis minio
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
@@ -16,6 +16,12 @@ console: $(VENV)/.console redis
 test: $(VENV)/.dev redis minio
 	$(BIN)/python -m compileall -q clockout worker starter workflows
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
+
+# The console's browser tests again: in the `firefox` that is on PATH, on Sentinel, and on a cluster.
+journeys: $(VENV)/.dev .venv-firefox/.ready redis
+	CONSOLE_BROWSER=firefox PYTHONPATH=.venv-firefox $(BIN)/pytest --numprocesses 2 --quiet -m browser tests/console
+	CONSOLE_REDIS=sentinel $(BIN)/pytest --numprocesses 2 --quiet -m browser tests/console
+	CONSOLE_REDIS=cluster $(BIN)/pytest --numprocesses 2 --quiet -m browser tests/console
 
 # The replay tests on the newest Python that is supported. Each environment also replays what the other records.
 # Django 6, which has the task API built in, needs that Python too.
@@ -78,6 +84,11 @@ $(VENV)/.demo $(VENV)/.console $(VENV)/.dev: pyproject.toml | $(BIN)/python
 .venv-newest/.ready: pyproject.toml
 	python=$$(.ci/find-python $(NEWEST) "$(CURDIR)/.venv-python") && "$$python" -m venv .venv-newest
 	.venv-newest/bin/python $(PIP) --editable '.[test]' 'django>=6' 'psycopg[binary]' opentelemetry-sdk sentry-sdk
+	@touch $@
+
+# Playwright 1.66 sends a command that Firefox 157 does not have.
+.venv-firefox/.ready: | $(BIN)/python
+	$(BIN)/python $(PIP) --upgrade --target .venv-firefox playwright==1.64.1
 	@touch $@
 
 # One Python for Clockout and its peers: the oldest that ArdiQ runs on.

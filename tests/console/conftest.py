@@ -22,6 +22,13 @@ FIREFOX_OFFLINE = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+
+
 @pytest.fixture
 def redis_url(request, start_redis, tmp_path):
     """A test that works on the `server` itself keeps to that one."""
@@ -85,7 +92,7 @@ def open_page(browser):
     def open(web, **options):
         address = str(web.base_url)
         page = browser.new_page(base_url=address, **options)
-        page.on("pageerror", troubles.append)
+        page.on("pageerror", lambda it: troubles.append(it.message))
         page.on("console", lambda it: troubles.append(it.text) if "Content Security Policy" in it.text else None)
         page.on("request", lambda it: None if it.url.startswith(address) else troubles.append(it.url))
         return page
