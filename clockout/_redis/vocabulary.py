@@ -75,6 +75,7 @@ class Start(enum.StrEnum):
     HELD_BY_RUN = "run"
     HELD_BY_CLOSED_RUN = "closed run"
     HELD_BY_TASK = "task"
+    VALUE_LOST = "value lost"  # Redis has lost a large value since that was written, so the caller writes it again.
 
 
 class Steered(enum.StrEnum):
@@ -87,6 +88,7 @@ class Steered(enum.StrEnum):
     # A signal is sent again after these: once the run has tried to end, or once its payload has been checked.
     HELD = "held"
     UNCHECKED = "unchecked"
+    VALUE_LOST = "value lost"  # The same, once its large payload has been written again.
 
 
 class Choice(enum.StrEnum):

@@ -106,7 +106,9 @@ def start(
     ).key:
         if reply.workflow:
             raise another_workflow(id, reply.workflow, call)
-        if reply.in_doubt:
+        if reply.start is Start.VALUE_LOST:
+            spec = run_spec(store, call, id, key)
+        elif reply.in_doubt:
             headers.refuse_to_join(id, call.options.given, first_events(store, [id])[0])
             compared = reply.in_doubt
         elif reply.signalled is None:

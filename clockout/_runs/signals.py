@@ -87,7 +87,10 @@ def stored(store: Store, message: Mapping[str, Any], *, frees_room: bool = False
 def signal(store: Store, id: str, message: Mapping[str, Any], key: str | None = None) -> None:
     nonce, sent, is_checked = new_id(), stored(store, message), False
     while (reply := _signal(store, id=id, key=key, nonce=nonce, signal=sent, is_checked=is_checked)).steered != "ok":
-        is_checked |= prepare_to_repeat(store, id, message, reply)
+        if reply.steered is Steered.VALUE_LOST:
+            sent = stored(store, message)
+        else:
+            is_checked |= prepare_to_repeat(store, id, message, reply)
 
 
 def prepare_to_repeat(store: Store, id: str, message: Mapping[str, Any], reply: Signalled) -> bool:

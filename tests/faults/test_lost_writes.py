@@ -12,6 +12,8 @@ from clockout import Activity, AsyncClient
 from clockout._redis.fields import Worker
 from clockout._runs.decider.decisions import Fate
 from clockout._tasks import enqueueing
+from clockout._vault import packing
+from tests.entities import app as entities
 from tests.faults import shop
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, Timers
@@ -345,3 +347,24 @@ def test_a_large_input_that_is_lost_before_its_task_is_stored_is_written_again(
     monkeypatch.setattr(enqueueing, "packed", forgotten_at_first)
     task = asyncio.run(awaited()) if is_awaited else client.enqueue(target, text)
     assert (len(calls), hand.claim_tasks(), hand.claims[task.id].arguments) == (2, 1, ([text], {}))
+
+
+@pytest.mark.parametrize("sent_as", ["input", "first signal", "signal"])
+def test_a_large_value_that_is_lost_on_its_way_to_a_run_is_written_again(fleet, client, server, monkeypatch, sent_as):
+    packed, calls, text = packing.packed, [], os.urandom(100_000).hex()
+
+    def forgotten_at_first(*given, **options):
+        calls.append(packed(*given, **options))
+        if len(calls) == 1:
+            server.raw.delete(*server.raw.keys(KEYS.value + "*"))
+        return calls[-1]
+
+    monkeypatch.setattr(packing, "packed", forgotten_at_first)
+    if sent_as == "input":
+        run = client.start(entities.echo, text)
+    elif sent_as == "first signal":
+        run = client.start(entities.listener.options(id="run", signal=("go", text)))
+    else:
+        (run := client.start(entities.listener)).signal("go", text)
+    fleet.worker(app=entities.__name__)
+    assert (len(calls), run.result(30)) == (2, text)

@@ -44,6 +44,14 @@ function values_in(text)
   return string.gmatch(text, '"%$large:(%w+):')
 end
 
+function has_lost_a_value(text)
+  if not refers_to_values(text) then return false end
+  for id in string.gmatch(text, '{"%$clockout":"%$large:(%w+):') do
+    if not is_whole_value(id) then return true end
+  end
+  return false
+end
+
 -- For JSON that has just been stored under this key.
 function hold_values(holder, text)
   if not refers_to_values(text) then return end
