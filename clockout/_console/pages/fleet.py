@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import Field
 
+from clockout._client.inspect import Inspect
 from clockout._console import inputs
 from clockout._console.pages.rendering import PAGE, render
 from clockout._console.state import Console
-from clockout._core.models import WorkerInfo
+from clockout._core.models import RunInfo, WorkerInfo
+from clockout._fleet.outcomes import Outcome
 
 router = APIRouter()
 
@@ -52,8 +54,12 @@ def fleet(request: Request, console: Console, view: Annotated[_View, Query()]) -
         builds=Counter(it.build for it in everybody).most_common(),
         task_lists=sorted({name for it in everybody for name in it.task_lists}),
         decisions=console.read("decisions", service.inspect.scaling_decisions)[::-1][:_RECENT],
-        requests=console.read("requests", service.inspect.last_requests)[:_RECENT],
+        requests=console.read("requests", lambda: _last_requests(service.inspect)),
     )
+
+
+def _last_requests(inspect: Inspect) -> list[tuple[RunInfo, dict[str, Any], Outcome]]:
+    return [(run, asked, inspect.outcome_of(run)) for run, asked in inspect.last_requests()[:_RECENT]]
 
 
 def _page_of(workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
