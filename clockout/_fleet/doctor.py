@@ -21,6 +21,7 @@ from clockout._vault.blob_store import blob_store_of
 
 _MOST_SHOWN = 20
 _LONG_RETRY_AFTER = 300
+_LONG_WAIT = 60
 _ARE_QUIET = "Its workers are quiet: `starter resume`, or `rq resume`."
 
 
@@ -29,6 +30,7 @@ def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
     return [
         *server_check.inspect(store),
         *_or_ok("lists", "every list with a backlog has a worker", _unserved(store, fleet, lists)),
+        *(list(_behind(lists)) or [Finding("ok", "waits", "no list that has a worker is over a minute behind")]),
         *_or_ok("parked", "no task is parked", _parked(store)),
         *(list(_flow(store, lists)) or [Finding("ok", "flow", "no list is paused, and no task is blocked")]),
         _upsets(store),
@@ -72,6 +74,16 @@ def _unserved(store: Store, fleet: Sequence[WorkerInfo], lists: Sequence[TaskLis
             found = f"decider list {name} has {counted(waiting, 'decision')} and no worker"
             quiet = any(name in worker.decider_lists and worker.state == "quiet" for worker in fleet)
             yield found, _ARE_QUIET if quiet else "Start a worker whose app has those workflows, without --no-decider."
+
+
+def _behind(lists: Sequence[TaskListInfo]) -> Iterator[Finding]:
+    """A wait for a limit, a rate or a delay is no part of `oldest_wait`. A list with no worker is `_unserved`."""
+    late = [it for it in overview.furthest_behind(lists) if it.workers and (it.oldest_wait or 0) > _LONG_WAIT]
+    for it in late[:_MOST_SHOWN]:
+        has = f"{counted(it.queued, 'task')} queued for {counted(it.workers, 'worker')}"
+        found = f"task list {it.name} is {span(it.oldest_wait or 0)} behind, with {has}"
+        advice = "Start more workers on it, or give them more slots. `starter workers` shows what fills theirs."
+        yield Finding("warning", "waits", found, advice)
 
 
 def _parked(store: Store) -> Iterator[tuple[str, str]]:

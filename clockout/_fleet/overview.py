@@ -158,6 +158,11 @@ def task_lists(store: Store, fleet: Sequence[WorkerInfo], only: Sequence[str] | 
     return found
 
 
+def furthest_behind(lists: Iterable[TaskListInfo]) -> list[TaskListInfo]:
+    """Those that have a task waiting for a slot, the longest wait first. A paused list is not behind, but held."""
+    return sorted((it for it in lists if it.oldest_wait and not it.paused), key=lambda it: -(it.oldest_wait or 0))
+
+
 def waiting_jobs(store: Store, names: Sequence[str]) -> list[int]:
     """How many plain RQ jobs are among the `queued` of each of these lists."""
     return store.batch([("LLEN", store.keys.rq_queue + name) for name in names])

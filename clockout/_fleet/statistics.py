@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import dropwhile
 from typing import NamedTuple
 
 from clockout._core.limits import check_list, check_name
@@ -51,6 +52,10 @@ class Step(NamedTuple):
     # Means over the step, if any worker was there to look.
     workers: float | None
     waiting: float | None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.workers is None and not self.totals
 
 
 @script("record_stats.lua", WhenFull.RUN)
@@ -104,6 +109,11 @@ class Point(NamedTuple):
     stats: Stats
     workers: float | None
     waiting: float | None
+    # How much of the step its counts are for. With none, it has no rate.
+    seconds: int
+
+    def per_minute(self, count: int) -> float | None:
+        return count * _MINUTE / self.seconds if self.seconds else None
 
 
 class Trend(NamedTuple):
@@ -126,12 +136,28 @@ class Statistics:
         return _totals(self._steps(_MINUTE, since, task_list, name))
 
     def trend(self, seconds: float) -> Trend:
-        """In the finest steps that make a chart. The one that is still filling is left out if they are short."""
+        """In the finest steps that make a chart. A steady load has the same rate at every point."""
         step = next((it.step for it in TIERS if seconds <= min(it.kept, it.step * _MOST_STEPS)), TIERS[-1].step)
         steps = self._steps(step, seconds, None, None)
-        whole = steps[:-1] if step <= _MINUTE else steps
-        points = [Point(shown(it.time, "", "", added([*it.totals.values()])), it.workers, it.waiting) for it in whole]
+        # The first step began before the window, and may have expired. The last is still filling.
+        inside, earliest = steps[1:], _first_of_the_fleet(steps, step)
+        if step <= _MINUTE:
+            points = [_point(it, [it], 0 if it.time in earliest else step) for it in inside[:-1]]
+        else:
+            points = [
+                self._by_minutes(it, step, is_first=it.time in earliest)
+                if it.time in earliest or it is inside[-1]
+                else _point(it, [it], step)
+                for it in inside
+            ]
+            points = points if points[-1].seconds else points[:-1]
         return Trend(step, points, _totals(steps))
+
+    def _by_minutes(self, unfinished: Step, length: int, *, is_first: bool) -> Point:
+        """For a long step that the fleet has not been through from end to end: the whole minutes that it has."""
+        start = unfinished.time.timestamp()
+        minutes = list(steps(self._store, _MINUTE, start, min(start + length, self._store.clock())))[:-1]
+        return _point(unfinished, [*dropwhile(lambda it: it.is_blank, minutes)][1:] if is_first else minutes, _MINUTE)
 
     def _steps(self, step: int, since: Moment, task_list: str | None, name: str | None) -> list[Step]:
         on = task_list and check_list("the task list", task_list)
@@ -144,6 +170,23 @@ class Statistics:
             )
             for it in found
         ]
+
+
+def _first_of_the_fleet(steps: list[Step], length: int) -> set[datetime]:
+    """The times of the steps in which the fleet began, if it did among these and then went on.
+
+    A worker's counts come up to one short step late, so that is two of those, or one of any other.
+    """
+    first = next((at for at, it in enumerate(steps) if not it.is_blank), 0)
+    settled = first + (2 if length == TIERS[0].step else 1)
+    has_gone_on = settled + 1 >= len(steps) or not steps[settled].is_blank
+    return {it.time for it in steps[first:settled]} if first and has_gone_on else set()
+
+
+def _point(step: Step, parts: Sequence[Step], length: int) -> Point:
+    """With the counts of `parts`, each of which is so many seconds long."""
+    counts = added([it for part in parts for it in part.totals.values()])
+    return Point(shown(step.time, "", "", counts), step.workers, step.waiting, length * len(parts))
 
 
 def _totals(steps: list[Step]) -> list[Stats]:

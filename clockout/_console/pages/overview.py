@@ -9,7 +9,8 @@ from clockout._console.pages.charts import Chart, chart
 from clockout._console.pages.rendering import PAGE, render
 from clockout._console.state import Console
 from clockout._core.text import span
-from clockout._fleet.statistics import Trend
+from clockout._fleet.overview import furthest_behind
+from clockout._fleet.statistics import Point
 
 router = APIRouter()
 
@@ -23,37 +24,44 @@ def overview(request: Request, console: Console, last: Literal["10m", "1h", "6h"
     workers, lists = console.workers(), console.lists()
     findings = console.search("findings", lambda _: service.inspect.findings(workers))
     trend = console.read(("trend", last), lambda: service.statistics.trend(_WINDOWS[last]))
-    # A young fleet's charts begin where it did.
-    first = next((at for at, it in enumerate(trend.points) if it.workers is not None), 0)
-    trend = trend._replace(points=trend.points[max(min(first, len(trend.points) - _FEWEST_POINTS), 0) :])
+    points = _since_the_fleet_began(trend.points)
+    behind = furthest_behind(lists)
     return render(
         request,
         "overview.html",
-        charted=last if first <= 1 else span(len(trend.points) * trend.step),
+        charted=last if len(points) == len(trend.points) else span(len(points) * trend.step),
         last=last,
         windows=_WINDOWS,
         workers=workers,
         lists=lists,
-        oldest=max((it.oldest_wait for it in lists if it.oldest_wait is not None), default=None),
-        trend=trend,
-        charts=_charts(trend),
+        behind=behind[0] if behind else None,
+        trend=trend._replace(points=points),
+        charts=_charts(points, len(workers), sum(it.queued + it.blocked for it in lists)),
         findings=findings,
     )
 
 
-def _charts(trend: Trend) -> list[Chart]:
-    points, stats = trend.points, [it.stats for it in trend.points]
-    per_minute = 60 / trend.step
+def _since_the_fleet_began(points: list[Point]) -> list[Point]:
+    """A young fleet's charts begin where it did. The points before that have no rates, rather than rates of nought."""
+    first = next((at for at, it in enumerate(points) if it.workers is not None), 0)
+    blank = [it._replace(seconds=0) for it in points[max(min(first, len(points) - _FEWEST_POINTS), 0) : first]]
+    return blank + points[first:]
+
+
+def _charts(points: list[Point], workers: int, waiting: int) -> list[Chart]:
+    """Only workers record the backlog, so its chart is also given the present figure."""
+
+    def rates(*names: str) -> dict[str, list[float | None]]:
+        return {name: [it.per_minute(getattr(it.stats, name)) for it in points] for name in names}
+
+    sizes = [it.workers or (0 if it.seconds else None) for it in points]
     return [
-        chart("Completed a minute", {"completed": [it.completed * per_minute for it in stats]}),
-        chart(
-            "Failures a minute",
-            {"failed": [it.failed * per_minute for it in stats], "retried": [it.retried * per_minute for it in stats]},
-        ),
-        chart("Backlog", {"waiting": [it.waiting for it in points]}),
-        chart("Mean wait for a slot", {"wait": [it.mean_wait for it in stats]}, is_time=True),
-        chart("Mean run time", {"run": [it.mean_run for it in stats]}, is_time=True),
-        chart("Fleet size", {"workers": [it.workers for it in points]}),
+        chart("Completed a minute", rates("completed")),
+        chart("Failures a minute", rates("failed", "retried")),
+        chart("Backlog", {"waiting": [*(it.waiting for it in points[:-1]), waiting]}),
+        chart("Mean wait for a slot", {"wait": [it.stats.mean_wait for it in points]}, is_time=True),
+        chart("Mean run time", {"run": [it.stats.mean_run for it in points]}, is_time=True),
+        chart("Fleet size", {"workers": [*sizes[:-1], workers]}),
     ]
 
 
