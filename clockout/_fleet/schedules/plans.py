@@ -11,23 +11,21 @@ from typing import Any, NamedTuple
 from clockout._app.schedule import Timing
 from clockout._core.errors import InvalidInput, NotFound
 from clockout._core.limits import check_limit, check_name, check_number
-from clockout._core.models import ScheduleInfo
+from clockout._core.models import ScheduleInfo, Status
 from clockout._core.small_tools import pages_of
 from clockout._core.text import suggest
 from clockout._core.times import from_millis
-from clockout._fleet.schedules import ticks
+from clockout._fleet.schedules import standing, ticks
 from clockout._fleet.schedules.ticks import NEVER
 from clockout._redis.connections import as_dict
 from clockout._redis.fields import Schedule
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
+from clockout._results.describing import shown_input
+from clockout._vault import packing
 
 KEPT = 30 * 86400  # The seconds by which a schedule in code outlives the last that keeps it.
 _PAGE = 500
-_SHOWN = (
-    *(Schedule.rule, Schedule.target, Schedule.is_paused, Schedule.last_fired, Schedule.last_id),
-    *(Schedule.next_tick, Schedule.skipped, Schedule.catch_up, Schedule.is_put),
-)
 
 
 @dataclass(frozen=True)
@@ -124,7 +122,7 @@ def count(store: Store, prefix: str = "") -> int:
 
 def read_all(store: Store, prefix: str = "", limit: int | None = None, offset: int = 0) -> list[ScheduleInfo]:
     """By name. Of those that were made at run time, it reads little more than it returns."""
-    in_code = {name: found for name, found in _in_code(store).items() if name.startswith(prefix)}
+    in_code = [name for name in _in_code(store) if name.startswith(prefix)]
     # However the two kinds are mixed, so many of the others come before the offset, and then one more.
     passed = max(offset - len(in_code) - 1, 0)
     others = _names_of_put(store, prefix, passed)
@@ -134,14 +132,8 @@ def read_all(store: Store, prefix: str = "", limit: int | None = None, offset: i
     start = offset - passed - (len(in_code) - len(later))
     merged = heapq.merge(later, itertools.chain(first, others))
     names = list(itertools.islice(merged, start, None if limit is None else start + limit))
-    infos = []
-    for page in pages_of(names, _PAGE):
-        rows = store.batch([("HMGET", store.keys.schedule + name, *_SHOWN) for name in page])
-        for name, row in zip(page, rows, strict=True):
-            found = in_code.get(name) or {field: it.decode() for field, it in zip(_SHOWN, row, strict=True) if it}
-            if found:
-                infos.append(_info(name, found))
-    return infos
+    lateness = standing.Lateness(store)
+    return [info for page in pages_of(names, _PAGE) for info in _infos(store, _read(store, page), lateness)]
 
 
 def actions_of_put(store: Store) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -152,7 +144,7 @@ def actions_of_put(store: Store) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def read_one(store: Store, name: str) -> ScheduleInfo:
-    return _info(name, record(store, name))
+    return _infos(store, {name: record(store, name)}, standing.Lateness(store))[0]
 
 
 def record(store: Store, name: str) -> dict[str, str]:
@@ -166,12 +158,24 @@ def no_such(store: Store, name: str) -> NotFound:
     return NotFound(f"there is no schedule named {name}.{suggest(name, _in_code(store))}")
 
 
-def _info(name: str, found: Mapping[str, str]) -> ScheduleInfo:
+def _infos(store: Store, records: Mapping[str, Mapping[str, str]], lateness: standing.Lateness) -> list[ScheduleInfo]:
+    statuses = standing.statuses_of(store, [id for it in records.values() if (id := it.get(Schedule.last_id))])
+    return [
+        _info(store, name, it, statuses.get(it.get(Schedule.last_id, "")), lateness) for name, it in records.items()
+    ]
+
+
+def _info(
+    store: Store, name: str, found: Mapping[str, str], last_status: Status | None, lateness: standing.Lateness
+) -> ScheduleInfo:
     tick, is_paused = int(found[Schedule.next_tick]), Schedule.is_paused in found
+    action = json.loads(found[Schedule.action])
+    # actions.py stores a task's arguments as its `data`, unless they are in code and in the clear.
+    arguments = packing.shown(store, action["data"] if "data" in action else action["input"], most=0)
     return ScheduleInfo(
         name=name,
         rule=found[Schedule.rule],
-        target=found.get(Schedule.target) or json.loads(found[Schedule.action])["name"],
+        target=action["name"],
         paused=is_paused,
         last=from_millis(found.get(Schedule.last_fired)),
         last_id=found.get(Schedule.last_id),
@@ -179,6 +183,10 @@ def _info(name: str, found: Mapping[str, str]) -> ScheduleInfo:
         skipped=int(found.get(Schedule.skipped, 0)),
         catch_up=int(found.get(Schedule.catch_up, 1)),
         in_code=Schedule.is_put not in found,
+        timezone=json.loads(found[Schedule.timing])[2],
+        input=shown_input(arguments, is_of_run="data" not in action),
+        last_status=last_status,
+        overdue=lateness.why(found, last_status),
     )
 
 
