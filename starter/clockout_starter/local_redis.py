@@ -1,11 +1,9 @@
-"""Running a Redis server on loopback, for `starter server` and `starter demo`, and the demo's workers on it."""
+"""Running a Redis server on loopback, for `starter server` and `starter demo`."""
 
 import contextlib
-import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,13 +34,10 @@ def server_command(program: str, port: int, folder: Path) -> list[str]:
     return [program, *(word for name, value in settings.items() for word in (f"--{name}", str(value)))]
 
 
-@contextlib.contextmanager
-def process(
-    command: Sequence[str], log: Path, env: dict[str, str] | None = None
-) -> Iterator["subprocess.Popen[bytes]"]:
+def start(command: Sequence[str], log: Path, env: dict[str, str] | None = None) -> "subprocess.Popen[bytes]":
     """In a session of its own, so that Ctrl+C reaches only us, and we stop things in the right order."""
     with log.open("ab") as output:
-        started = subprocess.Popen(
+        return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -51,6 +46,11 @@ def process(
             env=env,
             start_new_session=True,
         )
+
+
+@contextlib.contextmanager
+def process(command: Sequence[str], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    started = start(command, log)
     try:
         yield started
     finally:
@@ -60,14 +60,6 @@ def process(
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             started.kill()
             started.wait()
-
-
-def worker(
-    url: str, app: str, flags: Sequence[str], log: Path, **variables: str
-) -> contextlib.AbstractContextManager["subprocess.Popen[bytes]"]:
-    env = {**os.environ, "CLOCKOUT_URL": url, **variables}
-    env.pop("DJANGO_SETTINGS_MODULE", None)  # A project's settings could send it to that project's Redis.
-    return process([sys.executable, "-m", "clockout_worker", "--app", app, "--term-timeout", "0", *flags], log, env)
 
 
 def last_words(log: Path) -> str:

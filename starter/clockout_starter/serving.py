@@ -1,14 +1,14 @@
 """Serving the console from this process."""
 
-import contextlib
 import os
 import secrets
-import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from clockout._core.errors import InvalidInput, Refused
+from clockout._core.small_tools import never
+from clockout_starter import interrupts
 
 
 def check_installed() -> None:
@@ -64,12 +64,17 @@ class ConsoleServer:
         note = "That link signs you in, until the console stops. Share it only with those who may use the console."
         return [f"The console is at {self._link or self._url}", *([note] if self._link else [])]
 
-    def run(self) -> None:
-        """Until INT or TERM."""
+    def run(self, unless: Callable[[], bool] = never) -> None:
+        """Until INT or TERM. `unless` says whether one of those has come already."""
         import uvicorn
 
         config = uvicorn.Config(self._app, log_level="warning", server_header=False, timeout_graceful_shutdown=3)
-        # Once it has stopped, uvicorn raises the signal again.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with contextlib.suppress(KeyboardInterrupt), self._socket:
-            uvicorn.Server(config).run([self._socket])
+        server = uvicorn.Server(config)
+
+        # For a signal that comes before uvicorn listens for them, and for the one that it raises again at its end.
+        def stop(_: int) -> None:
+            server.should_exit = True
+
+        with interrupts.handled_by(stop), self._socket:
+            if not unless():
+                server.run([self._socket])

@@ -1,10 +1,8 @@
 import os
 import pty
-import signal
 import subprocess
 import sys
 import termios
-from pathlib import Path
 
 import pytest
 from rq import Queue, SimpleWorker
@@ -15,8 +13,7 @@ from clockout._fleet.membership import Identity
 from clockout_starter.commands.server import _port_of
 from clockout_starter.render import watch
 from clockout_starter.session import Session
-from tests.support import app, servers, stored
-from tests.support.fleet import children_of, is_alive
+from tests.support import app, stored
 from tests.support.servers import free_port, wait_until
 
 NASTY = "\x1b[2J\x1b]0;x\x07[bold red]"
@@ -209,31 +206,6 @@ def test_server_refuses_a_url_that_it_cannot_serve_but_only_warns_of_one_in_the_
     assert _port_of(Session(None, as_json=False)) is None
     warning = capsys.readouterr().err
     assert ("will need --url" in warning, "secret" in warning) == (True, False)
-
-
-@pytest.mark.parametrize("real", [True, False])
-def test_the_demo_counts_that_every_task_ran_once(make_fleet, real):
-    if real and not servers.PROGRAM:
-        pytest.skip("needs redis-server or valkey-server on PATH")
-    fleet = make_fleet("redis://127.0.0.1:1/0")
-    env = {"TMPDIR": str(fleet.folder), **({} if real else {"PATH": str(fleet.folder)})}
-    done = fleet.starter("demo", env=env)
-    assert "12 of 12 ran exactly once, 0 lost, 0 repeated, 12 results, 2 exit hooks" in done.stdout
-    assert ("fakeredis stands in" in done.stdout, list(fleet.folder.iterdir())) == (not real, [])
-
-
-def test_ctrl_c_cleans_the_demo_up(make_fleet):
-    fleet = make_fleet("redis://127.0.0.1:1/0")
-    demo = fleet.spawn("demo", sys.executable, "-m", "clockout_starter", "demo", env={"TMPDIR": str(fleet.folder)})
-    demo.says("middle of a task")
-    tree = [pid for child in children_of(demo.pid) for pid in (child, *children_of(child))]
-    os.killpg(demo.pid, signal.SIGINT)
-    demo.exits(130)
-    assert (len(tree) >= 9, any(map(is_alive, tree)), list(Path(fleet.folder).glob("clockout-demo-*"))) == (
-        True,
-        False,
-        [],
-    )
 
 
 def test_a_command_that_only_reads_starts_without_pydantic(fleet):

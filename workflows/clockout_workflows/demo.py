@@ -14,9 +14,16 @@ def _note(event: str) -> None:
             file.write(event + "\n")
 
 
+def _wait_at_the_gate() -> None:
+    """The demo opens it once it has chosen among busy workers, however long that takes on its machine."""
+    while (gate := os.environ.get("CLOCKOUT_DEMO_GATE")) and not os.path.exists(gate):
+        activity.sleep(0.05)
+
+
 @app.activity
 def resize(photo: str, seconds: float = 1.0) -> str:
     _note(f"begin {photo}")
+    _wait_at_the_gate()
     activity.sleep(seconds)
     _note(f"end {photo}")
     return f"small-{photo}"

@@ -1,17 +1,27 @@
-"""An imaginary shop, which `starter demo --console` keeps busy. Its tasks only sleep, and some fail on purpose."""
+"""An imaginary shop, which `starter demo --console` keeps busy. Its tasks only sleep, and some fail on purpose.
+
+shop_day.py sends its work.
+"""
 
 import asyncio
 import random
 from datetime import timedelta
 from typing import Literal
 
-from clockout import ActivityFailed, App, Client, ExitReport, Limit, Rate, Retry, WorkflowFailed, activity, workflow
+from pydantic import BaseModel, SecretStr
+
+from clockout import ActivityFailed, App, Batch, ExitReport, Limit, Rate, Retry, WorkflowFailed, activity, workflow
 
 app = App()
 
-_CUSTOMERS = ["ada", "bo", "cyd", "dee", "eli", "flo", "gus", "hal"]
-_TENANTS = ["acme", "acme", "acme", "globex", "initech"]
-_VAT = {"DE": 0.19, "FR": 0.2, "NL": 0.21}
+VAT = {"DE": 0.19, "FR": 0.2, "NL": 0.21}
+_SALES_TALK = "is made by hand from things that last, and looks at home in any room, by day or by night."
+
+
+class Address(BaseModel):
+    street: str
+    city: str
+    country: Literal["DE", "FR", "NL"] = "DE"
 
 
 def _work(seconds: float) -> None:
@@ -37,7 +47,7 @@ def sync_contact(tenant: str, contact: int, api_key: str = "") -> int:
 @app.activity
 def make_invoice(order: int, country: str, net: float) -> float:
     _work(0.2)
-    return round(net * (1 + _VAT[country]), 2)
+    return round(net * (1 + VAT[country]), 2)
 
 
 @app.activity(task_list="media")
@@ -74,6 +84,99 @@ def tidy_carts() -> int:
     return random.randrange(40)
 
 
+@app.activity(task_list="mail")
+def send_digest(tenant: str, api_key: str) -> str:
+    _work(1)
+    return f"sent to {tenant}"
+
+
+@app.activity(ordered_by="endpoint", retry=Retry(attempts=6, delay=8, backoff=1))
+def deliver_webhook(endpoint: str, event: int) -> int:
+    """One endpoint is down now and then, and its later events wait."""
+    _work(0.2)
+    if endpoint.startswith("initech") and event % 12 == 0 and activity.info().attempt < 5:
+        raise ConnectionError(f"{endpoint} answered 503")
+    return 200
+
+
+@app.activity(batch=Batch(size=50, wait=10))
+def count_views(products: list[str]) -> list[int]:
+    _work(1)
+    return [products.count(it) for it in products]
+
+
+@app.activity(keep_result=timedelta(days=1))
+def import_catalogue(rows: list[str]) -> int:
+    _work(2)
+    return len(rows)
+
+
+@app.activity(keep_result=timedelta(days=1))
+def save_card(customer: str, number: SecretStr) -> str:
+    return f"the card of {customer}"
+
+
+@app.activity
+def index_product(number: int) -> int:
+    _work(0.5)
+    return number
+
+
+@app.activity(task_list="exports")
+def export_orders(pages: int) -> int:
+    """It runs on a spot machine, and hands the rest back when that is about to go."""
+    for page in range((activity.info().details or {}).get("done", 0), pages):
+        progress, left = {"done": page, "total": pages}, activity.time_left()
+        if left is not None and left < 2:
+            activity.hand_back(progress)
+        activity.heartbeat(progress)
+        activity.sleep(1)
+    return pages
+
+
+@app.activity(task_list="gpu")
+def write_description(product: str) -> str:
+    words = f"This {product} {_SALES_TALK}".split()
+    for word in words:
+        activity.emit(f"{word} ")
+        _work(1.6)
+    return " ".join(words)
+
+
+@app.activity(task_list="gpu", slots=3)
+def upscale(photo: str) -> str:
+    _work(10)
+    return f"large-{photo}"
+
+
+@app.activity(task_list="gpu")
+def edit_video(product: str, step: str) -> str:
+    for percent in range(0, 100, 20):
+        activity.emit(f"{step}: {percent}%")
+        _work(2)
+    return f"{product}-{step}.mp4"
+
+
+@app.workflow
+async def product_video(product: str) -> str:
+    """Its steps share a file, so they run in a session."""
+    async with workflow.session(task_list="gpu"):
+        for step in ("cut", "colour", "encode"):
+            workflow.emit(f"beginning to {step}")
+            video = await workflow.execute(edit_video, product, step)
+    return video
+
+
+@app.workflow
+async def reindex(products: int) -> int:
+    return len(await workflow.map(index_product, range(products), concurrency=2))
+
+
+@app.workflow
+async def sign_up(customer: str) -> str:
+    return await workflow.execute(send_email, f"{customer}@example.com")
+
+
 @app.workflow
 async def shipment(items: list[str]) -> str:
     await asyncio.gather(*(workflow.execute(pack, item) for item in items))
@@ -84,11 +187,19 @@ async def shipment(items: list[str]) -> str:
 @app.workflow
 async def order(customer: str, items: list[str], cents: int) -> str:
     """A large one waits for the signal `approve`."""
-    stage, notes = "new", list[str]()
+    stage, notes, addresses = "new", list[str](), list[Address]()
+
+    @workflow.on_signal
+    def change_address(address: Address) -> None:
+        addresses.append(address)
 
     @workflow.on_query
     def status() -> dict[str, object]:
-        return {"stage": stage, "notes": notes}
+        return {"stage": stage, "notes": notes, "city": addresses[-1].city if addresses else None}
+
+    @workflow.on_query
+    def price_in(country: Literal["DE", "FR", "NL"]) -> int:
+        return round(cents * (1 + VAT[country]))
 
     @workflow.on_update
     def add_note(text: str) -> int:
@@ -125,25 +236,3 @@ app.schedule(newsletter, cron="0 9 * * 1", kwargs={"readers": 200}, name="weekly
 @app.on_exit
 def close_connections(report: ExitReport) -> None:
     pass
-
-
-def one_second(client: Client, second: int) -> None:
-    """Send what the shop would in that second of its day."""
-    chance, customer = random.random, random.choice(_CUSTOMERS)
-    is_rush = second % 150 < 25
-    for _ in range(random.randint(1, 3)):
-        client.enqueue(send_email, f"{customer}@example.{'invalid' if chance() < 0.03 else 'com'}")
-    country = "NO" if chance() < 0.1 else random.choice(list(_VAT))
-    client.enqueue(make_invoice, 1000 + second, country, random.randrange(500, 20_000) / 100)
-    for _ in range(9 if second % 60 < 6 else 1):
-        client.enqueue(sync_contact, random.choice(_TENANTS), random.randrange(9999), "not-a-real-key")
-    for number in range(4 if is_rush else 1):
-        client.enqueue(thumbnail, f"photo-{second}-{number}.jpg")
-    if second % (3 if is_rush else 15) == 0:
-        client.enqueue(transcode, f"clip-{second}.mov", random.randint(15, 40))
-    if second % 5 == 0:
-        items = random.sample(["lamp", "kettle", "rug", "clock", "chair"], random.randint(1, 4))
-        placed = order.options(id=f"order-{1000 + second // 5}", tags=[f"customer={customer}"])
-        client.start(placed, customer, items, 16_500 if second == 0 else random.randrange(900, 20_000))
-    if second % 600 == 0:
-        client.start(newsletter, 1000)
