@@ -33,6 +33,7 @@ from clockout._vault import packing
 from clockout._vault.packing import MOST_SHOWN
 
 if TYPE_CHECKING:
+    from clockout._fleet.outcomes import Outcome
     from clockout._streams.reading import Reader
 
 
@@ -106,7 +107,7 @@ class Inspect:
         ids = [run.id for _, run in found if run.decider_list in BUILT_IN_LISTS]
         starts = zip(ids, history.first_events(self._store, ids), strict=True)
         requests = {id: start["input"]["kwargs"] for id, start in starts if start}
-        return [ListedRun(run, cursor, requests.get(run.id)) for cursor, run in found]
+        return [ListedRun(self._with_outcome(run), cursor, requests.get(run.id)) for cursor, run in found]
 
     def last_requests(self) -> list[tuple[RunInfo, dict[str, Any]]]:
         """The last few shutdowns and restarts, each with what was asked for."""
@@ -114,13 +115,27 @@ class Inspect:
         starts = history.first_events(self._store, [run.id for run in runs])
         return [(run, start["input"]["kwargs"]) for run, start in zip(runs, starts, strict=True) if start]
 
+    def outcome_of(self, request: RunInfo) -> "Outcome":
+        """How a shutdown or a restart has gone, given its run."""
+        from clockout._fleet import outcomes
+
+        return outcomes.of_request(self._store, request)
+
+    def _with_outcome(self, run: RunInfo) -> RunInfo:
+        if run.decider_list not in BUILT_IN_LISTS:
+            return run
+        from clockout._fleet import outcomes
+
+        return outcomes.with_outcome(self._store, run)
+
     def runs_waiting_for_code(self, limit: int) -> list[RunInfo]:
         """Some of those that are not stuck, the longest waiting first."""
         return [run for run, _ in listing.waiting_for_code(self._store, 20 * limit) if not run.stuck][:limit]
 
     def read(self, id: str, key: str | None = None) -> TaskInfo | RunInfo:
         """A `key` is the first key of a run, which is then found even if another has taken its id."""
-        return reading.read(self._store, check_id(id), key)
+        found = reading.read(self._store, check_id(id), key)
+        return self._with_outcome(found) if isinstance(found, RunInfo) else found
 
     def whole(self, result: Any) -> Any:
         """The `result` of what `read` or `wait` returns is still packed."""

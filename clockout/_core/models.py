@@ -54,6 +54,13 @@ class RunInfo(_Progress):
     tags: list[str] = field(default_factory=list, hash=False)
     # Whether it is open, and has been asked to stop.
     cancel_requested: bool = False
+    # For a shutdown that has completed, although a worker was lost or a hook failed. Its `note` says which.
+    went_wrong: bool = False
+
+    @property
+    def standing(self) -> str:
+        """Its status, as an operator is shown it."""
+        return "stuck" if self.stuck else "failed" if self.went_wrong else self.status
 
 
 @dataclass(frozen=True)
@@ -282,6 +289,13 @@ class ScheduleInfo:
     catch_up: int = 1
     # False if it was made at run time.
     in_code: bool = True
+    timezone: str = "UTC"
+    # The arguments of each tick, as in a `Description`. Words stand for large ones.
+    input: dict[str, Any] = field(default_factory=dict, hash=False)
+    # That of `last_id`, for as long as that task or run is kept.
+    last_status: Status | None = field(default=None, compare=False)
+    # Why its `next` tick has not fired, once that is late.
+    overdue: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class CapturedService(CapturedRuns, CapturedSchedules):
         self.world.has_token_timeouts = False  # Or `drain` would skip straight to them.
         self.inspect = self.control = self.place = self
         self.allowing = self.submit.allowing
-        CapturedSchedules.__init__(self, registry_of(app), self.world, self.submit, self._is_unfinished)
+        CapturedSchedules.__init__(self, registry_of(app), self.world, self.submit, lambda id: self.held[id].status)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Refused(f"{name} needs a real fleet, and testing.capture has only tasks, runs and schedules")
@@ -94,9 +94,6 @@ class CapturedService(CapturedRuns, CapturedSchedules):
         held = self._find(id, None)
         assert isinstance(held, HeldTask)
         held.retry()
-
-    def _is_unfinished(self, id: str) -> bool:
-        return not has_ended(self.held[id])
 
     def _find(self, id: str, key: str | None) -> HeldTask | HeldRun:
         held = self.held.get(id) if key is None else self.submit.runs_by_key[key]

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from clockout._app.app import Registry
-from clockout._app.calls import Call
+from clockout._app.calls import Call, readable_input
 from clockout._app.definitions import Definition
 from clockout._app.options import SCHEDULED_FOR
 from clockout._app.schedule import Schedule
 from clockout._client.submit import Submit
 from clockout._core.errors import NotFound
 from clockout._core.limits import millis
-from clockout._core.models import ScheduleInfo
+from clockout._core.models import ScheduleInfo, Status
 from clockout._core.times import from_millis
 from clockout._fleet.schedules import plans, putting, ticks
 from clockout._fleet.schedules.ticks import NEVER, IfUnfinished, Progress
@@ -30,8 +30,8 @@ class _Held:
 class CapturedSchedules:
     """The methods of `Inspect` and `Control` that are for schedules."""
 
-    def __init__(self, registry: Registry, world: World, submit: Submit, is_open: Callable[[str], bool]) -> None:
-        self._in_code, self._world, self._submit, self._is_open = registry.schedules, world, submit, is_open
+    def __init__(self, registry: Registry, world: World, submit: Submit, status_of: Callable[[str], Status]) -> None:
+        self._in_code, self._world, self._submit, self._status_of = registry.schedules, world, submit, status_of
         self._schedules = {name: _Held(it, self._from_now(it)) for name, it in self._in_code.items()}
         for schedule in self._in_code.values():
             world.resolve(schedule.call.kind, schedule.call.name)
@@ -85,6 +85,9 @@ class CapturedSchedules:
         if bug := world.first_bug():
             raise bug
 
+    def _is_open(self, id: str) -> bool:
+        return self._status_of(id) in ("queued", "running")
+
     def _is_ready(self, held: _Held) -> bool:
         if held.is_paused or held.progress.next_tick > self._world.now:
             return False
@@ -128,4 +131,7 @@ class CapturedSchedules:
             skipped=held.skipped,
             catch_up=schedule.catch_up,
             in_code=schedule.name in self._in_code,
+            timezone=schedule.timing.plain()[2],
+            input=readable_input(**schedule.call.input),
+            last_status=self._status_of(held.last_id) if held.last_id else None,
         )

@@ -20,7 +20,7 @@ local function look_at_the_fleet()
   local waiting = 0
   for _, list in ipairs(call('SRANDMEMBER', Key.lists, MOST_LISTS)) do
     waiting = waiting + math.max(call('LLEN', Key.task_list .. list) - call('SCARD', Key.stale .. list), 0)
-      + call('LLEN', Key.rq_queue .. list) + (Flow.get(list, 'waiting') or 0)
+      + call('LLEN', Key.rq_queue .. list) + (Flow.get(list, 'waiting') or 0) + call('ZCARD', Key.behind .. list)
   end
   return {1, call('HLEN', Key.names), waiting}
 end

@@ -4,6 +4,7 @@ import dataclasses
 
 import click
 
+from clockout._cli.list_words import notes_on
 from clockout._cli.shared import say
 from clockout._core.errors import RedisUnavailable
 from clockout._core.text import counted, inert
@@ -56,8 +57,7 @@ def lists(
 def _show(session: Session) -> None:
     found = session.service.inspect.lists()
     reasons = [f"paused: {it.name}; `starter lists resume` lets it go on" for it in found if it.paused]
-    reasons += [f"blocked on {it.name}: {why}" for it in found for why in it.blocked_because]
-    reasons += [f"parked on {it.name}: {why}" for it in found for why in it.parked_because]
+    reasons += [f"{kind} on {it.name}: {text}" for it in found for kind, text in notes_on(it)]
     runs = session.service.inspect.runs_waiting_for_code(_RUNS_SHOWN + 1)
     reasons += [f"parked on {it.decider_list}: run {it.id} {it.note}" for it in runs[:_RUNS_SHOWN]]
     if len(runs) > _RUNS_SHOWN:

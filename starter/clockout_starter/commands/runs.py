@@ -53,8 +53,7 @@ def _run_row(listed: ListedRun, now: datetime) -> tuple[str, ...]:
     tags = f"[{', '.join(run.tags)}]" if run.tags else ""
     cancel = "cancellation requested" if run.cancel_requested else ""
     note = "; ".join(filter(None, [_request(listed.request), summary(run).removeprefix("stuck: "), cancel, tags]))
-    status = "stuck" if run.stuck else run.status
-    return run.id, run.name, status, between(run.since, now), between(run.since, run.ended or now), note
+    return run.id, run.name, run.standing, between(run.since, now), between(run.since, run.ended or now), note
 
 
 def _request(asked: dict[str, Any] | None) -> str:

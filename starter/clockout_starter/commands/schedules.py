@@ -1,6 +1,7 @@
 """`starter schedules`."""
 
 import time
+from collections import Counter
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from clockout._cli.shared import DURATION, parse_pairs, say
 from clockout._cli.values import iso, local
 from clockout._core.limits import check_name
 from clockout._core.models import ScheduleInfo
+from clockout._core.text import counted
 from clockout_starter.commands import waiting
 from clockout_starter.render.table import listing
 from clockout_starter.session import Session, command
@@ -123,6 +125,8 @@ def _show(session: Session, prefix: str = "", limit: int | None = None, offset: 
     session.emit(
         list(map(_document, views)), lambda: listing(("NAME", "STARTS", "WHEN", "LAST", "NEXT", "SKIPPED"), list(rows))
     )
+    for why, count in Counter(it.overdue for it in views if it.overdue).most_common():
+        say(f"warning: overdue, {counted(count, 'schedule')}: {why}")
     if len(views) == limit and (more := inspect.count_schedules(prefix) - offset - limit) > 0:
         say(f"and {more:,} more; use --prefix, --offset or --limit")
     if not (views or prefix or offset):
