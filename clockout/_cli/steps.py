@@ -1,89 +1,123 @@
-"""A run's history as steps, for drawing."""
+"""Choosing, sorting and folding a run's steps, and putting them and its events into words."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from clockout._cli.values import compact
 from clockout._core.models import RunInfo
 from clockout._core.text import counted, span
-from clockout._runs.events import ENDINGS, MAP, SESSION, SESSION_ENDED, SESSION_LOST, START_CHILD, Event
+from clockout._results.steps import Step
+from clockout._results.timeline import closed_as
+from clockout._runs.events import MAP, Event
+from clockout._values import envelopes
 from clockout._values.notes import json_form
 
+# With more steps than this, a timeline is folded.
+MOST_UNFOLDED = 30
 
-@dataclass
-class Step:
-    """An activity, map, timer, session or child; or a `count` of them, as one. Times are in milliseconds."""
+Order = Literal["start", "wait", "run", "attempts"]
 
-    kind: Literal["task", "map", "timer", "session", "child"]
+
+class Group(NamedTuple):
+    """Steps of one name and state. Its figures are the highest that any of them has."""
+
     name: str
-    scheduled: int
-    started: int | None = None
-    # That of the task or the child.
-    id: str | None = None
-    ended: int | None = None
-    status: str = "running"
-    attempts: int = 1
-    count: int = 1
+    state: str
+    steps: list[Step]
 
     @property
-    def group(self) -> str:
-        return "timer" if self.kind == "timer" else self.name
+    def scheduled(self) -> int:
+        return self.steps[0].scheduled
 
-    def took(self, end: int) -> str:
-        return span(((self.ended or end) - (self.started or self.scheduled)) / 1000)
+    @property
+    def ended(self) -> int | None:
+        return self.steps[0].ended and max(it.ended or 0 for it in self.steps)
 
-    def state(self, run_is_open: bool) -> str:
-        if self.ended is None:
-            return "left open" if not run_is_open else "running" if self.started else "waiting"
-        return self.status.replace("_", " ")
+    @property
+    def attempt_count(self) -> int:
+        return max(it.attempt_count for it in self.steps)
 
-    def outcome(self, run_is_open: bool) -> str:
-        return self.state(run_is_open) + (f", attempt {self.attempts}" if self.attempts > 1 else "")
+    def spans(self, now: int) -> list[tuple[int, int]]:
+        """When any of them ran. A gap that is too short to draw is left out."""
+        merged: list[tuple[int, int]] = []
+        too_short = ((self.ended or now) - self.scheduled) / 200
+        for since, until in sorted(pair for it in self.steps for pair in it.spans(now)):
+            if not merged or since - merged[-1][1] > too_short:
+                merged.append((since, until))
+            elif until > merged[-1][1]:
+                merged[-1] = merged[-1][0], until
+        return merged
 
+    def ran(self, now: int) -> int | None:
+        return _highest(it.ran(now) for it in self.steps)
 
-def steps_of(history: Sequence[Event]) -> dict[int, Step]:
-    steps: dict[int, Step] = {}
-    for event in history:
-        kind, time, step = event["type"], event["time"], steps.get(event.get("seq", 0))
-        if kind == "ActivityTaskScheduled":
-            steps[event["seq"]] = Step("task", event["name"], time, id=event.get("task_id"))
-        elif kind == MAP:
-            steps[event["seq"]] = Step("map", f"map {event['name']} over {counted(event['count'], 'item')}", time, time)
-        elif kind == START_CHILD:
-            steps[event["seq"]] = Step("child", f"child {event['name']}", time, time, event.get("run_id"))
-        elif kind == SESSION:
-            steps[event["seq"]] = Step("session", f"session on {event['name']}", time, time)
-        elif step and kind in (SESSION_ENDED, SESSION_LOST):
-            step.ended, step.status = time, "completed" if kind == SESSION_ENDED else "lost"
-        elif kind == "TimerStarted":
-            steps[event["seq"]] = Step("timer", f"timer {span(event['seconds'])}", time)
-        elif step and kind == "ActivityTaskStarted":
-            step.started, step.attempts = step.started or time, event["attempt"]
-        elif step and kind == "MarkerRecorded":  # Its worker did not know the activity, and put it back.
-            step.started = None
-        elif step and (kind in ENDINGS or ("Cancel" in kind and "waits" not in event)):
-            step.attempts = event.get("attempt", step.attempts)
-            step.ended, step.status = time, "fired" if kind == "TimerFired" else ENDINGS.get(kind, "cancelled")
-    return steps
+    def waited(self, now: int) -> int | None:
+        return _highest(it.waited(now) for it in self.steps)
 
 
-def folded(steps: Iterable[Step]) -> list[Step]:
-    """Those of one name and outcome become one, and so do all timers."""
+def _highest(figures: Iterable[int | None]) -> int | None:
+    return max((it for it in figures if it is not None), default=None)
+
+
+def folded(steps: Iterable[Step]) -> list[Step | Group]:
+    """Those of one name and state become one, and so do all timers of a state."""
     groups: dict[tuple[str, str], list[Step]] = {}
     for step in steps:
-        groups.setdefault((step.group, step.status), []).append(step)
-    return [group[0] if len(group) == 1 else _as_one(group) for group in groups.values()]
+        groups.setdefault((step.group, step.state), []).append(step)
+    return [found[0] if len(found) == 1 else Group(*key, found) for key, found in groups.items()]
 
 
-def _as_one(group: list[Step]) -> Step:
-    first = group[0]
-    started = min((it.started for it in group if it.started), default=None)
-    ended = first.ended and max(it.ended or 0 for it in group)
-    return dataclasses.replace(
-        first, name=first.group, started=started, ended=ended, id=None, attempts=1, count=len(group)
-    )
+def in_order(steps: Iterable[Step], order: Order, now: int) -> list[Step]:
+    """The earliest to start first, or else the highest figure. Those that have none come last."""
+    keys: dict[Order, Callable[[Step], float]] = {
+        "start": lambda it: it.attempts[0].started if it.attempts else it.started or now + it.scheduled,
+        "wait": lambda it: _falling(it.waited(now)),
+        "run": lambda it: _falling(it.ran(now)),
+        "attempts": lambda it: -it.attempt_count,
+    }
+    return sorted(steps, key=keys[order])
+
+
+def _falling(figure: int | None) -> int:
+    return 1 if figure is None else -figure
+
+
+def took(milliseconds: int | None) -> str:
+    return "-" if milliseconds is None else span(milliseconds / 1000)
+
+
+def _as_it_is(values: Any) -> Any:
+    return values
+
+
+def arguments(command: Event, masked: Callable[[Any], Any] = _as_it_is) -> str:
+    """As they would be written in a call."""
+    given = command.get("input")
+    if not given or command["type"] == MAP:
+        return ""
+    if envelopes.token_in(given):
+        return envelopes.in_words(given)
+    by_place = masked([*map(json_form, given["args"])])
+    by_name = masked({name: json_form(it) for name, it in given["kwargs"].items()})
+    return ", ".join([*map(compact, by_place), *(f"{name}={compact(it)}" for name, it in by_name.items())])
+
+
+def error_of(step: Step) -> str:
+    return f"{step.error['type']}: {step.error['message']}" if step.error else ""
+
+
+def remarks(step: Step) -> str:
+    """All that its name, its state, its figures and its error leave out."""
+    failed = f"{step.failed:,} failed" if step.failed and step.ended else ""
+    earlier = [it.outcome for it in step.attempts if it.outcome in ("handed_back", "lost", "postponed", "split")]
+    put_back = [f"{it.replace('_', ' ')} {_times(earlier.count(it))}" for it in dict.fromkeys(earlier)]
+    untimed = step.attempt_count - len(step.attempts) if step.attempts else 0
+    rough = f"{counted(untimed, 'attempt')} not timed" if untimed else ""
+    return "; ".join(filter(None, [step.note, failed, step.worker and f"on {step.worker}", *put_back, rough]))
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
 
 
 def detail(event: Event, steps: Mapping[int, Step]) -> str:
@@ -96,9 +130,7 @@ def detail(event: Event, steps: Mapping[int, Step]) -> str:
     if event["type"] == MAP:
         parts.append(f"with a window of {event['concurrency']:,}")
     elif "input" in event:
-        given = [compact(json_form(it)) for it in event["input"]["args"]]
-        given += [f"{key}={compact(json_form(it))}" for key, it in event["input"]["kwargs"].items()]
-        parts[0] += f"({', '.join(given)})"
+        parts[0] += f"({arguments(event)})"
     if "worker" in event:
         parts.append(f"on {event['worker']}")
     if "error" in event:
@@ -109,7 +141,5 @@ def detail(event: Event, steps: Mapping[int, Step]) -> str:
 
 def ended_run(id: str, history: Sequence[Event]) -> RunInfo:
     """For an earlier history, whose last event says all that is left to say."""
-    ending = history[-1]["type"].removeprefix("WorkflowExecution")
-    ending = "Failed" if ending == "ContinuedAsNew" and "error" in history[-1] else ending  # And it was retried.
-    status: Any = "continued" if ending == "ContinuedAsNew" else ENDINGS.get(f"ChildWorkflowExecution{ending}", "ended")
+    status: Any = closed_as(history[-1]) or "ended"
     return RunInfo(id=id, status=status, name=history[0]["name"], error=history[-1].get("error"))

@@ -1,15 +1,18 @@
 """All about one task or run, for whoever holds its handle."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from clockout._app.calls import as_arguments, readable_input
 from clockout._core.models import Description, RunInfo, TaskInfo
 from clockout._core.reasons import Reason
+from clockout._core.text import in_bytes
+from clockout._core.times import from_millis
 from clockout._redis.store import Store
 from clockout._results import reading
+from clockout._results.timeline import Timeline, closed_as
 from clockout._runs import run_status
+from clockout._runs.events import Event
 from clockout._tasks import listing, record
 from clockout._tasks.record import StoredTask, Wants, as_time
 from clockout._values import envelopes
@@ -50,15 +53,44 @@ def _of_task(store: Store, task: TaskInfo, stored: StoredTask | None, most: floa
 
 
 def _of_run(store: Store, run: RunInfo, place: str, most: float) -> dict[str, Any]:
-    start: Mapping[str, Any] = json.loads(store.call("LINDEX", store.keys.history + place, 0) or "{}")
-    facts: dict[str, Any] = {"enqueued": run.since, "started": run.since, "headers": start.get("headers") or {}}
-    facts |= {"tags": run.tags, "cancel_requested": run.cancel_requested, "attempt": start.get("attempt", 1)}
-    if start:
-        facts |= {
-            "input": shown_input(packing.shown(store, start["input"], most), is_of_run=True),
-            "parent_id": start["parent_id"],
-        }
+    start: Event = json.loads(store.call("LINDEX", store.keys.history + place, 0) or "{}")
+    facts = _of_start(store, start, most) if start else {}
+    facts |= {"enqueued": run.since, "started": run.since, "tags": run.tags, "cancel_requested": run.cancel_requested}
     return facts | run_status.of_open_run(store, run) if run.is_open else facts
+
+
+def _of_start(store: Store, start: Event, most: float) -> dict[str, Any]:
+    return {
+        "input": shown_input(packing.shown(store, start["input"], most), is_of_run=True),
+        "parent_id": start["parent_id"],
+        "headers": start.get("headers") or {},
+        "attempt": start.get("attempt", 1),
+    }
+
+
+def of_ended_history(store: Store, timeline: Timeline) -> Description:
+    """From its first and its last event, which are all that an earlier history has. No large value is fetched."""
+    first, last = timeline.first, timeline.last
+    status: Any = closed_as(last)
+    return Description(
+        id=timeline.id,
+        name=first["name"],
+        status=status,
+        result=json_form(packing.shown(store, last.get("result"), 0)),
+        error=readable_error(store.keyring.shown_error(last.get("error"))),
+        enqueued=from_millis(first["time"]),
+        started=from_millis(first["time"]),
+        ended=from_millis(last["time"]),
+        tags=list(first.get("tags", ())),
+        **_of_start(store, first, 0),
+    )
+
+
+def why_withheld(store: Store, stored: Any) -> str | None:
+    """Why whoever fetches no large value cannot show this one, if they cannot."""
+    if reference := envelopes.reference_in(stored):
+        return f"a large value of {in_bytes(reference.size)}"
+    return "sealed" if envelopes.token_in(packing.shown(store, stored, 0)) else None
 
 
 def shown_input(stored: Any, *, is_of_run: bool = False) -> dict[str, Any]:

@@ -2,17 +2,23 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import cast
 
 from clockout._core.models import RunInfo, Status
+from clockout._core.small_tools import do_nothing
 from clockout._core.times import from_millis
 from clockout._redis.connections import as_dict
 from clockout._redis.fields import NextDecision, Run
 from clockout._redis.keys import BUILT_IN_LISTS
 from clockout._redis.store import Store
+from clockout._runs.events import Event
 from clockout._runs.selection import Cursor, RunSelection
 from clockout._tasks.record import as_micros
+from clockout._values.encoding import loads
+
+# It is told how many runs a search has looked at, and of about how many.
+Tell = Callable[[int, int], object]
 
 _FIRST_PAGE, _PAGE = 100, 500
 
@@ -48,18 +54,60 @@ def _read_runs(store: Store, ids: Sequence[str]) -> list[RunInfo | None]:
     return [run_info(store, id, as_dict(run)) if run else None for id, run in zip(ids, hashes, strict=True)]
 
 
-def newest_first(store: Store, wanted: RunSelection, before: Cursor | None = None) -> Iterator[tuple[Cursor, RunInfo]]:
+def recorded_waits(store: Store, ids: Sequence[str], runs: Sequence[Mapping[str, str]]) -> list[Event]:
+    """What the last decision of each run said that its code waits for, if it said."""
+    places = [(store.keys.history + id, int(run.get(Run.decided_at, 1)) - 1) for id, run in zip(ids, runs, strict=True)]
+    decisions = (loads(it or b"{}") for it in store.batch([("LINDEX", *it) for it in places]))
+    return [
+        it.get("waits", {}) if it.get("seen") == int(run.get(Run.seen, 0)) else {}
+        for it, run in zip(decisions, runs, strict=True)
+    ]
+
+
+def sieved(store: Store, wanted: RunSelection, ids: list[str]) -> list[str]:
+    """Those that have the workflow, and wait for the signal, that is wanted. It reads little of each."""
+    if wanted.name is not None:
+        names = store.batch([("HGET", store.keys.run + id, Run.name) for id in ids])
+        ids = [id for id, name in zip(ids, names, strict=True) if name == wanted.name.encode()]
+    if wanted.signal is None:
+        return ids
+    fields = Run.wanted, Run.decision, Run.is_stuck, Run.decided_at, Run.seen
+    replies = store.batch([("HMGET", store.keys.run + id, *fields) for id in ids])
+    idle = {
+        id: {field: it.decode() for field, it in zip(fields, reply, strict=True) if it}
+        for id, reply in zip(ids, replies, strict=True)
+        if reply[0] != b"" and not any(reply[1:3])
+    }
+    recorded = zip(idle.items(), recorded_waits(store, [*idle], [*idle.values()]), strict=True)
+    return [id for (id, run), waits in recorded if wanted.matches_signals(waits, _taken(run))]
+
+
+def _taken(run: Mapping[str, str]) -> list[str]:
+    return run[Run.wanted].split("\n") if Run.wanted in run else []
+
+
+def newest_first(
+    store: Store, wanted: RunSelection, before: Cursor | None = None, tell: Tell = do_nothing
+) -> Iterator[tuple[Cursor, RunInfo]]:
     """Runs, each with the cursor to pass as `before` for those after it."""
-    if wanted.status == "stuck":
-        places = _stuck_places(store, wanted, before)
-    else:
-        places = _places(store, _narrowest(store, wanted)[0], wanted.first, wanted.last, before)
-    for size in itertools.chain([_FIRST_PAGE], itertools.repeat(_PAGE)):
-        if not (page := list(itertools.islice(places, size))):
-            return
-        for (cursor, _), run in zip(page, _read_runs(store, [id for _, id in page]), strict=True):
+    for page in _sieved_pages(store, wanted, before, tell):
+        for cursor, run in zip(page.values(), _read_runs(store, [*page]), strict=True):
             if run and wanted.matches(run):
                 yield cursor, run
+
+
+def _sieved_pages(store: Store, wanted: RunSelection, before: Cursor | None, tell: Tell) -> Iterator[dict[str, Cursor]]:
+    if wanted.status == "stuck":
+        places, total = _stuck_places(store, wanted, before), 0
+    else:
+        keys, total = _narrowest(store, wanted)
+        places = _places(store, keys, wanted.first, wanted.last, before)
+    done = 0
+    for size in itertools.chain([_FIRST_PAGE], itertools.repeat(_PAGE)):
+        if not (page := {id: cursor for cursor, id in itertools.islice(places, size)}):
+            return
+        yield {id: page[id] for id in sieved(store, wanted, [*page])}
+        tell(done := done + len(page), total)
 
 
 def set_aside(store: Store, wanted: RunSelection) -> Iterator[RunInfo]:
@@ -76,9 +124,11 @@ def last_requests(store: Store) -> list[RunInfo]:
     return [run for run in _read_runs(store, ids) if run and run.decider_list in BUILT_IN_LISTS]
 
 
-def count(store: Store, wanted: RunSelection) -> int:
-    if wanted.status == "stuck" or wanted.name is not None or len(wanted.tags) > 1:
-        return sum(1 for _ in newest_first(store, wanted))
+def count(store: Store, wanted: RunSelection, tell: Tell = do_nothing) -> int:
+    if wanted.status == "stuck" or len(wanted.tags) > 1:
+        return sum(1 for _ in newest_first(store, wanted, tell=tell))
+    if wanted.name is not None or wanted.signal:
+        return sum(map(len, _sieved_pages(store, wanted, None, tell)))
     return _narrowest(store, wanted)[1]
 
 

@@ -63,6 +63,10 @@ def some_tasks(store: Store, names: Sequence[str]) -> list[str]:
 
 def in_words(progress: MapProgress) -> str:
     """As in `row: 1,200 of 5,000 done, 3 failed, 100 under way`."""
+    return f"{progress['activity']}: {counts_in_words(progress)}"
+
+
+def counts_in_words(progress: MapProgress) -> str:
     failed = f", {progress['failed']:,} failed" if progress["failed"] else ""
     done = f"{progress['done']:,} of {progress['total']:,} done"
-    return f"{progress['activity']}: {done}{failed}, {progress['under_way']:,} under way"
+    return f"{done}{failed}, {progress['under_way']:,} under way"

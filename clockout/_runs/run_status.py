@@ -1,16 +1,16 @@
 """What an open run is waiting for."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from clockout._core.models import RunInfo
 from clockout._core.reasons import Reason
+from clockout._core.small_tools import pages_of
 from clockout._core.text import counted
 from clockout._redis import clocks
 from clockout._redis.connections import as_dict
-from clockout._redis.fields import Run
+from clockout._redis.fields import NextDecision, Run
 from clockout._redis.store import Store
 from clockout._runs import events, history, listing, map_progress, signals
 from clockout._runs.events import Event
@@ -18,58 +18,92 @@ from clockout._tasks.listing import read_tasks
 
 _MOST_NAMED = 3
 _MOST_UNSEEN = 1000
+_PAGE = 50
+
+
+class Standing(NamedTuple):
+    # The run's hash, which is empty if it has gone.
+    stored: dict[str, str]
+    # Some of its open commands, by their `seq`, and the `waits` of its last decision.
+    commands: dict[str, str]
+    waits: Event
+    # In words. It is blank if the run is not open.
+    waits_for: str = ""
+    # Whether that is a task, a map or a child.
+    is_at_work: bool = False
+
+
+def read(store: Store, ids: Sequence[str]) -> list[Standing]:
+    """For each of these runs, in a few round trips for them all."""
+    return [it for page in pages_of(ids, _PAGE) for it in _read_page(store, page)]
+
+
+def _read_page(store: Store, ids: list[str]) -> Iterator[Standing]:
+    keys = store.keys
+    replies = store.snapshot(
+        *(("HGETALL", keys.run + id) for id in ids),
+        *(("HSCAN", keys.open + id, 0, "COUNT", 20) for id in ids),
+        *(("HLEN", keys.open + id) for id in ids),
+    )
+    hashes, scans, open_counts = pages_of(replies, len(ids))
+    runs, commands = [*map(as_dict, hashes)], [as_dict(flat) for _, flat in scans]
+    work = [[it for it in found.values() if not it.startswith(("update ", "session "))] for found in commands]
+    names = _names(store, [entry for entries in work for entry in entries[:_MOST_NAMED]])
+    recorded = listing.recorded_waits(store, ids, runs)
+    for run, found, entries, open_count, waits in zip(runs, commands, work, open_counts, recorded, strict=True):
+        if run.get(Run.status) != "running":
+            yield Standing(run, found, waits)
+        elif hold_up := _hold_up(store, run):
+            yield Standing(run, found, waits, hold_up)
+        else:
+            named = [names[it] for it in entries[:_MOST_NAMED]]
+            more = open_count - len(found) + len(entries) - len(named)
+            words = ", ".join([*events.named_waits(waits), *_summed_up(named, more)])
+            # The decisions that release 0.1 stored do not say.
+            otherwise = "a signal" if not waits else "its own code: an event, a lock or a future"
+            yield Standing(run, found, waits, words or otherwise, any(it != "timer" for it in entries))
+
+
+def _hold_up(store: Store, run: Mapping[str, str]) -> str | None:
+    """What its next decision waits for, if one is called for."""
+    note = store.keyring.shown_text(run.get(Run.note, ""))
+    is_before_its_time = listing.is_put_off(run) and run.get(Run.decision) == NextDecision.POSTPONED
+    if note and (is_before_its_time or listing.is_held_up(run)):
+        return note.removeprefix("waiting for ")
+    return f"a decider on list {run[Run.decider_list]}" if run.get(Run.decision) else None
 
 
 def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
     """Fields for its `Description`."""
-    keys = store.keys
-    flat, (_, some_open), open_count = store.snapshot(
-        ("HGETALL", keys.run + run.id), ("HSCAN", keys.open + run.id, 0, "COUNT", 20), ("HLEN", keys.open + run.id)
-    )
-    stored, commands = as_dict(flat), as_dict(some_open)
-    note = store.keyring.shown_text(stored.get(Run.note, ""))
-    waits, unread = _from_history(store, run.id, stored)
+    [(stored, commands, waits, waits_for, _)] = read(store, [run.id])
     timers = [f"{run.id} {seq}" for seq, entry in commands.items() if entry == "timer"]
-    times = [
-        int(float(it)) for it in store.call("ZMSCORE", f"{keys.timers}timer {run.decider_list}", "", *timers) if it
-    ]
+    scores = store.call("ZMSCORE", f"{store.keys.timers}timer {run.decider_list}", "", *timers)
     is_put_off = run.note and listing.is_put_off(stored)
-    due = int(stored.get(Run.due, 0)) if is_put_off else min(times, default=0)
-    facts = {"waits_at": waits.get("at", []), "unread_signals": unread}
-    facts["progress"] = map_progress.of_run(store, run.id)
-    facts["due"] = clocks.read(store).as_date(due) if due else None
-    if run.note and is_put_off:
-        return facts | {"waits_for": run.note.removeprefix("waiting for ")}
-    if note and listing.is_held_up(stored):
-        return facts | {"waits_for": note.removeprefix("waiting for ")}
-    if stored.get(Run.decision):
-        return facts | {"waits_for": f"a decider on list {run.decider_list}"}
-    work = _work(store, [entry for entry in commands.values() if not entry.startswith(("update ", "session "))])
-    waited_for = ", ".join([*events.named_waits(waits), *_summed_up(work, not_listed=open_count - len(commands))])
-    trouble = f"; {run.note}" if run.note and not note else ""
-    # The decisions that release 0.1 stored do not say.
-    otherwise = "a signal" if not waits else "its own code: an event, a lock or a future"
-    return facts | {"waits_for": (waited_for or otherwise) + trouble}
+    due = int(stored.get(Run.due, 0)) if is_put_off else min((int(float(it)) for it in scores if it), default=0)
+    is_only_below = run.note and waits_for and not (stored.get(Run.note) or stored.get(Run.decision))
+    return {
+        "waits_for": f"{waits_for}; {run.note}" if is_only_below else waits_for or None,
+        "waits_at": waits.get("at", []),
+        "unread_signals": _unread_signals(store, run.id, stored, waits),
+        "progress": map_progress.of_run(store, run.id),
+        "due": clocks.read(store).as_date(due) if due else None,
+    }
 
 
-def _from_history(store: Store, id: str, stored: Mapping[str, str]) -> tuple[Event, dict[str, int]]:
-    """What its last decision recorded, if it recorded any; and the signals that it has not taken."""
+def _unread_signals(store: Store, id: str, stored: Mapping[str, str], waits: Event) -> dict[str, int]:
     seen = int(stored.get(Run.seen, 0))
-    last = json.loads(store.call("LINDEX", store.keys.history + id, int(stored.get(Run.decided_at, 1)) - 1) or "{}")
-    waits = last.get("waits", {}) if last.get("seen") == seen else {}
     unseen = history.parse(history.read_stored(store, id, seen, seen + _MOST_UNSEEN))
     outside = signals.counts(store, id) if Run.backlog_bytes in stored else {}
-    return waits, dict(Counter(events.unread_counts(waits, unseen)) + Counter(outside))
+    return dict(Counter(events.unread_counts(waits, unseen)) + Counter(outside))
 
 
-def _summed_up(work: list[str], *, not_listed: int) -> list[str]:
+def _summed_up(first: list[str], more: int) -> list[str]:
     """The first few, with a count for any that is repeated; and then how many more there are."""
-    named = [it if count == 1 else f"{it} ({count})" for it, count in Counter(work[:_MOST_NAMED]).items()]
-    more = not_listed + len(work[_MOST_NAMED:])
+    named = [it if count == 1 else f"{it} ({count})" for it, count in Counter(first).items()]
     return [*named, f"and {counted(more, 'other')}"] if more else named
 
 
-def _work(store: Store, entries: list[str]) -> list[str]:
+def _names(store: Store, entries: list[str]) -> dict[str, str]:
     """Each entry is `timer`, `task <id>`, `map <name>`, or a child's policy and id."""
     parts = [entry.partition(" ") for entry in entries]
     tasks = {task.id: task for task in read_tasks(store, [id for kind, _, id in parts if kind == "task"])}
@@ -84,4 +118,4 @@ def _work(store: Store, entries: list[str]) -> list[str]:
             return f"task {task.name if task else id}" + (" (by token)" if task and task.reason == Reason.TOKEN else "")
         return "a timer" if kind == "timer" else f"child {(workflow or b'').decode()}"
 
-    return [name(kind, id, workflow) for (kind, _, id), workflow in zip(parts, names, strict=True)]
+    return {entry: name(kind, id, it) for entry, (kind, _, id), it in zip(entries, parts, names, strict=True)}

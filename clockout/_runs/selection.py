@@ -1,9 +1,9 @@
 """Which runs a listing, a count or a bulk action is for, and how far a listing has come."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Literal, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_filters, check_name, check_tags
@@ -35,6 +35,7 @@ RunFilter = RunStatus | Literal["stuck"]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NEVER = 2**53
+ANY_SIGNAL = "*"
 
 
 class RunFilters(TypedDict, total=False):
@@ -43,6 +44,7 @@ class RunFilters(TypedDict, total=False):
     tags: Iterable[str] | None
     since: Moment | None
     until: Moment | None
+    waits_for_signal: bool | str | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class RunSelection:
     # The first and the last microsecond in which it may have started.
     first: int = 0
     last: int = _NEVER
+    # The name of one that it must be waiting for, or `ANY_SIGNAL`.
+    signal: str | None = None
 
     @classmethod
     def of(cls, given: RunFilters, now: Callable[[], datetime]) -> Self:
@@ -65,6 +69,7 @@ class RunSelection:
             tuple(check_tags("tags", given.get("tags"))),
             0 if since is None else _microsecond("since", since, now),
             _NEVER if until is None else _microsecond("until", until, now) - 1,
+            _signal(given),
         )
 
     def for_action(self) -> Self:
@@ -75,12 +80,31 @@ class RunSelection:
 
     @property
     def statuses(self) -> tuple[RunStatus, ...]:
-        return RUN_STATUSES if self.status is None else ("running" if self.status == "stuck" else self.status,)
+        if self.status == "stuck" or self.signal:
+            return ("running",)
+        return RUN_STATUSES if self.status is None else (self.status,)
 
     def matches(self, run: RunInfo) -> bool:
-        """In all but its time."""
+        """In all but its time, and the signals that it waits for."""
         has_status = run.status in self.statuses and (run.stuck or self.status != "stuck")
         return has_status and self.name in (None, run.name) and set(self.tags) <= set(run.tags)
+
+    def matches_signals(self, waits: Mapping[str, Any], taken: Collection[str]) -> bool:
+        """Takes the `waits` of a run's last decision, and the signals that its code would take.
+
+        A run that waits for a condition waits for each signal that it has a handler for.
+        """
+        awaited = {*waits.get("signals", ()), *(taken if "until" in waits else ())}
+        return self.signal is None or self.signal in awaited or (self.signal == ANY_SIGNAL and bool(awaited))
+
+
+def _signal(given: RunFilters) -> str | None:
+    signal = given.get("waits_for_signal")
+    if signal is None or signal is False:
+        return None
+    if (status := given.get("status")) not in (None, "running"):
+        raise InvalidInput(f"a run that is {status} waits for no signal; leave the status out")
+    return ANY_SIGNAL if signal is True else check_name("a signal's name", signal)
 
 
 def _microsecond(what: str, moment: Moment, now: Callable[[], datetime]) -> int:

@@ -215,7 +215,7 @@ def test_a_run_that_waits_for_an_unknown_activity_says_so(fleet, client):
     fleet.worker(app=fleet.write("mine", source))
     run = client.start("typo")
     wait_until(lambda: "knows the activity ecoh" in (fleet.json("result", run.id)["note"] or ""))
-    assert fleet.starter("history", run.id).stdout.rstrip().endswith("waiting")
+    assert "parked" in fleet.starter("history", run.id).stdout.splitlines()[-1].split()
 
 
 def test_a_bug_in_a_background_task_leaves_the_run_stuck_at_its_line_until_it_is_fixed(fleet, client):

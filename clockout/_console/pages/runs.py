@@ -1,52 +1,61 @@
 """Runs: a list of them, and one with its timeline."""
 
-from datetime import UTC, datetime
+from collections.abc import Hashable
 from typing import Annotated, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import Field
 
 from clockout._cli import steps
-from clockout._cli.steps import Step
-from clockout._client.service import Service
 from clockout._console import inputs
-from clockout._console.api.runs import found
+from clockout._console.api.runs import search
 from clockout._console.masking import masked
 from clockout._console.pages.rendering import PAGE, render
+from clockout._console.pages.steps import StepView, table_of
+from clockout._console.pages.streams import stream_of
 from clockout._console.pages.tasks import find
-from clockout._console.state import Console
-from clockout._core.models import RUN_STATUSES, RunInfo
+from clockout._console.state import Console, State
+from clockout._core.models import RUN_STATUSES, Description, RunInfo
 from clockout._core.text import shorten
+from clockout._results.timeline import MOST_LOOKED_UP, Timeline
 from clockout._runs.events import Event
 
 router = APIRouter()
 
-_MOST_UNFOLDED = 30
+# Each is here for as long as a reading has it, so that the next need read only its new events.
+_timelines = WeakValueDictionary[Hashable, Timeline]()
 
 
-class _View(inputs.Input):
+class _View(StepView):
     earlier: int = Field(0, ge=0)
-    # The events after this one. By default, the last.
+    # The events after this one. By default, those around `event`, which is shown whole; or else the last.
     after: int | None = Field(None, ge=0)
-    # Only the steps of this name and status, one by one.
-    step: str | None = None
-    ended: str | None = None
-    offset: int = Field(0, ge=0)
+    event: int | None = Field(None, ge=1)
 
 
 class _History(NamedTuple):
-    events: list[Event]
-    steps: dict[int, Step]
-    folded: list[Step]
+    about: Description
+    timeline: Timeline
+    # Why its `input` and its `result` are not shown, if they are not.
+    withheld: dict[str, str | None]
 
 
 @router.get("/runs")
 def runs(request: Request, console: Console, view: Annotated[inputs.RunPage, Query()]) -> Response:
-    service, page = console.service, found(console, view)
-    count = console.search((view.key, "count"), lambda _: service.inspect.count_runs(view.selection(service)))
-    total = count.whole() if count.is_whole else None
-    return render(request, "runs.html", view=view, page=page, total=total, statuses=("stuck", *RUN_STATUSES))
+    reading = search(console, view)
+    page = reading.whole() if reading.is_whole else None
+    total = None if page is None else _count(console, view) if page.next or view.before else len(page.runs)
+    statuses = ("stuck", *RUN_STATUSES)
+    return render(request, "runs.html", view=view, reading=reading, page=page, total=total, statuses=statuses)
+
+
+def _count(console: State, view: inputs.RunPage) -> int | None:
+    """None while they are being counted."""
+    service, key = console.service, view.model_copy(update={"before": None}).key
+    count = console.search((key, "count"), lambda tell: service.inspect.count_runs(view.selection(service), tell))
+    return count.whole() if count.is_whole else None
 
 
 @router.get("/runs/{id}")
@@ -55,45 +64,45 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
     info = console.read(("run", id), lambda: inspect.read(id))
     if not isinstance(info, RunInfo):
         return find(request, console, id)
-    about, signals = console.read(("about run", id), lambda: (inspect.describe(id), inspect.signal_names(id)))
-    history = console.read(("history", id, view.earlier), lambda: _history(console.service, id, view.earlier))
-    is_live = info.is_open and not view.earlier
-    began, last = history.events[0]["time"], history.events[-1]["time"]
-    end = max(int(datetime.now(UTC).timestamp() * 1000), last) if is_live else last
-    shown = history.folded
-    if view.step:
-        shown = [it for it in history.steps.values() if it.group == view.step and view.ended in (None, it.status)]
-    after = max(len(history.events) - PAGE, 0) if view.after is None else view.after
-    page = enumerate(history.events[after : after + PAGE], after + 1)
+    about, timeline, withheld = console.read(("history", id, view.earlier), lambda: _history(console, id, view.earlier))
+    after = _first_shown(view, timeline.length)
+    events = console.read(
+        ("events", id, view.earlier, after, timeline.run_key, timeline.length),
+        lambda: inspect.history(id, earlier=view.earlier, after=after, limit=min(PAGE, timeline.length - after)),
+    )
     return render(
         request,
         "run.html",
         view=view,
         info=info,
         run=about,
-        signals=signals,
-        is_live=is_live,
-        began=began,
-        end=end,
-        steps=shown[view.offset : view.offset + PAGE],
-        step_count=len(shown),
-        has_earlier=_has_earlier(history.events),
+        withheld=withheld,
+        signals=console.read(("signal names", id), lambda: inspect.signal_names(id)),
+        stream=None if view.earlier else stream_of(console, id),
+        timeline=timeline,
+        table=table_of(console, timeline, view),
+        most_looked_up=MOST_LOOKED_UP,
         after=after,
-        event_count=len(history.events),
-        events=[_row(number, event, history) for number, event in page],
+        events=[_row(number, event, timeline) for number, event in enumerate(events, after + 1)],
     )
 
 
-def _history(service: Service, id: str, earlier: int) -> _History:
-    events = service.inspect.history(id, earlier=earlier)
-    found = steps.steps_of(events)
-    return _History(events, found, steps.folded(found.values()) if len(found) > _MOST_UNFOLDED else [*found.values()])
+def _history(console: State, id: str, earlier: int) -> _History:
+    inspect, key = console.service.inspect, (console, id, earlier)
+    views = inspect.run_views
+    about = None if earlier else inspect.describe(id, most=0)
+    timeline = _timelines[key] = views.timeline(id, earlier, _timelines.get(key))
+    values = {"input": timeline.first["input"], "result": timeline.last.get("result")}
+    withheld = {name: views.why_withheld(it) for name, it in values.items()}
+    return _History(about or views.describe_ended(timeline), timeline, withheld)
 
 
-def _has_earlier(events: list[Event]) -> bool:
-    return bool(events[0].get("continued")) or any(it["type"] == "WorkflowExecutionReset" for it in events)
+def _first_shown(view: _View, length: int) -> int:
+    """How many events come before it."""
+    after = view.after if view.after is not None else max(view.event - 6, 0) if view.event else length
+    return after if after < length else max(length - PAGE, 0)
 
 
-def _row(number: int, event: Event, history: _History) -> dict[str, Any]:
+def _row(number: int, event: Event, timeline: Timeline) -> dict[str, Any]:
     safe = masked(event)
-    return {"number": number, "event": safe, "detail": shorten(steps.detail(safe, history.steps), 200)}
+    return {"number": number, "event": safe, "detail": shorten(steps.detail(safe, timeline.steps), 200)}

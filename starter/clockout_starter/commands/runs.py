@@ -31,12 +31,14 @@ def runs(session: Session, filters: Any, count: bool, limit: int, before: str | 
         return session.emit({"count": total}, lambda: [str(total)])
     found = session.service.inspect.runs(wanted, limit=limit + 1, before=before)
     page, now = found[:limit], session.service.inspect.now()
-    rows = [_run_row(listed, now) for listed in page]
+    waits = session.service.inspect.run_views.waits_for([it.run for it in page])
+    rows = [_run_row(listed, waits.get(listed.run.id), now) for listed in page]
     # A cursor is a number, unless the page ends among runs that started together.
     cursors = [it.cursor.shown if it is page[-1] else it.cursor.started for it in page]
     session.emit(
         [
             {**document(it.run), "type": it.run.name, "cursor": cursor, "request": it.request}
+            | {"waits_for": waits.get(it.run.id)}
             for it, cursor in zip(page, cursors, strict=True)
         ],
         lambda: listing(("ID", "WORKFLOW", "STATUS", "AGO", "TOOK", "NOTE"), rows),
@@ -48,11 +50,13 @@ def runs(session: Session, filters: Any, count: bool, limit: int, before: str | 
     return None
 
 
-def _run_row(listed: ListedRun, now: datetime) -> tuple[str, ...]:
+def _run_row(listed: ListedRun, waits_for: str | None, now: datetime) -> tuple[str, ...]:
     run = listed.run
     tags = f"[{', '.join(run.tags)}]" if run.tags else ""
     cancel = "cancellation requested" if run.cancel_requested else ""
-    note = "; ".join(filter(None, [_request(listed.request), summary(run).removeprefix("stuck: "), cancel, tags]))
+    standing = summary(run).removeprefix("stuck: ")
+    waits = f"waits for {waits_for}" if waits_for else ""
+    note = "; ".join(filter(None, [_request(listed.request), standing or waits, cancel, tags]))
     status = "stuck" if run.stuck else run.status
     return run.id, run.name, status, between(run.since, now), between(run.since, run.ended or now), note
 

@@ -1,32 +1,31 @@
 """Drawing a run's history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from clockout._cli.steps import Step, detail, folded, steps_of
+from clockout._cli.steps import MOST_UNFOLDED, Group, arguments, detail, error_of, folded, remarks, took
 from clockout._cli.values import local
 from clockout._core.models import RunInfo
 from clockout._core.text import span
+from clockout._results.steps import Step, steps_of
+from clockout._results.timeline import Timeline
 from clockout._runs.events import Event
 from clockout_starter.render.progress import summary
 from clockout_starter.render.table import fit, table
 
 _BAR = 30
 _MOST_EVENTS = 60
-_MOST_STEPS = 30
 
 
 def draw(
-    run: RunInfo, history: Sequence[Event], now: datetime, columns: int | None, *, all_events: bool
+    run: RunInfo, history: Sequence[Event], timeline: Timeline, columns: int | None, *, all_events: bool
 ) -> Iterator[str]:
-    began = history[0]["time"]
-    end = int(now.timestamp() * 1000) if run.is_open else history[-1]["time"]
+    began, end, steps = timeline.began, timeline.end, timeline.steps
     status = "stuck" if run.stuck else run.status.replace("_", " ")
     started = local(datetime.fromtimestamp(began / 1000))
     yield f"{run.name} {run.id}: {status}, started {started}, {span((end - began) / 1000)}"
     if note := summary(run):
         yield note
-    steps = steps_of(history)
     numbered, half = list(enumerate(history, 1)), _MOST_EVENTS // 2
     hidden = 0 if all_events else max(len(history) - _MOST_EVENTS, 0)
     lines = _event_table(numbered[:half] + numbered[half + hidden :], began, steps, columns)
@@ -34,9 +33,9 @@ def draw(
         lines.insert(half + 1, f"... {hidden:,} more; --events shows them all, and --after {half} --limit 100 a page")
     yield from ("", *lines)
     if steps:
-        shown = folded(steps.values()) if len(steps) > _MOST_STEPS and not all_events else steps.values()
-        bars = [_row(step, run, began, end) for step in shown]
-        yield from ("", *table(("STEP", "░ waiting  █ running", "TOOK", "OUTCOME"), bars, columns))
+        shown = folded(steps.values()) if len(steps) > MOST_UNFOLDED and not all_events else steps.values()
+        bars = [_row(step, began, end) for step in shown]
+        yield from ("", *table(("STEP", "░ waiting  █ running", "WAITED", "RAN", "STATE", "DETAIL"), bars, columns))
 
 
 def draw_page(first: Event, page: Sequence[Event], after: int, columns: int | None) -> list[str]:
@@ -44,7 +43,7 @@ def draw_page(first: Event, page: Sequence[Event], after: int, columns: int | No
 
 
 def _event_table(
-    numbered: Sequence[tuple[int, Event]], began: int, steps: dict[int, Step], columns: int | None
+    numbered: Sequence[tuple[int, Event]], began: int, steps: Mapping[int, Step], columns: int | None
 ) -> list[str]:
     rows = [
         (str(number), f"+{span((event['time'] - began) / 1000)}", event["type"], fit(detail(event, steps), 100))
@@ -53,15 +52,24 @@ def _event_table(
     return table(("ID", "TIME", "EVENT", "DETAIL"), rows, columns)
 
 
-def _row(step: Step, run: RunInfo, began: int, end: int) -> tuple[str, ...]:
-    name = step.name if step.count == 1 else f"{step.name} ({step.count:,})"
-    return name, _bar(step, began, end), step.took(end), step.outcome(run.is_open)
+def _row(step: Step | Group, began: int, end: int) -> tuple[str, ...]:
+    state = step.state.replace("_", " ")
+    if isinstance(step, Group):
+        name, about = f"{step.name} ({len(step.steps):,})", ["the times are the longest"]
+    else:
+        name, about = step.name, [fit(arguments(step.command), 60), fit(error_of(step), 100), remarks(step)]
+        state += f", {step.attempt_count} attempts" if step.attempt_count > 1 else ""
+    figures = took(step.waited(end)), took(step.ran(end))
+    return name, _bar(step, began, end), *figures, state, "; ".join(filter(None, about))
 
 
-def _bar(step: Step, began: int, end: int) -> str:
+def _bar(step: Step | Group, began: int, end: int) -> str:
     def cell(time: int) -> int:
-        return min((time - began) * _BAR // max(end - began, 1), _BAR - 1)
+        return min(max(time - began, 0) * _BAR // max(end - began, 1), _BAR - 1)
 
-    first, last = cell(step.scheduled), cell(step.ended or end)
-    start = last + 1 if step.started is None else cell(step.started)
-    return f"|{' ' * first + '░' * (start - first) + '█' * (last + 1 - start):<{_BAR}}|"
+    cells = [" "] * _BAR
+    for mark, spans in (("░", [(step.scheduled, step.ended or end)]), ("█", step.spans(end))):
+        for since, until in spans:
+            for at in range(cell(since), cell(until) + 1):
+                cells[at] = mark
+    return f"|{''.join(cells)}|"

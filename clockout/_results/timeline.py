@@ -1,0 +1,120 @@
+"""Reading one history of a run as steps, each as it stands now."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from clockout._core.errors import NotFound
+from clockout._redis.fields import Run
+from clockout._redis.store import Store
+from clockout._results import standing
+from clockout._results.steps import Step, steps_of
+from clockout._runs import history
+from clockout._runs.events import Event
+from clockout._values import envelopes
+from clockout._vault import packing
+
+# Open steps that one reading looks up. Any others say only what the history does, until they are `looked_at`.
+MOST_LOOKED_UP = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    id: str
+    # Of the history that the id had when this was read.
+    run_key: str
+    # Its first and its last event, as they are stored, and how many it has.
+    first: Event
+    last: Event
+    length: int
+    has_earlier: bool
+    is_open: bool
+    # In milliseconds: when it ended, or else when it was read.
+    end: int
+    # By their `seq`: as the events alone have them, and as they stand.
+    recorded: Mapping[int, Step]
+    steps: Mapping[int, Step]
+    # How many open ones have not been looked up.
+    unknown: int
+
+    @property
+    def began(self) -> int:
+        return int(self.first["time"])
+
+
+def read(store: Store, id: str, earlier: int = 0, known: Timeline | None = None) -> Timeline:
+    """Give what was `known` of the same history, and only its new events are read."""
+    run_key = (store.call("HGET", store.keys.run + id, Run.run_key) or b"").decode()
+    news: list[Event] = []
+    if known and known.run_key == run_key:
+        news = history.history(store, id, earlier=earlier, after=known.length - 1)
+    # A late result takes the place of the last event, and so may a write that follows a lost one.
+    if known and news[:1] == [known.last]:
+        first, after, recorded, last, news = known.first, known.length, known.recorded, news[-1], news[1:]
+    else:
+        news = history.history(store, id, earlier=earlier)
+        first, after, recorded, last = news[0], 0, {}, news[-1]
+    if news:
+        recorded = steps_of(news, after, recorded, partial(_unsealed, store))
+    is_open = not closed_as(last)
+    end = max(int(1000 * store.clock()), last["time"]) if is_open else last["time"]
+    going = [it for it in recorded.values() if it.ended is None] if is_open else []
+    going.sort(key=lambda it: it.kind == "task" and it.started is None)
+    found = standing.of_open_steps(store, id, run_key, going[:MOST_LOOKED_UP], end)
+    return Timeline(
+        id=id,
+        run_key=run_key,
+        first=first,
+        last=last,
+        length=after + len(news),
+        has_earlier=_exists(store, id, earlier + 1),
+        is_open=is_open,
+        end=end,
+        recorded=recorded,
+        steps={**recorded, **found},
+        unknown=len(going[MOST_LOOKED_UP:]),
+    )
+
+
+def looked_at(store: Store, timeline: Timeline, steps: Sequence[Step]) -> dict[int, Step]:
+    """A few of its steps, with all that can be known: whether a child is still stored, and a map's items."""
+    id, key, found = timeline.id, timeline.run_key, {it.seq: it for it in steps}
+    unknown = [it for it in steps if it is timeline.recorded[it.seq]]
+    found |= standing.of_open_steps(store, id, key, unknown, timeline.end)
+    found |= {
+        it.seq: it for it in standing.children(store, key, [it for it in steps if it.kind == "child" and it.ended])
+    }
+    maps = [it for it in found.values() if it.kind == "map"]
+    return found | {it.seq: it for it in standing.with_items(store, id, maps, timeline.end)}
+
+
+def closed_as(last: Event) -> str | None:
+    """The status of the history that ends with this event, or `continued`. None if it is open."""
+    if last["type"] == "WorkflowExecutionContinuedAsNew":
+        return "failed" if "error" in last else "continued"  # With an error, it was retried.
+    return _STATUSES.get(last["type"])
+
+
+_STATUSES = {
+    "WorkflowExecutionCompleted": "completed",
+    "WorkflowExecutionFailed": "failed",
+    "WorkflowExecutionTimedOut": "timed_out",
+    "WorkflowExecutionCanceled": "cancelled",
+    "WorkflowExecutionTerminated": "terminated",
+}
+
+
+def _unsealed(store: Store, event: Event) -> Event:
+    """As far as it can be. A large value stays in its envelope."""
+    if "error" in event:
+        return event | {"error": store.keyring.shown_error(event["error"])}
+    if envelopes.token_in(event.get("input")):
+        return event | {"input": packing.shown(store, event["input"], 0)}
+    return event
+
+
+def _exists(store: Store, id: str, earlier: int) -> bool:
+    with contextlib.suppress(NotFound):
+        return bool(history.history(store, id, earlier=earlier, limit=1))
+    return False
