@@ -1,5 +1,6 @@
 """Choosing, sorting and folding a run's steps, and putting them and its events into words."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -23,48 +24,55 @@ class Group(NamedTuple):
 
     name: str
     state: str
-    steps: list[Step]
-
-    @property
-    def scheduled(self) -> int:
-        return self.steps[0].scheduled
-
-    @property
-    def ended(self) -> int | None:
-        return self.steps[0].ended and max(it.ended or 0 for it in self.steps)
-
-    @property
-    def attempt_count(self) -> int:
-        return max(it.attempt_count for it in self.steps)
-
-    def spans(self, now: int) -> list[tuple[int, int]]:
-        """When any of them ran. A gap that is too short to draw is left out."""
-        merged: list[tuple[int, int]] = []
-        too_short = ((self.ended or now) - self.scheduled) / 200
-        for since, until in sorted(pair for it in self.steps for pair in it.spans(now)):
-            if not merged or since - merged[-1][1] > too_short:
-                merged.append((since, until))
-            elif until > merged[-1][1]:
-                merged[-1] = merged[-1][0], until
-        return merged
-
-    def ran(self, now: int) -> int | None:
-        return _highest(it.ran(now) for it in self.steps)
-
-    def waited(self, now: int) -> int | None:
-        return _highest(it.waited(now) for it in self.steps)
+    size: int
+    scheduled: int
+    ended: int | None
+    waited: int | None
+    ran: int | None
+    attempts: int
+    # When any of them ran.
+    spans: list[tuple[int, int]]
 
 
-def _highest(figures: Iterable[int | None]) -> int | None:
-    return max((it for it in figures if it is not None), default=None)
+def as_group(steps: Sequence[Step], now: int) -> Group:
+    """Of one step, it has that step's figures."""
+    first = steps[0]
+    ended = first.ended and max([it.ended or 0 for it in steps])
+    spans = sorted([pair for it in steps for pair in it.spans(now)])
+    return Group(
+        first.group if steps[1:2] else first.name,
+        first.state,
+        len(steps),
+        first.scheduled,
+        ended,
+        _highest([it.waited(now) for it in steps]),
+        _highest([it.ran(now) for it in steps]),
+        max([it.attempt_count for it in steps]),
+        _joined(spans, too_short=((ended or now) - first.scheduled) / 200),
+    )
 
 
-def folded(steps: Iterable[Step]) -> list[Step | Group]:
+def _highest(figures: list[int | None]) -> int | None:
+    return max([it for it in figures if it is not None], default=None)
+
+
+def _joined(spans: list[tuple[int, int]], *, too_short: float) -> list[tuple[int, int]]:
+    """A gap that is too short to draw is left out."""
+    joined = spans[:1]
+    for since, until in spans:
+        if since - joined[-1][1] > too_short:
+            joined.append((since, until))
+        elif until > joined[-1][1]:
+            joined[-1] = joined[-1][0], until
+    return joined
+
+
+def folded(steps: Iterable[Step], now: int) -> list[Step | Group]:
     """Those of one name and state become one, and so do all timers of a state."""
-    groups: dict[tuple[str, str], list[Step]] = {}
+    groups = defaultdict[tuple[str, str], list[Step]](list)
     for step in steps:
-        groups.setdefault((step.group, step.state), []).append(step)
-    return [found[0] if len(found) == 1 else Group(*key, found) for key, found in groups.items()]
+        groups[step.group, step.state].append(step)
+    return [found[0] if len(found) == 1 else as_group(found, now) for found in groups.values()]
 
 
 def in_order(steps: Iterable[Step], order: Order, now: int) -> list[Step]:

@@ -1,8 +1,8 @@
 """A history as steps: what its events say of each task, map, timer, session and child. Times are in milliseconds."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from clockout._app import options
@@ -76,7 +76,7 @@ class Step:
     outcomes: Any = None
     items: Sequence[Item] = ()
     # For whoever searches, to keep its arguments as text.
-    searched: str | None = None
+    searched: str = ""
 
     @property
     def name(self) -> str:
@@ -106,6 +106,10 @@ class Step:
         return None if ran is None and self.state == "completed" else (self.ended or now) - self.scheduled - (ran or 0)
 
 
+# For copying one, several times as fast as `copy` does.
+_fields_of = attrgetter(*(it.name for it in fields(Step)))
+
+
 def _as_it_is(event: Event) -> Event:
     return event
 
@@ -123,7 +127,7 @@ def steps_of(
 
     def own(seq: int) -> Step:
         if steps[seq] is known.get(seq):
-            steps[seq] = copy.copy(steps[seq])
+            steps[seq] = Step(*_fields_of(steps[seq]))
         return steps[seq]
 
     for number, event in enumerate(history, after + 1):

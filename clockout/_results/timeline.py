@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from clockout._core.errors import NotFound
 from clockout._redis.fields import Run
@@ -17,6 +18,7 @@ from clockout._vault import packing
 
 # Open steps that one reading looks up. Any others say only what the history does, until they are `looked_at`.
 MOST_LOOKED_UP = 1000
+_PIECE = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,38 +45,59 @@ class Timeline:
         return int(self.first["time"])
 
 
+class _Recorded(NamedTuple):
+    run_key: str
+    first: Event
+    last: Event
+    length: int
+    steps: Mapping[int, Step]
+
+
 def read(store: Store, id: str, earlier: int = 0, known: Timeline | None = None) -> Timeline:
     """Give what was `known` of the same history, and only its new events are read."""
-    run_key = (store.call("HGET", store.keys.run + id, Run.run_key) or b"").decode()
-    news: list[Event] = []
-    if known and known.run_key == run_key:
-        news = history.history(store, id, earlier=earlier, after=known.length - 1)
-    # A late result takes the place of the last event, and so may a write that follows a lost one.
-    if known and news[:1] == [known.last]:
-        first, after, recorded, last, news = known.first, known.length, known.recorded, news[-1], news[1:]
-    else:
-        news = history.history(store, id, earlier=earlier)
-        first, after, recorded, last = news[0], 0, {}, news[-1]
-    if news:
-        recorded = steps_of(news, after, recorded, partial(_unsealed, store))
-    is_open = not closed_as(last)
-    end = max(int(1000 * store.clock()), last["time"]) if is_open else last["time"]
-    going = [it for it in recorded.values() if it.ended is None] if is_open else []
+    before = _Recorded(known.run_key, known.first, known.last, known.length, known.recorded) if known else None
+    while not (found := _read_events(store, id, earlier, before)):
+        before = None
+    run_key, is_open = found.run_key, not closed_as(found.last)
+    has_earlier = _exists(store, id, earlier + 1)
+    if known and found.steps is known.recorded and not is_open and has_earlier == known.has_earlier:
+        return known
+    end = max(int(1000 * store.clock()), found.last["time"]) if is_open else found.last["time"]
+    going = [it for it in found.steps.values() if it.ended is None]
     going.sort(key=lambda it: it.kind == "task" and it.started is None)
-    found = standing.of_open_steps(store, id, run_key, going[:MOST_LOOKED_UP], end)
     return Timeline(
         id=id,
         run_key=run_key,
-        first=first,
-        last=last,
-        length=after + len(news),
-        has_earlier=_exists(store, id, earlier + 1),
+        first=found.first,
+        last=found.last,
+        length=found.length,
+        has_earlier=has_earlier,
         is_open=is_open,
         end=end,
-        recorded=recorded,
-        steps={**recorded, **found},
+        recorded=found.steps,
+        steps={**found.steps, **standing.of_open_steps(store, id, run_key, going[:MOST_LOOKED_UP], end)},
         unknown=len(going[MOST_LOOKED_UP:]),
     )
+
+
+def _read_events(store: Store, id: str, earlier: int, known: _Recorded | None) -> _Recorded | None:
+    """In pieces, of which only the steps are kept. None if the history is no longer the one that was begun with."""
+
+    def key_now() -> str:
+        return (store.call("HGET", store.keys.run + id, Run.run_key) or b"").decode()
+
+    while True:
+        run_key, after = (known.run_key, known.length - 1) if known else (key_now(), 0)
+        piece = history.history(store, id, earlier=earlier, after=after, limit=_PIECE)
+        # A late result takes the place of the last event, and so may a write that follows a lost one.
+        if key_now() != run_key or (known and piece[:1] != [known.last]):
+            return None
+        known = known or _Recorded(run_key, piece[0], piece[0], 1, {})
+        if news := piece[1:]:
+            steps = steps_of(news, known.length, known.steps, partial(_unsealed, store))
+            known = known._replace(last=news[-1], length=known.length + len(news), steps=steps)
+        if len(piece) < _PIECE:
+            return known
 
 
 def looked_at(store: Store, timeline: Timeline, steps: Sequence[Step]) -> dict[int, Step]:

@@ -106,3 +106,9 @@ def test_the_commands_speak_to_a_run(fleet, worker):
         == "desk"
     )
     assert fleet.json("result", fleet.json("start", "echo", "--delay", "1h")["id"])["waits_for"] == "its time"
+
+
+def test_runs_are_found_by_the_signal_that_they_wait_for(either):
+    listener, cart = (either.settled(either.client.start(it)) for it in (app.listener, app.cart))
+    found = {it: {run.id for run in either.client.runs(waits_for_signal=it)} for it in (True, "go", "checkout")}
+    assert found == {True: {listener.id, cart.id}, "go": {listener.id}, "checkout": {cart.id}}

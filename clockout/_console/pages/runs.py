@@ -1,7 +1,8 @@
 """Runs: a list of them, and one with its timeline."""
 
 from collections.abc import Hashable
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any
 from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Query, Request
@@ -9,23 +10,22 @@ from fastapi.responses import Response
 from pydantic import Field
 
 from clockout._cli import steps
+from clockout._cli.steps import Group
 from clockout._console import inputs
 from clockout._console.api.runs import search
 from clockout._console.masking import masked
 from clockout._console.pages.rendering import PAGE, render
-from clockout._console.pages.steps import StepView, table_of
+from clockout._console.pages.steps import StepView, table_of, unfiltered
 from clockout._console.pages.streams import stream_of
 from clockout._console.pages.tasks import find
 from clockout._console.state import Console, State
 from clockout._core.models import RUN_STATUSES, Description, RunInfo
 from clockout._core.text import shorten
+from clockout._results.steps import Step
 from clockout._results.timeline import MOST_LOOKED_UP, Timeline
 from clockout._runs.events import Event
 
 router = APIRouter()
-
-# Each is here for as long as a reading has it, so that the next need read only its new events.
-_timelines = WeakValueDictionary[Hashable, Timeline]()
 
 
 class _View(StepView):
@@ -35,11 +35,17 @@ class _View(StepView):
     event: int | None = Field(None, ge=1)
 
 
-class _History(NamedTuple):
+@dataclass(frozen=True)
+class _History:
     about: Description
     timeline: Timeline
+    unfiltered: list[Step | Group]
     # Why its `input` and its `result` are not shown, if they are not.
     withheld: dict[str, str | None]
+
+
+# Each is here for as long as a reading has it, so that the next need read only its new events.
+_histories = WeakValueDictionary[Hashable, _History]()
 
 
 @router.get("/runs")
@@ -64,7 +70,8 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
     info = console.read(("run", id), lambda: inspect.read(id))
     if not isinstance(info, RunInfo):
         return find(request, console, id)
-    about, timeline, withheld = console.read(("history", id, view.earlier), lambda: _history(console, id, view.earlier))
+    history = console.read(("history", id, view.earlier), lambda: _history(console, id, view.earlier))
+    timeline = history.timeline
     after = _first_shown(view, timeline.length)
     events = console.read(
         ("events", id, view.earlier, after, timeline.run_key, timeline.length),
@@ -75,12 +82,12 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
         "run.html",
         view=view,
         info=info,
-        run=about,
-        withheld=withheld,
+        run=history.about,
+        withheld=history.withheld,
         signals=console.read(("signal names", id), lambda: inspect.signal_names(id)),
         stream=None if view.earlier else stream_of(console, id),
         timeline=timeline,
-        table=table_of(console, timeline, view),
+        table=table_of(console, timeline, history.unfiltered, view),
         most_looked_up=MOST_LOOKED_UP,
         after=after,
         events=[_row(number, event, timeline) for number, event in enumerate(events, after + 1)],
@@ -89,12 +96,14 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
 
 def _history(console: State, id: str, earlier: int) -> _History:
     inspect, key = console.service.inspect, (console, id, earlier)
-    views = inspect.run_views
+    views, known = inspect.run_views, _histories.get(key)
     about = None if earlier else inspect.describe(id, most=0)
-    timeline = _timelines[key] = views.timeline(id, earlier, _timelines.get(key))
+    timeline = views.timeline(id, earlier, known.timeline if known else None)
+    rows = known.unfiltered if known and known.timeline is timeline else unfiltered(timeline)
     values = {"input": timeline.first["input"], "result": timeline.last.get("result")}
     withheld = {name: views.why_withheld(it) for name, it in values.items()}
-    return _History(about or views.describe_ended(timeline), timeline, withheld)
+    made = _histories[key] = _History(about or views.describe_ended(timeline), timeline, rows, withheld)
+    return made
 
 
 def _first_shown(view: _View, length: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from clockout._cli.steps import MOST_UNFOLDED, Group, arguments, detail, error_of, folded, remarks, took
+from clockout._cli.steps import MOST_UNFOLDED, Group, arguments, as_group, detail, error_of, folded, remarks, took
 from clockout._cli.values import local
 from clockout._core.models import RunInfo
 from clockout._core.text import span
@@ -33,7 +33,7 @@ def draw(
         lines.insert(half + 1, f"... {hidden:,} more; --events shows them all, and --after {half} --limit 100 a page")
     yield from ("", *lines)
     if steps:
-        shown = folded(steps.values()) if len(steps) > MOST_UNFOLDED and not all_events else steps.values()
+        shown = folded(steps.values(), end) if len(steps) > MOST_UNFOLDED and not all_events else steps.values()
         bars = [_row(step, began, end) for step in shown]
         yield from ("", *table(("STEP", "░ waiting  █ running", "WAITED", "RAN", "STATE", "DETAIL"), bars, columns))
 
@@ -53,22 +53,21 @@ def _event_table(
 
 
 def _row(step: Step | Group, began: int, end: int) -> tuple[str, ...]:
-    state = step.state.replace("_", " ")
     if isinstance(step, Group):
-        name, about = f"{step.name} ({len(step.steps):,})", ["the times are the longest"]
+        group, name, about = step, f"{step.name} ({step.size:,})", ["each figure is the highest"]
     else:
-        name, about = step.name, [fit(arguments(step.command), 60), fit(error_of(step), 100), remarks(step)]
-        state += f", {step.attempt_count} attempts" if step.attempt_count > 1 else ""
-    figures = took(step.waited(end)), took(step.ran(end))
-    return name, _bar(step, began, end), *figures, state, "; ".join(filter(None, about))
+        group, name = as_group([step], end), step.name
+        about = [fit(arguments(step.command), 60), fit(error_of(step), 100), remarks(step)]
+    state = group.state.replace("_", " ") + (f", {group.attempts} attempts" if group.attempts > 1 else "")
+    return name, _bar(group, began, end), took(group.waited), took(group.ran), state, "; ".join(filter(None, about))
 
 
-def _bar(step: Step | Group, began: int, end: int) -> str:
+def _bar(group: Group, began: int, end: int) -> str:
     def cell(time: int) -> int:
         return min(max(time - began, 0) * _BAR // max(end - began, 1), _BAR - 1)
 
     cells = [" "] * _BAR
-    for mark, spans in (("░", [(step.scheduled, step.ended or end)]), ("█", step.spans(end))):
+    for mark, spans in (("░", [(group.scheduled, group.ended or end)]), ("█", group.spans)):
         for since, until in spans:
             for at in range(cell(since), cell(until) + 1):
                 cells[at] = mark
