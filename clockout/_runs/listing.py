@@ -125,11 +125,11 @@ def last_requests(store: Store) -> list[RunInfo]:
 
 
 def count(store: Store, wanted: RunSelection, tell: Tell = do_nothing) -> int:
+    if wanted.is_indexed:
+        return _narrowest(store, wanted)[1]
     if wanted.status == "stuck" or len(wanted.tags) > 1:
         return sum(1 for _ in newest_first(store, wanted, tell=tell))
-    if wanted.name is not None or wanted.signal:
-        return sum(map(len, _sieved_pages(store, wanted, None, tell)))
-    return _narrowest(store, wanted)[1]
+    return sum(map(len, _sieved_pages(store, wanted, None, tell)))
 
 
 def _narrowest(store: Store, wanted: RunSelection) -> tuple[list[str], int]:

@@ -84,6 +84,11 @@ class RunSelection:
             return ("running",)
         return RUN_STATUSES if self.status is None else (self.status,)
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether an index has just these runs, so that none is read in vain."""
+        return self.status != "stuck" and self.name is None and self.signal is None and len(self.tags) <= 1
+
     def matches(self, run: RunInfo) -> bool:
         """In all but its time, and the signals that it waits for."""
         has_status = run.status in self.statuses and (run.stuck or self.status != "stuck")

@@ -50,8 +50,8 @@ _histories = WeakValueDictionary[Hashable, _History]()
 
 @router.get("/runs")
 def runs(request: Request, console: Console, view: Annotated[inputs.RunPage, Query()]) -> Response:
-    reading = search(console, view)
-    page = reading.whole() if reading.is_whole else None
+    wanted, reading = view.selection(console.service), search(console, view)
+    page = reading.whole() if reading.is_whole or wanted.is_indexed else None
     total = None if page is None else _count(console, view) if page.next or view.before else len(page.runs)
     statuses = ("stuck", *RUN_STATUSES)
     return render(request, "runs.html", view=view, reading=reading, page=page, total=total, statuses=statuses)
