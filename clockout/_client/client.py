@@ -420,13 +420,16 @@ class Client:
         tags: Iterable[str] | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
+        waits_for_signal: bool | str | None = None,
     ) -> list[RunInfo]:
         """The runs that are stored, the newest first; or those with this status, of this workflow, with all these tags.
 
         `since` and `until` are about when a run started. Each is a `datetime`, or how long ago.
+        `waits_for_signal` is a signal's name, or `True` for any.
         """
         inspect = self._service.inspect
-        wanted = inspect.selection({"status": status, "name": name, "tags": tags, "since": since, "until": until})
+        given: RunFilters = {"status": status, "name": name, "tags": tags, "since": since, "until": until}
+        wanted = inspect.selection({**given, "waits_for_signal": waits_for_signal})
         return [listed.run for listed in inspect.runs(wanted, limit=limit)]
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:

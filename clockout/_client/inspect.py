@@ -20,6 +20,7 @@ from clockout._core.models import (
     TaskListInfo,
     WorkerInfo,
 )
+from clockout._core.small_tools import do_nothing
 from clockout._fleet.autoscale.goal import ScalingDecision
 from clockout._incidents.selection import TaskFilters, TaskSelection
 from clockout._redis.keys import BUILT_IN_LISTS
@@ -33,6 +34,7 @@ from clockout._vault import packing
 from clockout._vault.packing import MOST_SHOWN
 
 if TYPE_CHECKING:
+    from clockout._client.run_views import RunViews
     from clockout._streams.reading import Reader
 
 
@@ -93,16 +95,21 @@ class Inspect:
     def selection(self, given: RunFilters) -> RunSelection:
         return RunSelection.of(given, self.now)
 
-    def count_runs(self, wanted: RunSelection) -> int:
-        return listing.count(self._store, wanted)
+    def count_runs(self, wanted: RunSelection, tell: listing.Tell = do_nothing) -> int:
+        return listing.count(self._store, wanted, tell)
 
     def runs(
-        self, wanted: RunSelection, *, limit: int | None = None, before: int | str | None = None
+        self,
+        wanted: RunSelection,
+        *,
+        limit: int | None = None,
+        before: int | str | None = None,
+        tell: listing.Tell = do_nothing,
     ) -> list[ListedRun]:
         """The newest first."""
         check_limit(limit)
         after = None if before is None else Cursor.parse(before)
-        found = list(islice(listing.newest_first(self._store, wanted, after), limit))
+        found = list(islice(listing.newest_first(self._store, wanted, after, tell), limit))
         ids = [run.id for _, run in found if run.decider_list in BUILT_IN_LISTS]
         starts = zip(ids, history.first_events(self._store, ids), strict=True)
         requests = {id: start["input"]["kwargs"] for id, start in starts if start}
@@ -192,6 +199,12 @@ class Inspect:
         check_page(earlier, after, limit)
         found = history.history(self._store, id, key, earlier=earlier, after=after, limit=limit)
         return [packing.shown_event(self._store, event, most) for event in found]
+
+    @property
+    def run_views(self) -> "RunViews":
+        from clockout._client.run_views import RunViews
+
+        return RunViews(self._store)
 
     def signal_names(self, id: str) -> list[str]:
         """Those that a run is known to take."""

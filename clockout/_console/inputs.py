@@ -74,6 +74,7 @@ class RunPage(Input):
     status: RunFilter | None = None
     name: str | None = None
     tag: list[str] = []
+    signal: str | None = Field(None, description="Only runs that wait for this signal, or with `*` for any.")
     since: str | None = Field(None, description=_MOMENT)
     until: str | None = Field(None, description=_MOMENT)
     before: str | None = Field(None, description="The `next` of the page before.")
@@ -82,7 +83,14 @@ class RunPage(Input):
     def selection(self, service: Service) -> RunSelection:
         since, until = moment(self.since), moment(self.until)
         return service.inspect.selection(
-            {"status": self.status, "name": self.name, "tags": self.tag, "since": since, "until": until}
+            {
+                "status": self.status,
+                "name": self.name,
+                "tags": self.tag,
+                "since": since,
+                "until": until,
+                "waits_for_signal": self.signal,
+            }
         )
 
 

@@ -132,5 +132,6 @@ class ManyRuns:
         for listed in self._runs:
             with contextlib.suppress(NotFound):
                 run = reading.read(self._store, listed.id)
-                if isinstance(run, RunInfo) and run.since == listed.since and self._wanted.matches(run):
+                still_waits = not self._wanted.signal or listing.sieved(self._store, self._wanted, [run.id])
+                if isinstance(run, RunInfo) and run.since == listed.since and self._wanted.matches(run) and still_waits:
                     yield run

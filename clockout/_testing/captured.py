@@ -262,4 +262,4 @@ class _ManyRuns:
 def _matching(world: World, wanted: RunSelection) -> list[tuple[SimulatedRun, RunInfo]]:
     in_range = [run for run in reversed(world.runs.values()) if wanted.first <= 1000 * run.started <= wanted.last]
     found = [(run, HeldRun(run).info()) for run in sorted(in_range, key=lambda run: -run.started)]
-    return [(run, info) for run, info in found if wanted.matches(info)]
+    return [(run, info) for run, info in found if wanted.matches(info) and wanted.matches_signals(*run.awaited)]

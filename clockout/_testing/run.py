@@ -91,6 +91,7 @@ class SimulatedRun:
         self.stuck_by: BaseException | None = None
         self._world, self._parent = world, parent
         self._is_queued = False
+        self._awaited: tuple[Event, list[str]] = {}, []
         first = events.started(definition.name, call.input, call.schema, id, key, parent[0].id if parent else None)
         delay = world.delay_of(self.options)
         self._begin(first | events.inherited(self.options.given), delay)
@@ -158,6 +159,11 @@ class SimulatedRun:
         self._start_timeout(0)
         self.queue_decision()
 
+    @property
+    def awaited(self) -> tuple[Event, list[str]]:
+        """For `RunSelection.matches_signals`."""
+        return ({}, []) if self._is_queued or self.stuck_by else self._awaited
+
     def decide(self) -> None:
         """If a decision is due."""
         is_due, self._is_queued = self._is_queued, False
@@ -168,6 +174,7 @@ class SimulatedRun:
         if decided.only_refuses:
             return
         self._world.bugs[self.id] = decided.bug
+        self._awaited = decided.facts.get("waits", {}), decided.wanted
         self.append(
             {"type": "DecisionTaskCompleted", **decided.facts, "commands": len(decided.commands), "worker": "test"}
         )

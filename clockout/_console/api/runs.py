@@ -11,6 +11,7 @@ from pydantic import Field
 from clockout._cli.typing_text import parse_payload, parse_place
 from clockout._console import inputs
 from clockout._console.masking import masked
+from clockout._console.readings import Reading, Tell
 from clockout._console.replies import Outcome, act, as_json
 from clockout._console.state import Console, State
 from clockout._core.errors import Refused
@@ -30,6 +31,8 @@ class Runs:
     runs: list[RunInfo]
     # Give it as `before`, for the next page.
     next: str | None
+    # In words, by the ids of those that are open.
+    waits_for: dict[str, str]
 
 
 class Question(inputs.Input):
@@ -49,18 +52,20 @@ class Rewinding(inputs.Previewed):
     to: int | str = Field(description="An event's number, start, last-decision, last-failure or build:ID.")
 
 
-def found(console: State, page: inputs.RunPage) -> Runs:
-    def read() -> Runs:
-        listed = console.service.inspect.runs(page.selection(console.service), limit=page.limit + 1, before=page.before)
+def search(console: State, page: inputs.RunPage) -> Reading[Runs]:
+    def read(tell: Tell) -> Runs:
+        inspect, wanted = console.service.inspect, page.selection(console.service)
+        listed = inspect.runs(wanted, limit=page.limit + 1, before=page.before, tell=tell)
         more = str(listed[page.limit - 1].cursor.shown) if listed[page.limit :] else None
-        return Runs([it.run for it in listed[: page.limit]], more)
+        runs = [it.run for it in listed[: page.limit]]
+        return Runs(runs, more, inspect.run_views.waits_for(runs))
 
-    return console.read(page.key, read)
+    return console.search(page.key, read)
 
 
 @router.get("/runs", response_model=Runs)
 def runs(console: Console, page: Annotated[inputs.RunPage, Query()]) -> Response:
-    return as_json(found(console, page))
+    return as_json(search(console, page).whole())
 
 
 @router.get("/runs/{id}", response_model=Description)

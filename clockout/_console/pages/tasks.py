@@ -10,6 +10,7 @@ from clockout._console import inputs, replies
 from clockout._console.api.tasks import found
 from clockout._console.pages.fields import fields_of
 from clockout._console.pages.rendering import render
+from clockout._console.pages.streams import stream_of
 from clockout._console.state import Console
 from clockout._core.limits import check_id
 from clockout._core.models import RunInfo
@@ -42,7 +43,9 @@ def find(request: Request, console: Console, id: str = "") -> Response:
 @router.get("/tasks/{id}")
 def task(request: Request, console: Console, id: str) -> Response:
     about = console.read(("about", id), lambda: console.service.inspect.describe(check_id(id)))
-    return find(request, console, id) if about.task_list is None else render(request, "task.html", task=about)
+    if about.task_list is None:
+        return find(request, console, id)
+    return render(request, "task.html", task=about, stream=stream_of(console, id))
 
 
 @router.get("/enqueue")

@@ -14,10 +14,11 @@ from clockout._core.models import RUN_STATUSES
 from clockout._core.small_tools import do_nothing
 from clockout._core.text import quoted
 from clockout._incidents.selection import TASK_STATUSES
+from clockout._runs.selection import ANY_SIGNAL
 from clockout_starter.progress_bar import progress_bar
 from clockout_starter.session import F, together
 
-OF_RUNS = ("workflow", "tags")
+OF_RUNS = ("workflow", "tags", "waits_for_signal")
 OF_TASKS = ("task_list", "name", "error", "match")
 
 
@@ -47,6 +48,13 @@ _FLAGS = {
     ),
     "workflow": click.option("--type", "workflow", metavar="NAME", help="Only runs of this workflow."),
     "tags": click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Repeatable."),
+    "waits_for_signal": click.option(
+        "--waits-for-signal",
+        is_flag=False,
+        flag_value=ANY_SIGNAL,
+        metavar="[NAME]",
+        help="Only runs that wait for a signal, or for this one.",
+    ),
     "since": click.option("--since", metavar="D|TIME", callback=moment, help="Only those from then on."),
     "until": click.option("--until", metavar="D|TIME", callback=moment, help="Only those from before then."),
 }

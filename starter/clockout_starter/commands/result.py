@@ -84,7 +84,7 @@ def history(session: Session, id: str, events: bool, after: int, limit: int | No
             return timeline.draw_page(inspect.history(id, earlier=earlier, limit=1)[0], page, after, columns)
         run = ended_run(id, page) if earlier else inspect.explain(id)
         assert isinstance(run, RunInfo)
-        return timeline.draw(run, page, inspect.now(), columns, all_events=events)
+        return timeline.draw(run, page, inspect.run_views.timeline(id, earlier), columns, all_events=events)
 
     session.emit(exported(page, after), text)
     if len(found) > len(page):

@@ -22,6 +22,9 @@ function report_to_run(task, status, output)
   local details = (status == 'failed' or status == 'timed_out') and task_data(task, 'details')
   local attributes = '"seq":' .. task.seq .. (task.failures and ',"attempt":' .. (task.failures + 1) or '')
     .. (status == 'completed' and ',"result":' or ',"error":') .. output .. (details and ',"details":' .. details or '')
+  if task.attempts or task.deferrals then
+    attributes = attributes .. ',"attempts":' .. attempts_in_brief(task, status)
+  end
   if notify(task.run_id, task.run_key, TASK_EVENTS[status], attributes, wake) then
     call('HDEL', Key.open .. task.run_id, task.seq)
   elseif status == 'completed' then

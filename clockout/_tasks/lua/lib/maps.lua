@@ -56,6 +56,7 @@ function end_map(map, wake)
   end
   local status = map.completed + map.failed == map.items and 'completed' or map.stopped_as
   local attributes = status == 'completed' and seq or seq .. ',' .. map.stopped_by
+  if map.failed > 0 then attributes = attributes .. ',"failed":' .. whole(map.failed) end
   if notify(map.run_id, map.run_key, MAP_EVENTS[status], attributes, wake) then
     call('HDEL', Key.open .. map.run_id, map.seq)
   end

@@ -47,6 +47,7 @@ function settle_task(task, result, setback)
   end
   local outcome = setback.outcome
   if setback.is_unbegun then undo_start(task) else update_task(task, {start_by = false}) end
+  if outcome == Outcome.HANDED_BACK and not (setback.is_unbegun or task.cancel) then record_attempt(task, outcome) end
   if outcome == Outcome.LEFT_OPEN then
     leave_open(task, setback)
   elseif task.cancel == StopReason.AWAITED and setback.error then  -- Its run is told how it really ended.
