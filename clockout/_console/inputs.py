@@ -114,6 +114,7 @@ class RunFilters(Input):
     status: RunFilter | None = None
     name: Name | None = None
     tag: list[Name] = []
+    signal: Name | None = Field(None, description="Only runs that wait for this signal, or with `*` for any.")
     since: Moment | None = Field(None, description=_MOMENT)
     until: Moment | None = Field(None, description=_MOMENT)
 
@@ -126,7 +127,14 @@ class RunFilters(Input):
     def selection(self, service: Service) -> RunSelection:
         since, until = moment(self.since), moment(self.until)
         return service.inspect.selection(
-            {"status": self.status, "name": self.name, "tags": self.tag, "since": since, "until": until}
+            {
+                "status": self.status,
+                "name": self.name,
+                "tags": self.tag,
+                "since": since,
+                "until": until,
+                "waits_for_signal": self.signal,
+            }
         )
 
 

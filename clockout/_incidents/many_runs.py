@@ -172,6 +172,8 @@ class ManyRuns:
             raise Refused(f"{pinned.id} is no longer kept") from None
         if not (isinstance(run, RunInfo) and self._wanted.matches(run)):
             raise Refused(f"{pinned.id} no longer matches: it is {run.status.replace('_', ' ')}")
+        if self._wanted.signal and not listing.sieved(self._store, self._wanted, [pinned.id]):
+            raise Refused(f"{pinned.id} no longer waits for that signal")
 
     def _described(self) -> str:
         filters = ", ".join(filter(None, [self._wanted.status, self._wanted.name, *self._wanted.tags]))
