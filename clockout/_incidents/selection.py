@@ -13,13 +13,13 @@ from clockout._core.text import quoted
 from clockout._core.times import Moment, as_datetime
 from clockout._core.wording import Parameter, Wording
 
-# `failed` takes in those that timed out.
-TaskStatus = Literal["queued", "running", "completed", "failed", "timed_out", "cancelled"]
+# `failed` takes in those that timed out, and `open` is the running and the queued.
+TaskStatus = Literal["queued", "running", "completed", "failed", "timed_out", "cancelled", "open", "any"]
 TASK_STATUSES: tuple[TaskStatus, ...] = get_args(TaskStatus)
 OPEN: tuple[TaskStatus, ...] = ("running", "queued")
 
-_GROUP_LABEL = re.compile(r"\S+ at \S+(?::\d+|\.py)")
-_MISSING = object()
+_NO_LINE = "no line"
+_GROUP_LABEL = re.compile(rf"\S+ at (?:\S+:\d+|.+\.py(?::\d+)?|<.+>:\d+|{_NO_LINE})(?:, with .+)?", re.DOTALL)
 
 
 class TaskFilters(TypedDict, total=False):
@@ -46,6 +46,8 @@ class TaskSelection:
     task_list: str | None = None
     name: str | None = None
     error: str | None = None
+    # For a listing. An action takes only the statuses that are usual for it.
+    is_of_any_status: bool = False
     # Each value as text, or as JSON if it is none.
     match: Mapping[str, str] = field(default_factory=dict, hash=False)
     # These are about when a task ended; or, while it is open, when it was enqueued or started.
@@ -62,12 +64,16 @@ class TaskSelection:
             raise InvalidInput(Wording("{} takes some of an error's text, not {}", Parameter("error"), quoted(error)))
         if not isinstance(match, Mapping):
             raise InvalidInput(f"match is a mapping of arguments or headers to values, not {quoted(match)}")
+        texts = {check_name("what to match", key).strip(): _as_text(value) for key, value in match.items()}
+        if len(texts) < len(match):
+            raise InvalidInput("match has the same key twice, but for its spaces")
         return cls(
-            (status,) if status else (),
+            OPEN if status == "open" else () if status in (None, "any") else (status,),
             None if task_list is None else check_list("the task list", task_list),
             None if name is None else check_name("an activity's name", name),
-            error,
-            {check_name("what to match", key): _as_text(value) for key, value in match.items()},
+            error and error.strip(),
+            status == "any",
+            texts,
             None if since is None else as_datetime("since", since, now),
             None if until is None else as_datetime("until", until, now),
         )
@@ -82,6 +88,11 @@ class TaskSelection:
         return self if self.statuses else replace(self, statuses=statuses)
 
     def for_listing(self, group_by: str | None = None) -> Self:
+        if self.is_of_any_status:
+            with_errors = self.or_else(*OPEN, "failed", "cancelled")
+            return (
+                with_errors if self.error or group_by == "error" else self.or_else(*with_errors.statuses, "completed")
+            )
         if self.error:
             return self.or_else("failed", *OPEN)
         return self.or_else("failed") if group_by == "error" else self.or_else(*OPEN)
@@ -90,39 +101,34 @@ class TaskSelection:
         return status in self.statuses or (status == "timed_out" and "failed" in self.statuses)
 
     def has_error(self, type: str, message: str, line: str) -> bool:
-        """Some of its text, in any case; or the whole label of its group, as in `KeyError at shop.py:12`.
+        return self.error is None or (bool(type) and _is_error(self.error, type, message, line))
 
-        A label with no line number stands for the whole file.
-        """
-        if self.error is None:
+    @property
+    def needs_text_of_errors(self) -> bool:
+        """A reader with no key sees every sealed error as one with no line, and may ask for such a group."""
+        return self.error is not None and not re.fullmatch(rf"\S+ at {_NO_LINE}", self.error)
+
+
+def error_filter_for(label: str, seen_under: str | None) -> str:
+    """What takes exactly the tasks of a group, if only those that passed an error filter were counted."""
+    if seen_under is None or seen_under.startswith(f"{label}, with ") or seen_under == label:
+        return seen_under or label
+    return f"{label}, with {seen_under}"
+
+
+def _is_error(wanted: str, type: str, message: str, line: str) -> bool:
+    """Some of its text, in any case; or the label of its group, as in `KeyError at shop.py:12`; or both.
+
+    A label with no line number stands for the whole file.
+    """
+    for label in (f"{type} at {line or _NO_LINE}", f"{type} at {line.rpartition(':')[0] or _NO_LINE}"):
+        if wanted == label:
             return True
-        if _GROUP_LABEL.fullmatch(self.error):
-            return self.error in (f"{type} at {line}", f"{type} at {line.rpartition(':')[0]}")
-        return bool(type) and self.error.casefold() in f"{type}: {message}".casefold()
-
-    def has_values(self, input: Mapping[str, Any], headers: Mapping[str, str]) -> bool:
-        """A key is a header, an argument, or a dotted path into one."""
-        return all(
-            headers.get(key) == text or _is_written(_value_at(input, key), text) for key, text in self.match.items()
-        )
+        if wanted.startswith(start := f"{label}, with "):
+            return _is_error(wanted.removeprefix(start), type, message, line)
+    return not _GROUP_LABEL.fullmatch(wanted) and wanted.casefold() in f"{type}: {message}".casefold()
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str).removeprefix('"').removesuffix('"')
-
-
-def _value_at(input: Mapping[str, Any], key: str) -> Any:
-    value: Any = input
-    for step in [key] if key in input else key.split("."):
-        value = value.get(step, _MISSING) if isinstance(value, Mapping) else _MISSING
-    return value
-
-
-def _is_written(value: Any, text: str) -> bool:
-    if isinstance(value, str) or value is _MISSING:
-        return bool(value == text)
-    try:
-        given = json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return bool(given == value) and isinstance(given, bool) == isinstance(value, bool)
+    text = value if isinstance(value, str) else json.dumps(value, default=str).removeprefix('"').removesuffix('"')
+    return text.strip(" ").encode(errors="replace").decode()

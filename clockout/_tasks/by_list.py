@@ -1,6 +1,6 @@
 """Finding the tasks and plain RQ jobs of a list, wherever they wait."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress
 from typing import Literal, NamedTuple
 
@@ -18,12 +18,25 @@ _SHORT = 20
 _SIZE = {"list": "LLEN", "sorted set": "ZCARD", "hash": "HLEN"}
 
 
+class Range(NamedTuple):
+    """The command that reads some of a place."""
+
+    command: str
+    key: str
+    first: int
+    last: int
+
+
+# It gives the entries of each range, or those of them that are wanted.
+Read = Callable[[Sequence[Range]], list[list[bytes]]]
+
+
 class Place(NamedTuple):
     key: str
     kind: Literal["list", "sorted set", "hash"] = "sorted set"
 
-    def range(self, first: int, last: int) -> tuple[str, str, int, int]:
-        return "LRANGE" if self.kind == "list" else "ZRANGE", self.key, first, last
+    def range(self, first: int, last: int) -> Range:
+        return Range("LRANGE" if self.kind == "list" else "ZRANGE", self.key, first, last)
 
 
 def running_places(store: Store, name: str) -> list[Place]:
@@ -110,23 +123,28 @@ def sizes_of(store: Store, places: Sequence[Place]) -> list[int]:
     return store.batch([(_SIZE[place.kind], place.key) for place in places])
 
 
-def entries_at(store: Store, places: list[Place], limit: int | None, *, from_end: bool = False) -> Iterator[bytes]:
+def entries_at(store: Store, places: list[Place], limit: int | None) -> Iterator[bytes]:
+    return entries_of(store, dict(zip(places, sizes_of(store, places), strict=True)), limit, store.batch)
+
+
+def entries_of(
+    store: Store, sizes: Mapping[Place, int], limit: int | None, read: Read, *, from_end: bool = False
+) -> Iterator[bytes]:
     """The short places are read together, since lanes are many. A hash has no order, and so is read whole."""
-    sizes = sizes_of(store, places)
     most = min(limit or _SHORT, _SHORT)
-    short = [place for place, size in zip(places, sizes, strict=True) if 0 < size <= most and place.kind != "hash"]
-    read = dict(zip(short, store.batch([it.range(0, _PAGE) for it in short]), strict=True))
-    for place, size in zip(places, sizes, strict=True):
+    short = [place for place, size in sizes.items() if 0 < size <= most and place.kind != "hash"]
+    at_hand = dict(zip(short, read([it.range(0, _PAGE) for it in short]), strict=True))
+    for place, size in sizes.items():
         count = size if limit is None else min(size, limit)
-        if place in read or not size:
-            yield from read.get(place, ())
+        if place in at_hand or not size:
+            yield from at_hand.get(place, ())
         elif place.kind == "hash":
             yield from sorted(id for flat in store.scan("HSCAN", place.key, _PAGE) for id in flat[::2])
         else:
-            yield from _entries(store, place, range(size - count, size) if from_end else range(count))
+            yield from _entries(read, place, range(size - count, size) if from_end else range(count))
 
 
-def _entries(store: Store, place: Place, indexes: range) -> list[bytes]:
+def _entries(read: Read, place: Place, indexes: range) -> list[bytes]:
     """The last page is read first. Workers take from the head, which then repeats some entries but hides none."""
-    pages = [store.call(*place.range(at, min(at + _PAGE, indexes.stop) - 1)) for at in reversed(indexes[::_PAGE])]
+    pages = [read([place.range(at, min(at + _PAGE, indexes.stop) - 1)])[0] for at in reversed(indexes[::_PAGE])]
     return [entry for page in reversed(pages) for entry in page]

@@ -18,6 +18,7 @@ from clockout._redis.fields import Result, ResultType
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 from clockout._tasks.record import StoredTask, Wants, as_time
+from clockout._values import envelopes
 from clockout._values.failures import record
 from clockout._values.notes import json_form
 from clockout._vault import packing
@@ -67,6 +68,8 @@ def _result(entry: Mapping[str, str]) -> dict[str, Any]:
 
 _PAGE = 250
 ID = re.compile(rb"[A-Za-z0-9_-]+")
+# See flow/lua/lib/lanes.lua.
+_LANE = re.compile(r"(?:\S+ \S+ \S+ \S+)?(?: (\d+)/\S+)?(?: \*(\d+))?(?: @(.+))?")
 _STATUSES = {"delayed": "queued", "parked": "queued", "open": "running"}
 
 
@@ -118,7 +121,28 @@ def task_info(store: Store, task: StoredTask) -> TaskInfo:
         attempt=task.failures + 1,
         worker=None if reason is Reason.TOKEN else task.worker,
         details=json_form(packing.shown(store, json.loads(task.details or "null"))),
+        order_key=store.keyring.shown_text(json.loads(task.order_key)) if task.order_key else None,
+        cancel_requested=task.is_asked_to_stop and status in ("queued", "running"),
+        **(_of_lane(task.lane) if task.lane else {}),
     )
+
+
+def _of_lane(lane: str) -> dict[str, Any]:
+    batch, slots, session = cast(re.Match[str], _LANE.match(lane)).groups()
+    return {"batch": batch and int(batch), "slots": int(slots or 1), "session": session}
+
+
+def large_and_sealed(store: Store, **packed: Any) -> dict[str, Any]:
+    """The fields of those names, for some of a task's values. Nothing is fetched."""
+    large, sealed = {}, []
+    for name, value in packed.items():
+        if reference := envelopes.reference_in(value):
+            large[name] = reference.size
+            if reference.key and reference.key not in store.keyring.ids:
+                sealed.append(name)
+        elif envelopes.token_in(packing.shown(store, value)):
+            sealed.append(name)
+    return {"large": large, "sealed": sealed}
 
 
 def _reason(task: StoredTask) -> Reason | None:
@@ -147,8 +171,12 @@ def _note(task: StoredTask, reason: Reason | None, last_error: Any) -> str:
 
 
 def read_tasks(store: Store, ids: Sequence[str], *, with_results: bool = False) -> list[TaskInfo]:
-    """Those that still exist. RQ's code leaves a job's result or error only in its result stream."""
-    stored = list(stored_tasks(store, ids, Wants(result=with_results)))
+    """Those that still exist."""
+    return task_infos(store, list(stored_tasks(store, ids, Wants(result=with_results))), with_results=with_results)
+
+
+def task_infos(store: Store, stored: Sequence[StoredTask], *, with_results: bool = False) -> list[TaskInfo]:
+    """RQ's code leaves a job's result or error only in its result stream."""
     jobs = [it.id for it in stored if it.is_rq_job and not it.output and (with_results or it.status != "completed")]
     entries = dict(zip(jobs, store.batch([last_entry_query(store, id) for id in jobs]), strict=True))
     return [with_result(task_info(store, it), entries.get(it.id, ())) for it in stored]

@@ -1,30 +1,24 @@
-local rows, bytes_left = {}, 4 * 2 ^ 20
+local rows, bytes_left = {}, 2 ^ 20
 
 -- The last line of the traceback that is not a library's, or else its very last. Python opens a sealed one.
 local function line_of(traceback)
   if string.find(traceback, Const.sealed_text, 1, true) == 1 then return traceback end
-  local last, own
+  local last_file, last_number, own_file, own_number
   for file, number in string.gmatch(traceback, 'File "([^"\n]*)", line (%d+)') do
-    last = string.match(file, '[^/]*$') .. ':' .. number
-    if not (string.find(file, '-packages/', 1, true) or string.find(file, '/lib/python', 1, true)) then own = last end
+    last_file, last_number = file, number
+    if not (string.find(file, '-packages/', 1, true) or string.find(file, '/lib/python', 1, true)) then
+      own_file, own_number = file, number
+    end
   end
-  return own or last
-end
-
--- Whether it may have all the values, which Python then makes sure of.
-local function may_match(record)
-  if string.find(record, '\n' .. Const.start_of_envelope, 1, true) then return true end
-  for _, text in ipairs(args.texts) do
-    if not string.find(record, text, 1, true) then return false end
-  end
-  return true
+  local file = own_file or last_file
+  return file and (string.match(file, '^.*/(.*)$') or file) .. ':' .. (own_number or last_number)
 end
 
 local function examine(id)
   local task = load_task(id)
   local found = task or load_job(id)
   if not found then return end
-  local name = task and task.name or string.match(found.name or '', '^[^(]*')
+  local name = task and task.name or name_of_job(found.name)
   local is_started = found.status == 'running' or found.status == 'open'
   local time = tonumber(found.ended or is_started and (found.claimed_at or found.started) or found.queued_at
     or found.created or 0)
@@ -32,13 +26,12 @@ local function examine(id)
     or (args.before and time >= args.before) then
     return
   end
-  local record = args.wants_input and task and whole_call(task)
+  local record = args.wants_input and (task and whole_call(task) or found.name)
   bytes_left = bytes_left - #(record or '')
-  if args.wants_input and not (record and may_match(record)) then return end
   local stored = args.wants_error and found.status ~= 'completed'
     and (not task and found.error or task and (task.ended and output_of(task) or task_data(task, 'error')))
   local is_read, failure = pcall(cjson.decode, stored or '{}')
-  bytes_left = bytes_left - 4 * #(stored or '')
+  bytes_left = bytes_left - 12 * #(stored or '')  -- An error costs much more to read than to send.
   failure = is_read and failure or {}
   rows[#rows + 1] = Row({id = id, stored_status = found.status, is_rq_job = not task, name = name,
     task_list = found.list, time = time, error = failure.type, message = failure.message,

@@ -129,6 +129,8 @@ def explained(store: Store, tasks: Sequence[TaskInfo]) -> list[TaskInfo]:
 
 
 def _with_standing(store: Store, task: TaskInfo, standing: Standing) -> TaskInfo:
+    if standing.hold_up and standing.hold_up.ahead:
+        task = dataclasses.replace(task, behind=standing.hold_up.ahead)
     if cause := f"the pause of task list {task.task_list}" if standing.is_paused else standing.hold_up:
         words = store.keyring.shown_text(str(cause))
         return dataclasses.replace(task, blocked_by=words, note=f"blocked by {words}")

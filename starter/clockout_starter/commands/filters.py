@@ -9,10 +9,12 @@ from typing import Any, cast
 
 import click
 
-from clockout._cli.shared import parse_duration, parse_pairs
+from clockout._cli.shared import parse_duration
+from clockout._core.errors import InvalidInput
 from clockout._core.models import RUN_STATUSES
 from clockout._core.small_tools import do_nothing
 from clockout._core.text import quoted
+from clockout._incidents.matching import parse_match
 from clockout._incidents.selection import TASK_STATUSES
 from clockout_starter.progress_bar import progress_bar
 from clockout_starter.session import F, together
@@ -34,6 +36,14 @@ def moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime 
         raise click.BadParameter(why) from None
 
 
+def _match(context: click.Context, _: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    """Only a listing takes a value alone. For a command that changes tasks, it may be a key that has lost its value."""
+    for text in given:
+        if "=" not in text and context.command.name != "tasks":
+            raise InvalidInput(f"a match is written KEY=VALUE, or '*=VALUE' for any key, which {quoted(text)} is not")
+    return parse_match(given)
+
+
 _FLAGS = {
     "task_list": click.option("--task-list", metavar="LIST", help="Only this list's tasks."),
     "name": click.option("--name", metavar="NAME", help="Only tasks of this activity."),
@@ -42,8 +52,8 @@ _FLAGS = {
         "--match",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=lambda _, __, pairs: parse_pairs("match", pairs),
-        help="Only tasks with this argument or header. Repeatable.",
+        callback=_match,
+        help="Only tasks with this argument or header. The key * is any of them. Repeatable.",
     ),
     "workflow": click.option("--type", "workflow", metavar="NAME", help="Only runs of this workflow."),
     "tags": click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Repeatable."),

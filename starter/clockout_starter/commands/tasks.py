@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from clockout._cli.shared import say
+from clockout._cli.task_words import in_brief, traits, withheld
 from clockout._cli.values import between, compact, local, plain
 from clockout._core.models import TaskGroup, TaskInfo
 from clockout._incidents.selection import OPEN, TaskSelection, status_with_failed
 from clockout._incidents.task_actions import GroupBy
 from clockout_starter.commands.filters import searching, task_filters
 from clockout_starter.render.progress import document, summary
-from clockout_starter.render.table import listing
+from clockout_starter.render.table import fit, listing
 from clockout_starter.session import Session, command, limit_option
 
 
@@ -43,6 +44,8 @@ def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None
     if len(found) > limit:
         shown = f"{offset + 1} to {offset + limit}" if offset else f"the first {limit}"
         say(f"showing {shown}; --limit shows more, and --offset {offset + limit} the next")
+    elif offset and not page:
+        say(f"there are no more than {offset:,}, which --offset leaves out")
     elif not page:
         say(_none_found(wanted.for_listing(group_by), is_filtered=bool(given.keys() - {"task_list"})))
         for doubt in incidents.doubts(wanted):
@@ -52,18 +55,28 @@ def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None
 def _none_found(searched: TaskSelection, *, is_filtered: bool) -> str:
     is_open_only = searched.statuses == OPEN
     if is_filtered:
-        return "no running or waiting tasks match; --status looks at others" if is_open_only else "no tasks match"
+        return "no running or waiting tasks match; --status any looks at all" if is_open_only else "no tasks match"
     where = f" on {searched.task_list}" if searched.task_list else ""
-    return f"no {'running or waiting' if is_open_only else 'failed'} tasks{where}"
+    kind = "running or waiting " if is_open_only else "failed " if searched.statuses == ("failed",) else ""
+    return f"no {kind}tasks{where}"
 
 
 def _task_table(session: Session, page: list[TaskInfo]) -> list[str]:
     now = session.service.inspect.now()
-    rows = [
-        (it.id, it.name, it.task_list, it.status, between(it.since if it.is_open else it.ended, now), _note(it))
-        for it in page
-    ]
-    return listing(("ID", "ACTIVITY", "LIST", "STATUS", "FOR" if page[0].is_open else "AGO", "NOTE"), rows)
+    rows = []
+    for it in page:
+        age, name = (
+            between(it.since if it.is_open else it.ended, now),
+            it.name.partition("(")[0] if it.input else it.name,
+        )
+        note = "; ".join(filter(None, [_note(it), *traits(it)]))
+        rows.append((it.id, name, it.task_list, it.status, age, _arguments(it), note))
+    age = "FOR" if all(it.is_open for it in page) else "AGE" if any(it.is_open for it in page) else "AGO"
+    return listing(("ID", "ACTIVITY", "LIST", "STATUS", age, "ARGUMENTS", "NOTE"), rows)
+
+
+def _arguments(task: TaskInfo) -> str:
+    return fit(withheld(task, "input") or " ".join(f"{name}={text}" for name, text in in_brief(task.input or {})), 60)
 
 
 def _note(task: TaskInfo) -> str:
