@@ -14,7 +14,7 @@ _MORE = "\N{HORIZONTAL ELLIPSIS}"
 
 
 def in_brief(input: Mapping[str, Any], mask: Callable[[Any], Any] = lambda it: it) -> list[tuple[str, str]]:
-    """The first few arguments, with the start of each value as JSON. A listing never shows one that is a secret."""
+    """The first few arguments, with the start of each value as JSON. One with a secret's name is hidden."""
     shown = mask(_start_of(dict(input), 0))
     return [(name, compact(value)) for name, value in shown.items() if name != _MORE]
 
@@ -47,7 +47,7 @@ def traits(task: TaskInfo) -> list[str]:
         found.append("cancellation requested")
     if task.order_key and not task.behind:
         found.append(f"in order for {task.order_key}")
-    if task.batch and (task.is_open or task.since):
+    if task.batch and (task.is_open or task.since) and not (task.blocked_by or "").startswith("a batch"):
         found.append(f"{'for' if task.status == 'queued' else 'in'} a batch of up to {task.batch:,}")
     if task.session:
         found.append("in a session")

@@ -98,7 +98,7 @@ class Matcher:
             if input is None:
                 try:
                     input = parameters.named(readable_input(*arguments_in(packing.unpacked(self._store, packed))))
-                except ValueLost:  # The task has just gone, with its large input.
+                except ValueLost:  # As when the task has just gone, with its large input.
                     return False
             if not (sought.is_in(input) or (names and any(name not in input for name in names))):
                 return False

@@ -60,6 +60,15 @@ def test_deleting_all_that_a_search_found_spares_the_running_and_the_rest(client
     assert [it.id for it in client.tasks()] == ["running", "other"]
 
 
+def test_groups_by_error_offer_no_action_on_the_tasks_that_they_leave_out(client, by_hand, page):
+    client.enqueue(shop.charge.options(id="failed"), 1)
+    shop.fail(by_hand, "failed", "KeyError", "no price")
+    client.enqueue(shop.charge, 2)
+    page.goto("/tasks?group_by=error&status=any")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.get_by_role("button", name="all…")).to_have_count(0)
+
+
 def test_emptying_the_last_page_shows_the_rest(client, by_hand, page):
     for number in range(3):
         client.enqueue(shop.charge.options(id=f"t{number}"), number)
