@@ -11,7 +11,7 @@ from clockout._core.models import TaskInfo
 from clockout._core.small_tools import pages_of
 from clockout._redis.store import Store
 from clockout._tasks import job_arguments, listing, record
-from clockout._tasks.arguments import Activities
+from clockout._tasks.arguments import UNREADABLE, Activities
 from clockout._tasks.flow import blocked_reasons
 from clockout._tasks.record import StoredTask, Wants
 from clockout._values import envelopes
@@ -50,9 +50,12 @@ def listed(store: Store, ids: Sequence[str]) -> list[TaskInfo]:
 def _with_input(store: Store, activities: Activities, task: TaskInfo, stored: StoredTask) -> TaskInfo:
     if not stored.record:
         return dataclasses.replace(task, input=job_arguments.described_in(stored.name))
-    shared, data = record.parse(stored.record)
-    opened = packing.shown(store, loads(data), most=0)
-    if envelopes.token_in(opened):
-        return dataclasses.replace(task, **listing.large_and_sealed(store, input=opened))
-    input = activities.named(shared.name, shared.schema, readable_input(*as_arguments(opened)))
-    return dataclasses.replace(task, input=input)
+    try:
+        shared, data = record.parse(stored.record)
+        opened = packing.shown(store, loads(data), most=0)
+        if envelopes.token_in(opened):
+            return dataclasses.replace(task, **listing.large_and_sealed(store, input=opened))
+        input = readable_input(*as_arguments(opened))
+    except UNREADABLE:
+        return task
+    return dataclasses.replace(task, input=activities.named(shared.name, shared.schema, input))

@@ -11,7 +11,7 @@ from clockout._app.calls import arguments_in, readable_input
 from clockout._core.errors import InvalidInput, ValueLost
 from clockout._core.text import quoted
 from clockout._redis.store import Store
-from clockout._tasks.arguments import Activities, Parameters
+from clockout._tasks.arguments import UNREADABLE, Activities, Parameters
 from clockout._tasks.record import Shared
 from clockout._vault import packing
 
@@ -98,7 +98,7 @@ class Matcher:
             if input is None:
                 try:
                     input = parameters.named(readable_input(*arguments_in(packing.unpacked(self._store, packed))))
-                except ValueLost:  # As when the task has just gone, with its large input.
+                except (ValueLost, *UNREADABLE):  # Or the task has just gone, with its large input.
                     return False
             if not (sought.is_in(input) or (names and any(name not in input for name in names))):
                 return False

@@ -4,10 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import DecodeError
+
 from clockout._app.defaults import Defaults
 from clockout._app.published import schema_digest
 from clockout._redis.store import Store
 from clockout._tasks import versions
+
+# What reading a damaged input may raise. One such task must not spoil a listing or a search.
+UNREADABLE = (DecodeError, ValueError, TypeError, AttributeError, IndexError)
 
 
 class Parameters(NamedTuple):
