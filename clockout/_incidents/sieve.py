@@ -37,6 +37,10 @@ class Clue(NamedTuple):
     word: bytes | None
 
 
+# In a sealed fleet, Redis is not told what is looked for. No header shows this clue, and every input may.
+_SECRET = Clue([Sign(b"\n", b"^\n")], [], [], may_be_escaped=False, word=None)
+
+
 class Default(NamedTuple):
     """An argument whose default has the value of a clue. Both numbers count from 1."""
 
@@ -68,7 +72,7 @@ def _sift(*, ranges: list[Range], name: str | None, clues: list[Clue], known: li
 class Sieve:
     def __init__(self, store: Store, name: str | None, matcher: Matcher, on_held_back: Callable[[int], object]) -> None:
         self._store, self._name, self._matcher, self._on_held_back = store, name, matcher, on_held_back
-        self._clues = [*map(_clue, matcher.sought)]
+        self._clues = [_SECRET if store.keyring.seals else _clue(it) for it in matcher.sought]
         self._known: list[Known] = []
 
     def read(self, ranges: Sequence[Range]) -> list[list[bytes]]:
@@ -95,7 +99,7 @@ class Sieve:
             for number, sought in enumerate(self._matcher.sought, 1)
             for name in sought.defaults_among(activity, version)
         }
-        return Known(activity, sorted(defaults))
+        return Known(activity, [] if self._store.keyring.seals else sorted(defaults))
 
 
 def _clue(sought: Sought) -> Clue:
