@@ -380,7 +380,8 @@ class Client:
     ) -> list[TaskInfo]:
         """The tasks that are running, and then those that wait; or those that have ended so, the newest first.
 
-        `match` takes arguments, dotted paths into them, and headers. `failed=True` is `status="failed"`.
+        `match` takes arguments, dotted paths into them, and headers; under the key `*`, a value in any of those.
+        `status="any"` looks at every task, and `failed=True` is `status="failed"`.
         """
         status = status_with_failed(status, failed=failed)
         filters: TaskFilters = {"status": status, "task_list": task_list, "name": name, "error": error, "match": match}

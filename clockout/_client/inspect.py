@@ -22,7 +22,7 @@ from clockout._core.models import (
 )
 from clockout._fleet.autoscale.goal import ScalingDecision
 from clockout._incidents.selection import TaskFilters, TaskSelection
-from clockout._redis.keys import BUILT_IN_LISTS
+from clockout._redis.keys import BUILT_IN_LISTS, OWN_LIST
 from clockout._redis.store import Store
 from clockout._results import reading, waiting
 from clockout._runs import history, listing
@@ -75,6 +75,17 @@ class Inspect:
         from clockout._fleet import overview
 
         return overview.task_lists(self._store, self.workers_in_brief() if workers is None else workers)
+
+    def list_names(self) -> list[str]:
+        from clockout._tasks.listing import list_names
+
+        return [name for name in list_names(self._store) if not name.startswith(OWN_LIST)]
+
+    def named_input(self, task: Description) -> dict[str, Any]:
+        """With names for the arguments that went by position."""
+        from clockout._tasks.arguments import Activities
+
+        return Activities(self._store).named(task.name, None, task.input)
 
     def task_selection(self, given: TaskFilters) -> TaskSelection:
         return TaskSelection.of(given, self.now)

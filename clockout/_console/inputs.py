@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from clockout._cli.shared import parse_duration, parse_pairs
+from clockout._cli.shared import parse_duration
 from clockout._client.service import Service
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted
+from clockout._incidents.matching import parse_match
 from clockout._incidents.selection import TaskSelection, TaskStatus
 from clockout._runs.selection import RunFilter, RunSelection
 
@@ -54,13 +55,13 @@ class TaskFilters(Input):
     task_list: str | None = None
     name: str | None = None
     error: str | None = Field(None, description="Some of its text, or a group's `Type at file.py:12`.")
-    match: list[str] = Field([], description="KEY=VALUE, for an argument or a header.")
+    match: list[str] = Field([], description="KEY=VALUE for an argument or a header, or a VALUE in any.")
     since: str | None = Field(None, description=_MOMENT)
     until: str | None = Field(None, description=_MOMENT)
 
     def selection(self, service: Service) -> TaskSelection:
         given: Any = self.model_dump(include={"status", "task_list", "name", "error"})
-        given |= {"match": parse_pairs("match", self.match), "since": moment(self.since), "until": moment(self.until)}
+        given |= {"match": parse_match(self.match), "since": moment(self.since), "until": moment(self.until)}
         return service.inspect.task_selection(given)
 
 

@@ -9,26 +9,22 @@ from typing import Any
 from pydantic import BaseModel
 
 from clockout._cli.values import iso
+from clockout._core.secret_names import WORDS
+from clockout._core.secret_names import is_secret as is_secret
 from clockout._core.text import redact
 
 HIDDEN = "***"
 
-_WORDS = r"pass(?:word|wd|phrase)|secret|token(?!s)|(?:api|access|private)[-_]?key|authorization|credential|cookie"
-_SECRET_NAME = re.compile(_WORDS, re.IGNORECASE)
 # As in `password=x`, `password: "x"` or `'password': 'x'`. After a bare colon there is usually only a sentence.
 _SECRET_IN_TEXT = re.compile(
-    rf"""((?:{_WORDS})\w{{0,40}}(?:=|['"]: ?|: ?(?=['"]|Bearer |Basic )))"""
+    rf"""((?:{WORDS})\w{{0,40}}(?:=|['"]: ?|: ?(?=['"]|Bearer |Basic )))"""
     r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?:Bearer |Basic )?[^\s,;&)}]+)""",
     re.IGNORECASE,
 )
 
 
-def is_secret(name: object) -> bool:
-    return bool(_SECRET_NAME.search(str(name)))
-
-
 def masked_text(text: str) -> str:
-    return _SECRET_IN_TEXT.sub(_hide, redact(text)) if _SECRET_NAME.search(text) else redact(text)
+    return _SECRET_IN_TEXT.sub(_hide, redact(text)) if is_secret(text) else redact(text)
 
 
 def _hide(found: re.Match[str]) -> str:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Tell = Callable[[int, int], object]
 
 _FRESH_FOR = 1.8  # A little under the time between a page's requests, so that one tab sees news each time.
-_PATIENCE = 0.2
+_PATIENCE = 0.1
 # A reading rests for this many times as long as it took, which bounds its share of Redis.
 _REST = 5
 _ABANDONED_AFTER = 10.0

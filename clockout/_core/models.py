@@ -43,6 +43,20 @@ class TaskInfo(_Progress):
     due: datetime | None = None
     # What its `note` says in words: `delay`, `retry`, `retry after`, `worker` or `token`.
     reason: str | None = None
+    # In a listing: its arguments by name, as JSON data, unless they are large or sealed.
+    input: dict[str, Any] | None = field(default=None, hash=False)
+    # In a listing: the bytes of its `input` if that is large, and whether it is sealed with a key that is not at hand.
+    large: dict[str, int] = field(default_factory=dict, hash=False)
+    sealed: list[str] = field(default_factory=list, hash=False)
+    # Its key under `ordered_by`, in words; and the earlier task of that key that it waits behind.
+    order_key: str | None = None
+    behind: str | None = None
+    # The most tasks that its batch may have.
+    batch: int | None = None
+    session: str | None = None
+    slots: int = 1
+    # Whether it is open, and has been asked to stop.
+    cancel_requested: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +108,7 @@ class TaskGroup:
     @property
     def label(self) -> str:
         """As the `error` filter takes it, for exactly this group."""
-        return f"{self.error} at {self.line}" if self.line else self.error or ""
+        return f"{self.error} at {self.line or 'no line'}" if self.error else ""
 
 
 @dataclass(frozen=True)
@@ -157,6 +171,14 @@ class Description:
     attempts: list[AttemptInfo] = field(default_factory=list)
     # The run that a task or a child belongs to.
     parent_id: str | None = None
+    # For a task, as in `TaskInfo`. The last two are of its `result` too.
+    order_key: str | None = None
+    behind: str | None = None
+    batch: int | None = None
+    session: str | None = None
+    slots: int | None = None
+    large: dict[str, int] = field(default_factory=dict)
+    sealed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from clockout._core.small_tools import do_nothing, pages_of
 from clockout._core.text import counted, quoted, suggest
 from clockout._core.wording import Parameter, Wording
 from clockout._fleet import log
-from clockout._incidents import previews, stacks
+from clockout._incidents import finding, previews, stacks
 from clockout._incidents.search import Row, Search
 from clockout._incidents.selection import OPEN, TaskSelection, TaskStatus
 from clockout._redis.scripts.script import WhenFull, script
@@ -23,7 +23,6 @@ from clockout._redis.store import Store
 from clockout._results import reading
 from clockout._runs.events import tally
 from clockout._tasks import by_list, listing
-from clockout._tasks.flow import blocked_reasons
 
 _STEP = 100
 
@@ -89,8 +88,16 @@ class Incidents:
         check_number("offset", offset, 0)
         wanted = wanted.for_listing()
         ids = [row.id for row in islice(islice(self._search(wanted, on_search), offset, None), limit)]
-        found = [task for task in listing.read_tasks(self._store, ids) if wanted.has_status(task.status)]
-        return blocked_reasons.explained(self._store, found)
+        return [task for task in finding.listed(self._store, ids) if wanted.has_status(task.status)]
+
+    def find_page(
+        self, wanted: TaskSelection, offset: int, limit: int, on_search: OnSearch = do_nothing
+    ) -> finding.Page[TaskInfo]:
+        """The last page, if that offset is beyond it."""
+        wanted = wanted.for_listing()
+        ids = finding.page_of((row.id for row in self._search(wanted, on_search)), offset, limit)
+        tasks = [task for task in finding.listed(self._store, ids.items) if wanted.has_status(task.status)]
+        return finding.Page(ids.offset, tasks, ids.has_more)
 
     def groups(self, wanted: TaskSelection, by: GroupBy, on_search: OnSearch = do_nothing) -> list[TaskGroup]:
         """The largest first. By error, they are of one activity, type and line, and by default of failed tasks."""
@@ -99,6 +106,8 @@ class Incidents:
         wanted = wanted.for_listing(by)
         counts, newest = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], Row]()
         for row in self._search(wanted, on_search, wants_error=by == "error"):
+            if by == "error" and not row.error:
+                continue
             key = (row.name, row.error, row.line) if by == "error" else (row.name, "", "")
             counts[key] += 1
             newest.setdefault(key, row)
@@ -259,7 +268,8 @@ def _described(wanted: TaskSelection) -> str:
     """The values of `match` are left out, since they may be secret."""
     given = dataclasses.asdict(wanted) | {
         "statuses": None,
-        "status": "".join(wanted.statuses),
+        "status": " or ".join(wanted.statuses),
+        "is_of_any_status": None,
         "match": ", ".join(wanted.match),
         "since": wanted.since and wanted.since.isoformat(" ", "seconds"),
         "until": wanted.until and wanted.until.isoformat(" ", "seconds"),

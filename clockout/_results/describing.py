@@ -10,7 +10,7 @@ from clockout._core.reasons import Reason
 from clockout._redis.store import Store
 from clockout._results import reading
 from clockout._runs import run_status
-from clockout._tasks import listing, record
+from clockout._tasks import job_arguments, listing, record
 from clockout._tasks.record import StoredTask, Wants, as_time
 from clockout._values import envelopes
 from clockout._values.encoding import loads
@@ -35,8 +35,13 @@ def _of_task(store: Store, task: TaskInfo, stored: StoredTask | None, most: floa
     facts: dict[str, Any] = {"attempt": task.attempt, "progress": task.details, "worker": task.worker, "due": task.due}
     facts |= {"enqueued": as_time(stored.created), "started": as_time(stored.started), "task_list": task.task_list}
     facts |= {"attempts": listing.attempts_at(store, stored, task), "parent_id": stored.run_id}
-    if stored.record:  # A plain RQ job has none, and its input may be a pickle.
+    facts |= {it: getattr(task, it) for it in ("order_key", "behind", "batch", "session", "cancel_requested")}
+    facts["slots"] = task.slots if task.slots > 1 else None
+    if not stored.record:  # It is a plain RQ job.
+        facts["input"] = job_arguments.described_in(stored.name) or {}
+    else:
         shared, data = record.parse(stored.record)
+        facts |= listing.large_and_sealed(store, input=loads(data), result=task.result)
         facts |= {
             "input": shown_input(packing.shown(store, loads(data), most)),
             "headers": dict(shared.options.headers or {}),

@@ -104,6 +104,7 @@ class StoredTask(NamedTuple):
     # In words, as JSON.
     limit_key: bytes | None
     rate_key: bytes | None
+    order_key: bytes | None
     unique: str | None
     run_id: str | None
     # Its result or its error; or while it waits for a retry, its last error.

@@ -41,7 +41,7 @@ def test_bad_input_is_named_and_changes_nothing(client, web):
         assert (reply.status_code, message in reply.json()["error"]) == (400, True), reply.text
     reply = web.post("/api/tasks/delete", content="{all", headers={"content-type": "application/json"})
     assert (reply.status_code, reply.json()) == (400, {"error": "the body is not JSON, from character 2"})
-    for path in ("/tasks?status=x", "/tasks?match=x", "/tasks/a%20b", "/runs?before=x", "/log?before=x", "/?last=1"):
+    for path in ("/tasks?status=x", "/tasks?match=%3Dx", "/tasks/a%20b", "/runs?before=x", "/log?before=x", "/?last=1"):
         assert web.get(path).status_code == 400, path
     assert task.status() == "queued"
 
@@ -71,11 +71,16 @@ def test_a_group_offers_no_deletion_that_would_take_tasks_which_it_does_not_coun
     wait_until(lambda: task.status() == "failed")
 
     def groups(**filters):
-        page = web.get("/tasks", params={"group_by": "name", "error": "ValueError", **filters}).text
+        query = {"group_by": "name", "error": "ValueError", **filters}
+        while "data-working" in (page := web.get("/tasks", params=query).text):
+            continue
         return "<table>" in page and page
 
     assert "/api/tasks/delete" in wait_until(lambda: groups(status="failed"))
-    assert "/api/tasks/delete" not in wait_until(groups)
+    client.enqueue(app.fail.options(delay=3600)).cancel()
+    assert 'name="status" value="any"' in wait_until(groups)
+    deletion = {"all": True, "status": "any", "name": "fail", "error": "ValueError", "dry_run": True}
+    assert web.post("/api/tasks/delete", json=deletion).json()["count"] == 1
 
 
 def test_the_fleet_page_lists_the_last_requests_newest_first(fleet, client, web):

@@ -124,6 +124,7 @@ def test_no_change_can_come_from_another_site_or_to_a_read_only_console(serve, c
     assert web.post(**PAUSE, headers={"Origin": str(web.base_url)}).status_code == 200
     client.enqueue(app.add, 1)
     for path in ("/lists", "/tasks"):
+        wait_until(lambda: "data-working" not in web.get(path).text + viewer.get(path).text)  # noqa: B023
         assert ("data-action" in web.get(path).text, "data-action" in viewer.get(path).text) == (True, False)
 
 

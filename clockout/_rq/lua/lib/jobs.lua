@@ -21,6 +21,11 @@ function load_job(id)
   return job
 end
 
+-- Its function, without the arguments.
+function name_of_job(description)
+  return string.match(description or '', '^[^(]+') or 'a job with no name'
+end
+
 JOB_FIELDS = {deaths = Job.deaths, losses = Job.losses, group_size = Job.group_size, cancel = Job.cancel,
   pending_failure = Job.pending_failure, details = Job.details}
 

@@ -159,6 +159,18 @@ function whole_call(task)
   return string.sub(call_lines, -1) == '\n' and call_lines .. task_data(task, 'input') or call_lines
 end
 
+-- The second line of a record, and where its line break is; or nothing. The input begins after that.
+function shared_line_of(record)
+  local start = string.find(record, '\n', 1, true)
+  if start and ENDED_AS[string.sub(record, 1, 1)] then start = string.find(record, '\n', start + 1, true) end
+  local last = start and string.find(record, '\n', start + 1, true)
+  return last and string.sub(record, start + 1, last - 1), last
+end
+
+function name_in_shared_line(shared)
+  return string.match(shared, '^[^\t]*\t([^\t]*)') or ''
+end
+
 -- The result or the error of a task that has ended, as JSON.
 function output_of(task)
   local line = string.match(task.record, '^[^\n]*\n[^\n]*\n[^\n]*\n(.*)$', task.body)

@@ -24,6 +24,6 @@ function stored_task(id, wants)
     note = task.note, is_asked_to_stop = task.cancel and 1, due = due and (due - now + wall_now) * 1000,
     first_started = task.first_started, lane = task.lane, limit_key = task.limit_key, rate_key = task.rate_key,
     unique = task.unique, run_id = task.run_id, output = output, details = details, record = record,
-    attempts = wants.attempts and earlier_attempts(task)})
+    order_key = task.order_key, attempts = wants.attempts and earlier_attempts(task)})
   return stored, #(output or '') + #(details or '') + #(record or '')
 end
