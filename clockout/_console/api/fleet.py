@@ -25,12 +25,8 @@ def workers(console: Console) -> Response:
 def report(console: Console, id: str) -> Response:
     """That of a shutdown or a restart, so far."""
     service = console.service
-    if shutdown := service.shutdown.find(id):
-        shutdown.look()
-        return as_json(shutdown.report())
-    if roll := service.restart.find(id):
-        roll.look(service.inspect.read(id))
-        return as_json(roll.report())
+    if service.shutdown.find(id) or service.restart.find(id):
+        return as_json(service.inspect.outcome_of(service.control.pin_run(id)[0]).report)
     raise NotFound(f"there is no shutdown or restart with the id {id}")
 
 

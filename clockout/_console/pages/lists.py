@@ -7,8 +7,10 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
 from clockout._cli.list_words import notes_on
+from clockout._console import inputs
 from clockout._console.pages.rendering import PAGE, render
 from clockout._console.state import Console
+from clockout._core.limits import check_name
 
 router = APIRouter()
 
@@ -16,6 +18,7 @@ _KEYS_SHOWN = 5
 _BEHIND_A_TASK = re.compile(r"(.*order for .*, behind task )([\w-]+)(, .* waiting)", re.DOTALL)
 
 Offset = Annotated[int, Query(ge=0)]
+Prefix = Annotated[str, inputs.checked_by(lambda it: it and check_name("a prefix", it))]
 
 
 @router.get("/lists")
@@ -52,7 +55,7 @@ class _Note(NamedTuple):
 
 
 @router.get("/schedules")
-def schedules(request: Request, console: Console, prefix: str = "", offset: Offset = 0) -> Response:
+def schedules(request: Request, console: Console, prefix: Prefix = "", offset: Offset = 0) -> Response:
     inspect = console.service.inspect
     page = console.read(("schedules", prefix, PAGE, offset), lambda: inspect.schedules(prefix, PAGE, offset))
     total = console.read(("count of schedules", prefix), lambda: inspect.count_schedules(prefix))
