@@ -1,14 +1,21 @@
 """An activity's defaults as a worker publishes them, so that a search finds the tasks that left an argument out.
 
-A default may be a secret. So only its digest is published, and not even that if its name looks like a secret's.
+A default may be a secret. So only its digest is published. A weak secret could be guessed from that, so there is none
+for a name that looks like a secret's, or for text that may have come from the environment.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import inspect
+import linecache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from clockout._core.secret_names import is_secret
+from clockout._values import callables
 from clockout._values.encoding import digest
 
 if TYPE_CHECKING:
@@ -20,20 +27,36 @@ Defaults = Mapping[str, Sequence[Sequence[str]]]
 _MOST_PARTS = 50
 
 
-def published(activity: str, signature: "Signature") -> Defaults:
+def published(activity: str, function: Callable[..., Any], signature: "Signature") -> Defaults:
     found = {}
     with contextlib.suppress(Exception):  # No default keeps a worker from starting.
-        for name, schema in signature.whole_schema["properties"].items():
+        *_, innermost = callables.layers(function, through_decorators=True)
+        source = _source_of(inspect.getfile(innermost))
+        for name, parameter in callables.signature_of(function).parameters.items():
+            schema = signature.whole_schema["properties"].get(name, {})
             if "default" in schema:
-                parts = list(islice(parts_of(name, schema["default"]), _MOST_PARTS))
-                has_secret = len(parts) == _MOST_PARTS or any(is_secret(path) for path, _ in parts)
-                safe = [
-                    (path, it)
-                    for path, it in parts
-                    if not (is_secret(path) or (has_secret and isinstance(it, dict | list)))
-                ]
-                found[name] = [(path, digest_of(activity, path, it)) for path, it in safe]
+                is_no_text = isinstance(parameter.default, Enum | Decimal)
+                parts = _safe_parts(name, schema["default"], None if is_no_text else source)
+                found[name] = [(path, digest_of(activity, path, it)) for path, it in parts]
     return found
+
+
+def _safe_parts(name: str, default: Any, source: str | None) -> list[tuple[str, Any]]:
+    """With a `source`, text must be written out in that."""
+
+    def is_safe(path: str, value: Any) -> bool:
+        is_written = source is None or not isinstance(value, str) or f'"{value}"' in source or f"'{value}'" in source
+        return is_written and not is_secret(path)
+
+    parts = list(islice(parts_of(name, default), _MOST_PARTS))
+    safe = [it for it in parts if is_safe(*it)]
+    is_all_safe = len(safe) == len(parts) < _MOST_PARTS
+    return [(path, it) for path, it in safe if is_all_safe or not isinstance(it, dict | list)]
+
+
+@functools.lru_cache(maxsize=8)
+def _source_of(file: str) -> str:
+    return "".join(linecache.getlines(file))
 
 
 def parts_of(path: str, value: Any) -> Iterator[tuple[str, Any]]:

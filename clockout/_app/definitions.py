@@ -243,10 +243,10 @@ class Definition:
         schema = self.signature.schema_with_defaults(self.keyed_by)
         self.check_keys()
         about: dict[str, Any] = {"options": self.given, "schema": schema}
-        if self.kind == "activity" and schema["properties"].keys() - set(schema["required"]):
+        if self.kind == "activity" and self.function and schema["properties"].keys() - set(schema["required"]):
             from clockout._app import defaults
 
-            about["defaults"] = defaults.published(self.name, self.signature)
+            about["defaults"] = defaults.published(self.name, self.function, self.signature)
         returns = self.signature.result.schema if self.kind == "activity" else None
         return {**about, "returns": returns} if returns else about
 

@@ -53,6 +53,7 @@ def test_long_names_leave_every_button_in_view_on_every_page(fleet, client, web,
     paths = ["/", "/fleet", "/lists", "/schedules", "/log", "/runs", f"/runs/{long('R')}", f"/tasks/{long('T')}"]
     paths += ["/tasks", "/tasks?status=failed", "/tasks?group_by=error", f"/tasks/{long('Q')}", f"/tasks/{long('N')}"]
     paths += [f"/fleet/requests/{long('O')}", f"/fleet/requests/{long('P')}", f"/enqueue?name={long('A')}"]
+    paths += [f"/start?name={long('F')}"]
     page = open_page(web)
     for path in paths:
         page.goto(path)

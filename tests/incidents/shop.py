@@ -18,6 +18,11 @@ def charge(order: int, currency: str = "EUR", password: str = "hunter2", extra: 
 
 
 @app.activity
+def connect(dsn: str = "2retnuh"[::-1].upper()) -> None:
+    """Its default is worked out, as one from the environment is."""
+
+
+@app.activity
 def ship(parcel: int, /, how: dict[str, Any] = {"speed": "slow", "token": "abc"}, price: Decimal = Decimal(5)) -> None:  # noqa: B006
     ...
 

@@ -85,10 +85,11 @@ def test_a_default_matches_the_tasks_that_left_the_argument_out(client, hand):
 def test_no_default_is_published_and_a_secret_one_cannot_be_guessed(server, fleet, client, hand):
     client.enqueue(shop.charge, 1)
     client.enqueue(shop.ship, 1)
+    client.enqueue(shop.connect)
     published = b"".join(server.raw.hvals(fleet.store.keys.types + "activity"))
     assert [it for it in (b"EUR", b"hunter2", b"slow") if it in published] == []
     guesses = [{"password": "hunter2"}, {"how.token": "abc"}, {"how": {"speed": "slow", "token": "abc"}}]
-    assert [found(client, it) for it in guesses] == [[], [], []]
+    assert [found(client, it) for it in (*guesses, {"dsn": "HUNTER2"})] == [[], [], [], []]
 
 
 def test_a_value_alone_is_found_in_any_argument_part_or_header(client, hand):
