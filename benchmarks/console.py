@@ -25,6 +25,7 @@ from tests.support.servers import Redis, free_port
 PAGES = ["/", "/?last=7d", "/fleet", "/lists", "/tasks", "/tasks?status=failed", "/tasks/queued-1", "/runs"]
 PAGES += ["/runs?tag=region%3D1", "/runs/long", "/schedules", "/log"]
 PAGES += ["/tasks?status=any"]
+LONG_RUN_VIEWS = ["/runs/longest", "/runs/longest?sort=run", "/runs/longest?text=nothing"]
 MILLION = 1_000_000
 SEARCHES = {
     "a rare value": "order=999999",
@@ -58,6 +59,7 @@ def poller_of_new_worker(fleet: Fleet, number: int) -> TaskPoller:
 def fill(fleet: Fleet) -> None:
     with working(fleet, app.__name__, "--concurrency", 32):
         fleet.client.start(app.fanned_out.options(id="long"), 3400).result()
+        fleet.client.start(app.fanned_out.options(id="longest"), 16_000).result()
     start_many(fleet, 100_000, lambda it: [f"region={it % 5}"])
     for id, count in (("failed", 100_000), ("running", 4000), ("queued", MILLION)):
         enqueue_bills(fleet.client, id, count)
@@ -132,6 +134,15 @@ def large_fleet(server: Redis, fleet: Fleet) -> Iterator[Row]:
                 while "data-working" in web.get(path).text:
                     time.sleep(0.1)
             yield f"`{path}`", f"{rig.spread(took)} ms"
+        forget(web)
+        first = milliseconds(lambda: web.get(LONG_RUN_VIEWS[0]).raise_for_status())
+        yield "A run of 48,000 events, at its first view", f"{first:.0f} ms"
+        for path in LONG_RUN_VIEWS:
+            took = []
+            for _ in range(7):
+                time.sleep(2)  # As a tab does.
+                took.append(milliseconds(lambda: web.get(path).raise_for_status()))  # noqa: B023
+            yield f"Then `{path}`", f"{rig.spread(took)} ms"
         for path in ("/", "/fleet"):
             one, ten = (tabs_cost(server, web, [path] * count) for count in (1, 10))
             yield f"Redis's CPU for ten tabs of `{path}`", f"{ten:.1%} of a core, against {one:.1%}"

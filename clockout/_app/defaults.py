@@ -1,7 +1,7 @@
 """An activity's defaults as a worker publishes them, so that a search finds the tasks that left an argument out.
 
 A default may be a secret. So only its digest is published. A weak secret could be guessed from that, so there is none
-for a name that looks like a secret's, or for text that may have come from the environment.
+for a name that looks like a secret's, or for what may have come from the environment.
 """
 
 import contextlib
@@ -42,11 +42,17 @@ def published(activity: str, function: Callable[..., Any], signature: "Signature
 
 
 def _safe_parts(name: str, default: Any, source: str | None) -> list[tuple[str, Any]]:
-    """With a `source`, text must be written out in that."""
+    """With a `source`, each key, text and long number must be written out in that."""
+
+    def is_written(value: Any) -> bool:
+        if isinstance(value, str):
+            return source is None or f'"{value}"' in source or f"'{value}'" in source
+        is_long = isinstance(value, int | float) and abs(value) >= 1000
+        return source is None or not is_long or str(int(value)) in source.replace("_", "")
 
     def is_safe(path: str, value: Any) -> bool:
-        is_written = source is None or not isinstance(value, str) or f'"{value}"' in source or f"'{value}'" in source
-        return is_written and not is_secret(path)
+        keys = path.replace("[]", "").split(".")[1:]
+        return all(map(is_written, [*keys, value])) and not is_secret(path)
 
     parts = list(islice(parts_of(name, default), _MOST_PARTS))
     safe = [it for it in parts if is_safe(*it)]

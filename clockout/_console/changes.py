@@ -4,6 +4,7 @@ A route says what it would do, as a `Plan`. A dry run shows that plan. A confirm
 ahead only if it is the plan that was shown. Each action has an id, under which it is done once and logged once.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -24,6 +25,7 @@ from clockout._core.ids import new_id
 from clockout._fleet import log
 from clockout._incidents.action_records import Try
 from clockout._incidents.previews import Changed
+from clockout._results.queries_and_updates import Withdrawn
 
 _CUT_OFF = "an earlier try was cut off, and may have done it"
 
@@ -57,6 +59,8 @@ class Plan:
     result: Any = None
     # False if it changes nothing, and so needs no confirmation.
     is_bound: bool = True
+    # False if a second try would choose anew what to act on.
+    may_be_repeated: bool = True
 
     @property
     def fingerprint(self) -> str:
@@ -127,19 +131,20 @@ class _Action:
         return 200, outcome
 
     def _repeat(self, earlier: Outcome) -> Outcome:
-        outcome = earlier if earlier.text is None else self._plan().run()
-        return dataclasses.replace(outcome, is_repeat=True)
+        """An update's answer is asked for again, from the same run."""
+        if earlier.text is not None:
+            with contextlib.suppress(Refused):
+                if _digest((plan := self._plan()).facts) == self._try.earlier_plan:
+                    earlier = plan.run()
+        return dataclasses.replace(earlier, is_repeat=True)
 
     def _plan(self) -> Plan:
-        def tell(done: int, total: int) -> None:
-            self._try.keep_turn()
-            self._tell(done, total)
-
-        return self._planner(Doing(self._id, tell, self._try.since_cut_off))
+        return self._planner(Doing(self._id, self._tell, self._try.since_earlier))
 
     def _plan_and_run(self) -> Outcome | Problem:
         plan = self._plan()
-        if self._seen in (None, plan.fingerprint) or not plan.is_bound:
+        if self._may_run(plan):
+            self._try.begin_changing(_digest(plan.facts))
             try:
                 self._running = plan
                 outcome = plan.run()
@@ -147,15 +152,20 @@ class _Action:
                 self._running = None
                 plan = self._plan()
             else:
-                if self._try.since_cut_off is not None and outcome.count not in (None, plan.count):
+                if self._try.earlier_plan and outcome.count not in (None, plan.count):
                     outcome.details.append("An earlier try was cut off, and may have done the rest.")
                 return outcome
-        changed = Problem("things have changed since the preview, so nothing was done", preview=plan.preview())
+        changed = Problem("things have changed since it was planned, so nothing was done", preview=plan.preview())
         return self._after_any_cut(changed)
+
+    def _may_run(self, plan: Plan) -> bool:
+        earlier = self._try.earlier_plan
+        is_as_tried = earlier is None or (plan.may_be_repeated and earlier == _digest(plan.facts))
+        return not plan.is_bound or (is_as_tried and self._seen in (None, plan.fingerprint))
 
     def _fail(self, error: Exception) -> progress.Answer:
         running, is_outage = self._running, isinstance(error, RedisUnavailable)
-        did_nothing = running is None or isinstance(error, Refused | InvalidInput)
+        did_nothing = running is None or isinstance(error, Refused | InvalidInput | Withdrawn)
         status, problem = replies.explain(error)
         if running and not did_nothing:
             is_known = isinstance(error, ClockoutError) and not (is_outage or isinstance(error, ResultTimeout))
@@ -167,7 +177,7 @@ class _Action:
         return status, self._after_any_cut(problem) if did_nothing else problem
 
     def _after_any_cut(self, problem: Problem) -> Problem:
-        if self._try.since_cut_off is None:
+        if self._try.earlier_plan is None:
             return problem
         return dataclasses.replace(problem, error=f"{_CUT_OFF}. Now: {problem.error}", state="unknown")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from clockout._app.published import choices_in
-from clockout._console.masking import is_secret
+from clockout._core.secret_names import is_secret
 
 _ANY = "any JSON or text"
 _EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T09:00:00Z", "time": "09:00", "duration": "90s"}

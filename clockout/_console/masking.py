@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from clockout._cli.values import iso
-from clockout._core.secret_names import WORDS
-from clockout._core.secret_names import is_secret as is_secret
+from clockout._core.secret_names import WORDS, is_secret
 from clockout._core.text import redact
 
 HIDDEN = "***"

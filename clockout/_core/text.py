@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)\S{1,1024}@")
 _QUERY_PASSWORD = re.compile(r"([?&]\w{0,20}password=)[^&\s'\"]*")
@@ -68,3 +68,7 @@ def span(seconds: float) -> str:
     if days:
         return f"{days}d{hours:02}h"
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
+
+
+def first_few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join([*items[:most], "..."] if len(items) > most else items)

@@ -2,12 +2,13 @@
 
 An action has an id, and each time that it is sent is a try. One try has the turn, and the others wait for its outcome.
 The outcome is stored together with the action's entries of the log. A try that is cut off leaves no outcome, so the
-next one does the work again, under the same ids.
+next one does the work again, by the same plan and under the same ids.
 """
 
 import contextlib
 import enum
 import logging
+import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -35,22 +36,22 @@ class Standing(enum.StrEnum):
 
 class Turn(NamedTuple):
     standing: Standing
-    first_try: str
-    # Milliseconds since the first try.
+    # The plan that a try has begun to run, if one has, and how many milliseconds ago.
+    plan: str | None
     age: int
     outcome: bytes | None
 
 
 @script("begin_action.lua", WhenFull.RUN)
-def _begin(*, id: str, digest: str, this_try: str, turn_seconds: int, kept_seconds: int) -> Turn:
-    """Take the turn, or keep it."""
+def _begin(*, id: str, digest: str, this_try: str, plan: str | None, turn_seconds: int, kept_seconds: int) -> Turn:
+    """Take the turn, or keep it. The first `plan` that is given is kept."""
 
 
 @script("end_action.lua", WhenFull.RUN)
 def _end(
     *, id: str, this_try: str, outcome: bytes | None, did_nothing: bool, entries: list[NewEntry], kept_seconds: int
 ) -> None:
-    """Give the turn up. If the first try `did_nothing`, the id is free again."""
+    """Give the turn up. If no try has changed anything, the id is free again."""
 
 
 class Try:
@@ -58,9 +59,11 @@ class Try:
         """The `digest` is of what was asked for."""
         self._store, self._id, self._digest, self._own_id = store, id, digest, new_id()
         self._entries: list[NewEntry] = []
-        self._renewed_at = 0.0
-        # How many seconds ago an earlier try began, if one did and left no outcome.
-        self.since_cut_off: float | None = None
+        self._has_ended = threading.Event()
+        self._keeper: threading.Thread | None = None
+        # If an earlier try has begun to change things: the digest of its plan, and how many seconds ago that was.
+        self.earlier_plan: str | None = None
+        self.since_earlier: float | None = None
 
     def begin(self, on_wait: Callable[[], object]) -> bytes | None:
         """Returns the outcome of an earlier try; or None, once this one has the turn."""
@@ -69,12 +72,15 @@ class Try:
             time.sleep(0.05)
         if turn.standing is Standing.ANOTHER:
             raise Refused("that idempotency key has been used for another request")
-        self.since_cut_off = None if turn.first_try == self._own_id else turn.age / 1000
+        if turn.plan:
+            self.earlier_plan, self.since_earlier = turn.plan, turn.age / 1000
+        if turn.standing is Standing.OURS:
+            self._keeper = spawn("console turn", self._keep_turn)
         return turn.outcome
 
-    def keep_turn(self) -> None:
-        if time.monotonic() - self._renewed_at > _TURN / 5:
-            self._take_turn()
+    def begin_changing(self, plan: str) -> None:
+        if self._take_turn(plan).standing is not Standing.OURS:
+            raise Refused("another try at this action has taken over")
 
     def holding_the_log(self) -> contextlib.AbstractContextManager[None]:
         """What is logged meanwhile is stored by `end`."""
@@ -82,11 +88,14 @@ class Try:
 
     def end(self, outcome: bytes | None = None, *, did_nothing: bool = False, in_an_outage: bool = False) -> None:
         """If Redis is away, this goes on in the background until it is back."""
+        self._has_ended.set()
+        if self._keeper:
+            self._keeper.join()
         ending = _end.bind(
             id=self._id,
             this_try=self._own_id,
             outcome=outcome,
-            did_nothing=did_nothing,
+            did_nothing=did_nothing and not self.earlier_plan,
             entries=self._entries,
             kept_seconds=_KEPT,
         )
@@ -104,13 +113,18 @@ class Try:
         spawn("console log", patiently)
         return None
 
-    def _take_turn(self) -> Turn:
-        self._renewed_at = time.monotonic()
+    def _keep_turn(self) -> None:
+        while not self._has_ended.wait(_TURN / 5):
+            with contextlib.suppress(ClockoutError):
+                self._take_turn()
+
+    def _take_turn(self, plan: str | None = None) -> Turn:
         return _begin(
             self._store,
             id=self._id,
             digest=self._digest,
             this_try=self._own_id,
+            plan=plan,
             turn_seconds=_TURN,
             kept_seconds=_KEPT,
         )

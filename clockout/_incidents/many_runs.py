@@ -9,7 +9,7 @@ from clockout._core.errors import InvalidInput, NotFound, Refused
 from clockout._core.limits import check_id
 from clockout._core.models import RunInfo
 from clockout._core.small_tools import do_nothing, pages_of
-from clockout._core.text import counted
+from clockout._core.text import counted, first_few
 from clockout._fleet import log
 from clockout._incidents import previews
 from clockout._incidents.previews import Changed
@@ -176,6 +176,10 @@ class ManyRuns:
             raise Refused(f"{pinned.id} no longer waits for that signal")
 
     def _described(self) -> str:
-        filters = ", ".join(filter(None, [self._wanted.status, self._wanted.name, *self._wanted.tags]))
-        done = [it.id for it in self._runs[: self.reached] if it.id not in self._refused]
-        return filters or ", ".join(done[:5]) + (", ..." if done[5:] else "")
+        """The first few that it has changed, and the filters that chose them."""
+        wanted = self._wanted
+        ids = first_few([it.id for it in self._runs[: self.reached] if it.id not in self._refused])
+        signal = wanted.signal and f"waiting for the signal {wanted.signal}"
+        times = "" if (wanted.first, wanted.last) == (0, RunSelection().last) else "within a time"
+        filters = ", ".join(filter(None, [wanted.status, wanted.name, *wanted.tags, signal, times]))
+        return f"{filters}; {ids}" if filters else ids

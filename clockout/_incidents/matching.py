@@ -17,6 +17,7 @@ from clockout._vault import packing
 
 # The key of a value that may be anywhere. Further such values are under `*2`, `*3` and so on.
 _ANYWHERE = re.compile(r"\*\d*")
+_HEX_THAT_READS_AS_A_NUMBER = re.compile(r"\d+[eE]\d+")
 _MISSING = object()
 
 
@@ -45,7 +46,7 @@ class Sought(NamedTuple):
     def of(cls, key: str, text: str) -> Self:
         values = [text]
         with contextlib.suppress(ValueError, RecursionError):
-            if not isinstance(value := json.loads(text), str):
+            if not isinstance(value := json.loads(text), str) and not _HEX_THAT_READS_AS_A_NUMBER.fullmatch(text):
                 json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # Or else no task can have it.
                 values.append(value)
         return cls(None if _ANYWHERE.fullmatch(key) else key, text, values)

@@ -12,7 +12,7 @@ from clockout._core.ids import new_id
 from clockout._core.limits import HOOK, check_id, check_limit, check_number
 from clockout._core.models import RunInfo, TaskGroup, TaskInfo
 from clockout._core.small_tools import do_nothing, pages_of
-from clockout._core.text import counted, quoted, suggest
+from clockout._core.text import counted, first_few, quoted, suggest
 from clockout._core.wording import Parameter, Wording
 from clockout._fleet import log
 from clockout._incidents import finding, previews, stacks
@@ -58,8 +58,6 @@ def mend(store: Store, action: Action, tasks: Sequence[Chosen], counted_at: int)
     for page in pages_of(tasks, _STEP):
         yield len(page), script(store, action=action, tasks=page, counted_at=counted_at, nonce=new_id())
 
-
-__all__ = ["ONLY_ASKED", "Action", "GroupBy", "Incidents", "ManyTasks", "OnSearch"]
 
 GroupBy = Literal["error", "name"]
 # It is told how many tasks a search has looked at, and about how many it will in all.
@@ -150,7 +148,7 @@ class Incidents:
                 refusals.append(refusal)
         if refusals and not (passes_over and rows):
             raise refusals[0]
-        many = ManyTasks(self._store, action, rows.values(), _first_few([*rows] or ids, 5))
+        many = ManyTasks(self._store, action, rows.values(), first_few([*rows] or ids))
         many.left_out = [*map(str, refusals)]
         return many
 
@@ -266,7 +264,7 @@ class ManyTasks:
     def consequences(self) -> list[str]:
         found = []
         if self._runs:
-            runs = _first_few(sorted(self._runs), 3)
+            runs = first_few(sorted(self._runs), 3)
             found.append(
                 f"{counted(len(self._runs), 'run')} waiting for these will get an error, and may fail: {runs}."
             )
@@ -294,10 +292,6 @@ class ManyTasks:
                     subject = "task", self._tasks[0].id
                 log.record(self._store.retrying_for(0), self._verb, what, subject)
         return self.done
-
-
-def _first_few(ids: Sequence[str], most: int) -> str:
-    return ", ".join(ids[:most]) + (", ..." if len(ids) > most else "")
 
 
 def _described(wanted: TaskSelection) -> str:

@@ -25,6 +25,10 @@ _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = {"query": 0.5, "update": 2.0}
 
 
+class Withdrawn(ResultTimeout):
+    """The run did not come to a query or an update in time, which therefore has no effect."""
+
+
 class AskState(enum.StrEnum):
     WAITING = "waiting"
     ACCEPTED = "accepted"
@@ -116,5 +120,5 @@ def _error(asked: Asked, kind: str, name: str, id: str, timeout: float | None) -
         return ResultTimeout(f"run {id} took update {name}, which goes on after {span(timeout or 0)}{note}")
     if asked.state is AskState.WITHDRAWN:
         effect = "; it has been withdrawn, and had no effect" if kind == "update" else ""
-        return ResultTimeout(f"run {id} did not answer {kind} {name} within {span(timeout or 0)}{note}{effect}")
+        return Withdrawn(f"run {id} did not answer {kind} {name} within {span(timeout or 0)}{note}{effect}")
     return Refused(f"cannot {kind} {id}: {_WHY_NOT[asked.state].format(note=asked.note)}")

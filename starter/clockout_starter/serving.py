@@ -68,8 +68,15 @@ class ConsoleServer:
         """Until INT or TERM. `unless` says whether one of those has come already."""
         import uvicorn
 
-        config = uvicorn.Config(self._app, log_level="warning", server_header=False, timeout_graceful_shutdown=3)
-        server = uvicorn.Server(config)
+        from clockout._console import progress
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                progress.CLOSING.set()
+                await super().shutdown(sockets)
+
+        config = uvicorn.Config(self._app, log_level="warning", server_header=False, timeout_graceful_shutdown=10)
+        server = Server(config)
 
         # For a signal that comes before uvicorn listens for them, and for the one that it raises again at its end.
         def stop(_: int) -> None:

@@ -1,11 +1,13 @@
 """An action is done once, however often it is sent."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
+from clockout._runs import resetting
 from tests.console import till
 from tests.console.browsing import confirm, dialog, fill, press, toast
 from tests.support import app
@@ -180,3 +182,65 @@ def test_a_long_action_that_is_stopped_says_how_far_it_came(client, proxy, serve
     expect(dialog(page)).to_contain_text("It was stopped there")
     done, left = map(int, re.findall(r"(\d+) tasks", dialog(page).text_content().replace(",", "")))
     assert (done + left, client.lists()[0].queued) == (20_000, left)
+
+
+def cut_off(web, proxy, marker, path, body):
+    """Sends a change whose reply from Redis is lost, and returns a function that sends it again."""
+    sent = {"url": f"/api/{path}", "json": body, "headers": {"Idempotency-Key": "k"}}
+    lose_replies_from(proxy, marker)
+    assert web.post(**sent).json()["state"] == "unknown"
+    proxy.loses = lambda _: None
+    return lambda: web.post(**sent).json()
+
+
+def digest_of(fleet, script):
+    return fleet.store.assembled(script).digest.encode()
+
+
+def test_a_reset_that_was_cut_off_is_not_planned_anew(fleet, client, proxy, serve):
+    fleet.worker(app=TILL)
+    run = client.start(till.order.options(id="order", signal=("approve", {"by": "ada"})))
+    run.result(30)
+    run.reset("start")  # So that Redis has the script.
+    run.result(30)
+    again = cut_off(
+        serve("--url", proxy.url), proxy, digest_of(fleet, resetting._reset), "runs/order/reset", {"to": "start"}
+    )
+    fleet.sees("paid 5 to ada", 3)
+    assert (again()["state"], run.result(30), len(fleet.events("paid"))) == ("unknown", "5", 3)
+
+
+def test_a_trigger_that_was_cut_off_fires_once_although_its_task_is_gone(fleet, client, proxy, serve):
+    fleet.worker(app=TILL)
+    client.put_schedule("pings", till.ping, cron="0 0 1 1 *", args=["stalling"])
+    again = cut_off(serve("--url", proxy.url), proxy, b"stalling", "schedules/trigger", {"name": "pings"})
+    wait_until(lambda: fleet.events("pinged") and not client.tasks(status="any"))
+    assert (again()["state"], client.tasks(status="any"), len(fleet.events("pinged"))) == ("done", [], 1)
+
+
+def test_the_repeat_of_an_update_does_not_reach_the_next_run_of_that_id(fleet, client, web):
+    fleet.worker(app=TILL)
+    first = client.start(till.tab.options(id="tab"))
+    sent = {
+        "url": "/api/runs/tab/update",
+        "json": {"name": "close", "payload": "1"},
+        "headers": {"Idempotency-Key": "k"},
+    }
+    web.post(**sent)
+    first.result(30)
+    second = client.start(till.tab.options(id="tab"))
+    assert (web.post(**sent).json()["is_repeat"], second.query("total"), second.status()) == (True, 0, "running")
+
+
+def test_a_console_that_is_stopped_in_the_middle_of_an_action_logs_what_it_has_done(fleet, client, proxy, serve):
+    client.enqueue_many(app.add, [{"a": 1}] * 20_000)
+    web, console = serve("--url", proxy.url), fleet.processes[-1]
+    body = {"all": True} | web.post("/api/tasks/cancel", json={"all": True, "dry_run": True}).json()["confirm"]
+    proxy.delay = 0.05
+    with web.stream("POST", "/api/tasks/cancel", json=body, headers={"Accept": "application/x-ndjson"}) as reply:
+        next(lines := reply.iter_lines())
+        console.term()
+        outcome = json.loads([*lines][-1])
+    console.exits()
+    assert (outcome["state"], outcome["count"]) == ("stopped", 20_000 - client.lists()[0].queued)
+    assert [it.what for it in client.log()] == [f"{outcome['count']:,} tasks: all"]

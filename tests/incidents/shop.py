@@ -18,8 +18,8 @@ def charge(order: int, currency: str = "EUR", password: str = "hunter2", extra: 
 
 
 @app.activity
-def connect(dsn: str = "2retnuh"[::-1].upper()) -> None:
-    """Its default is worked out, as one from the environment is."""
+def connect(dsn: str = "2retnuh"[::-1].upper(), pin: int = 97 * 89, by: Any = {"yek"[::-1] * 2: 1}) -> None:  # noqa: B006
+    """Its defaults are worked out, as those from the environment are."""
 
 
 @app.activity

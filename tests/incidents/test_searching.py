@@ -87,9 +87,15 @@ def test_no_default_is_published_and_a_secret_one_cannot_be_guessed(server, flee
     client.enqueue(shop.ship, 1)
     client.enqueue(shop.connect)
     published = b"".join(server.raw.hvals(fleet.store.keys.types + "activity"))
-    assert [it for it in (b"EUR", b"hunter2", b"slow") if it in published] == []
+    assert [it for it in (b"EUR", b"hunter2", b"slow", b"keykey") if it in published] == []
     guesses = [{"password": "hunter2"}, {"how.token": "abc"}, {"how": {"speed": "slow", "token": "abc"}}]
-    assert [found(client, it) for it in (*guesses, {"dsn": "HUNTER2"})] == [[], [], [], []]
+    assert [found(client, it) for it in (*guesses, {"dsn": "HUNTER2"}, {"pin": 8633})] == [[]] * 5
+
+
+def test_an_id_that_reads_as_a_number_with_an_exponent_is_only_text(client, hand):
+    client.enqueue(shop.charge.options(id="number"), 12000)
+    client.enqueue(shop.charge.options(id="text"), 1, "12e3")
+    assert found(client, {"*": "12e3"}) == ["text"]
 
 
 def test_a_value_alone_is_found_in_any_argument_part_or_header(client, hand):

@@ -118,6 +118,16 @@ def test_a_task_whose_worker_was_lost_is_queued_and_keeps_that_attempt(client, h
     assert (step.state, [it.outcome for it in step.attempts]) == ("queued", ["lost"])
 
 
+def test_an_attempt_that_is_lost_after_it_was_cancelled_counts_once(client, hand, views):
+    client.start(stepping.fan_out.options(id="run"), 1)
+    hand.decide(stepping.app)
+    hand.claim_tasks()
+    client.task(next(iter(hand.claims))).cancel()
+    hand.die()
+    step = views.timeline("run").steps[1]
+    assert (step.state, len(step.attempts)) == ("cancelled", 1)
+
+
 def test_a_history_keeps_the_first_and_the_latest_attempts_at_a_task(client, hand, views):
     client.start(stepping.fan_out.options(id="run"), 1)
     hand.decide(stepping.app)

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 
 from clockout._console.changes import Doing
 from clockout._console.progress import HungUp
-from clockout._core.text import counted
-
-_MOST_REASONS = 5
+from clockout._core.text import counted, first_few
 
 
 def run_until_stopped(doing: Doing, total: int, work: Callable[[Callable[[int], object]], object]) -> bool:
@@ -23,7 +21,4 @@ def rest_in_words(count: int, noun: str) -> str:
 
 
 def passed_over(reasons: Sequence[str], noun: str, verb: str = "Passed over") -> list[str]:
-    if not reasons:
-        return []
-    listed = "; ".join(reasons[:_MOST_REASONS]) + ("; ..." if reasons[_MOST_REASONS:] else ".")
-    return [f"{verb} {counted(len(reasons), noun)}: {listed}"]
+    return [f"{verb} {counted(len(reasons), noun)}: {first_few(reasons, separator='; ')}"] if reasons else []

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
+from clockout._client.service import Service
 from clockout._console import inputs
 from clockout._console.api import bulk
 from clockout._console.changes import Doing, Plan, change
 from clockout._console.replies import Outcome, as_json
 from clockout._console.state import Console
+from clockout._core.errors import Refused
 from clockout._core.models import ScheduleInfo, TaskListInfo
 from clockout._core.text import counted
 
@@ -46,7 +48,15 @@ def purge(request: Request, console: Console, given: Purging) -> Response:
         notes = ["Tasks that are running, or arrive from now on, are left alone."]
         notes += ["A run that waits for a cancelled task gets an error, and may fail."]
         what = f"cancel {counted(purge.count, 'waiting task')} on {given.name}"
-        return Plan(what, run, purge.count, notes, pin=lambda: {"preview": purge.save()}, subject=("list", given.name))
+        return Plan(
+            what,
+            run,
+            purge.count,
+            notes,
+            pin=lambda: {"preview": purge.save()},
+            may_be_repeated=bool(given.preview),
+            subject=("list", given.name),
+        )
 
     return change(request, given, plan)
 
@@ -82,10 +92,7 @@ def steer_schedule(
     def plan(doing: Doing) -> Plan:
         def run() -> Outcome:
             if verb == "trigger":
-                if (id := control.trigger_schedule(name, doing.id)) == doing.id:
-                    return Outcome(f"triggered {name}, as {id}", id=id)
-                merged = f"{name} started nothing new: its unique task {id} is waiting already"
-                return Outcome(merged, state="merged", id=id, page=f"/tasks/{id}")
+                return _trigger(console.service, found, doing)
             if verb == "delete":
                 control.delete_schedule(name)
                 control.log("delete schedule", name)
@@ -99,3 +106,15 @@ def steer_schedule(
         return Plan(f"{verb} the schedule {name}", run, details=notes, facts=about, subject=("schedule", name))
 
     return change(request, given, plan)
+
+
+def _trigger(service: Service, schedule: ScheduleInfo, doing: Doing) -> Outcome:
+    name, id = schedule.name, doing.id
+    if doing.since_cut_off is not None and schedule.last:
+        has_fired_since = (service.inspect.now() - schedule.last).total_seconds() < doing.since_cut_off + 1
+        if has_fired_since and schedule.last_id != id:
+            raise Refused(f"{name} has fired since, so that cannot be told")
+    if schedule.last_id != id and (id := service.control.trigger_schedule(name, id)) != doing.id:
+        merged = f"{name} started nothing new: its unique task {id} is waiting already"
+        return Outcome(merged, state="merged", id=id, page=f"/tasks/{id}")
+    return Outcome(f"triggered {name}, as {id}", id=id)

@@ -80,7 +80,7 @@ def start(request: Request, console: Console, given: Starting) -> Response:
         call = _call(service, Workflow.named(given.name), given)
         with only_at("id"):
             try:
-                if not doing.since_cut_off:
+                if doing.since_cut_off is None:
                     service.submit.would_join(call)
             except Refused as refusal:
                 raise InvalidInput(str(refusal)) from None
@@ -154,6 +154,4 @@ def _refuse_unless_there(service: Service, id: str) -> None:
     try:
         service.inspect.read(id)
     except NotFound:
-        raise Refused(
-            "its task would no longer be kept, so that cannot be told. To enqueue it anyway, begin anew"
-        ) from None
+        raise Refused("its task would no longer be kept, so that cannot be told") from None

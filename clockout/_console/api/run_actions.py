@@ -172,7 +172,14 @@ def act_on_many(request: Request, console: Console, verb: Verb, given: Many) -> 
         }
         what = f"{verb} {counted(count, 'run')}" + (f" of {tally(many.by_name)}" if many.by_name else "")
         run = partial(_run_many, doing, verb, many, works[verb])
-        return Plan(what, run, count, lines, pin=lambda: {"preview": many.save(f"{verb} runs {given.to}")})
+        return Plan(
+            what,
+            run,
+            count,
+            lines,
+            pin=lambda: {"preview": many.save(f"{verb} runs {given.to}")},
+            may_be_repeated=bool(given.preview),
+        )
 
     return change(request, given, plan)
 

@@ -80,7 +80,14 @@ def mend(
         if given.at_most is not None and many.count > given.at_most and not given.dry_run:
             raise Refused(f"{many.count:,} match now, and not {given.at_most:,}, so nothing was changed; look again")
         notes = [*many.consequences, *bulk.passed_over(many.left_out, "task", "It leaves out")]
-        return Plan(many.in_words, lambda: _run(doing, many), many.count, notes, pin=lambda: {"preview": many.save()})
+        return Plan(
+            many.in_words,
+            lambda: _run(doing, many),
+            many.count,
+            notes,
+            pin=lambda: {"preview": many.save()},
+            may_be_repeated=bool(given.preview),
+        )
 
     return change(request, given, plan)
 

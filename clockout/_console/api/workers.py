@@ -17,7 +17,7 @@ from clockout._console.replies import Outcome
 from clockout._console.state import Console
 from clockout._core.errors import ClockoutError, InvalidInput, Refused
 from clockout._core.models import ChosenWorker, RunsLeftBehind
-from clockout._core.text import counted, quoted, span
+from clockout._core.text import counted, first_few, quoted, span
 from clockout._core.threads import spawn
 from clockout._fleet.selection import Selection
 
@@ -131,7 +131,7 @@ def quiet_or_resume(request: Request, console: Console, switch: Literal["quiet",
 
         def run() -> Outcome:
             switched = (control.quiet if switch == "quiet" else control.resume)(selection)
-            names = ", ".join(it.name for it in switched[:5]) + (", ..." if switched[5:] else "")
+            names = first_few([it.name for it in switched])
             done = f"{'quieted' if switch == 'quiet' else 'resumed'} {counted(len(switched), 'worker')}"
             return Outcome(f"{done}: {names}" if names else done, len(switched))
 

@@ -1,4 +1,4 @@
-"""Tasks: a list of them, one whole, and the form that makes one."""
+"""Tasks: a list of them, and one whole."""
 
 from typing import Annotated, Any
 

@@ -14,7 +14,11 @@ let last = {};
 
 async function change(button, fields) {
   const { action, asks } = button.dataset, request = JSON.stringify([action, fields]);
-  if (last.request === request && last.unknown) return tryAgain(button, last);
+  if (last.request === request && last.unknown) {
+    if (await askToTryAgain(last.unknown, "Forget that try")) return send(button, last);
+    last = {};
+    return null;
+  }
   if (last.request === request && Date.now() < last.until) return send(button, last);
   const preview = await post(action, { ...fields, dry_run: true }, newKey(), showProgress);
   if (preview?.error) return { ...preview, state: "refused" };
@@ -42,10 +46,9 @@ async function send(button, sent) {
   }
   sent.unknown = outcome.state === "unknown" && outcome;
   sent.until = outcome.error ? 0 : Date.now() + REPEAT;
-  return sent.unknown ? tryAgain(button, sent) : outcome;
+  if (!sent.unknown) return outcome;
+  return (await askToTryAgain(outcome, "Close")) ? send(button, sent) : null;
 }
-
-const tryAgain = async (button, sent) => ((await askToTryAgain(sent.unknown)) ? send(button, sent) : null);
 
 async function outcomeOfStopped(key) {
   const outcome = await get(`/api/actions/${key}`);

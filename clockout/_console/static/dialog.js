@@ -49,9 +49,9 @@ export function ask(preview, { confirm, isDanger, notice, earlier }) {
   return question(`${preview.message}?`, { notice, items, close: "Go back", confirm, isDanger });
 }
 
-export function askToTryAgain(problem) {
+export function askToTryAgain(problem, close) {
   const items = [item(problem.error), item("Trying again is safe: it is done only once.")];
-  return question("It is not known whether that was done", { state: "unknown", items, confirm: "Try again" });
+  return question("It is not known whether that was done", { state: "unknown", items, close, confirm: "Try again" });
 }
 
 // With no way to `stop` it, closing the dialog only hides it.

@@ -5,6 +5,6 @@ for _, entry in ipairs(args.entries) do add_to_log(entry.who, entry.action, entr
 if args.outcome then call('SET', name .. ':outcome', args.outcome, 'NX', 'EX', args.kept_seconds) end
 if call('GET', name .. ':turn') == args.this_try then
   call('DEL', name .. ':turn')
-  if args.did_nothing and string.find(call('GET', name) or '', args.this_try, 1, true) then call('DEL', name) end
+  if args.did_nothing then call('DEL', name, name .. ':plan') end
 end
 remember_reply(args.this_try, '')
