@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from clockout._core.errors import InvalidInput
@@ -9,7 +10,7 @@ from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted, shorten, suggest
 from clockout._values.encoding import digest, dumps
 from clockout._values.notes import Note, json_form, needs_annotation, of_part, split
-from clockout._values.schema_check import REMARKS, TAKES_MORE, prepared, validator_for
+from clockout._values.schema_check import OTHER_NAMES, REMARKS, TAKES_MORE, prepared, validator_for
 
 
 class Published:
@@ -63,13 +64,27 @@ class Published:
     def misfits(self, kwargs: Mapping[str, Any]) -> dict[str, str]:
         """What is wrong with each argument, for a form."""
         found = {key: "it needs a value" for key in self.schema["required"] if key not in kwargs}
-        alone = Published(self.name, self.options, {**self.schema, "required": []})
-        for key, value in kwargs.items():
-            try:
-                alone.check((), {key: value})
-            except InvalidInput as error:
-                found[key] = str(error).removeprefix(f"{self.name}: argument {key}").lstrip(":. ")
+        for key in kwargs.keys() - self.schema["properties"].keys():
+            if self.schema["additionalProperties"] is False:
+                found[key] = f"{self.name} has no such argument"
+        for error in self._validator.iter_errors({key: json_form(it) for key, it in kwargs.items()}):
+            if error.path:
+                key, why = error.path[0], _in_words(error).removeprefix(f".{error.path[0]}").lstrip(":. ")
+                found[key] = f"{found[key]}; {why}" if key in found else why
         return found
+
+    def unknown_fields(self, value: Any, place: tuple[Any, ...]) -> list[str]:
+        """The keys in a value, at any depth, that the models at its place would ignore."""
+        if isinstance(value, list):
+            return [key for at, it in enumerate(value) for key in self.unknown_fields(it, (*place, at))]
+        models = [it for it in self.at(place) if it.get("type") in ("object", None)] if isinstance(value, dict) else []
+        if not models:
+            return []
+        takes_any = any("properties" not in it or it.get("additionalProperties") or it.get(TAKES_MORE) for it in models)
+        known = {*chain(*(it.get("properties", ()) for it in models))}
+        known.update(*chain(*(it.get(OTHER_NAMES, {}).values() for it in models)))
+        own = [] if takes_any else [key for key in value if key not in known]
+        return own + [key for step, it in value.items() for key in self.unknown_fields(it, (*place, step))]
 
     def misfit(self, stored: Any) -> str | None:
         """Where and how a value breaks the whole schema, as in `.price: ...`, if it does."""
@@ -98,11 +113,7 @@ class Published:
     def _misfit(self, value: Any) -> str | None:
         if self._validator.is_valid(value):
             return None
-        from jsonschema.exceptions import best_match
-
-        error = best_match(self._validator.iter_errors(value))
-        path = error.json_path[1:]
-        return f"{path}: {shorten(_message_of(error), 200)}"
+        return _in_words(*self._validator.iter_errors(value))
 
     def accepts(self, key: str, value: Any) -> bool:
         """Whether one argument may have this value."""
@@ -150,6 +161,14 @@ def _inside(schema: Mapping[str, Any], step: Any) -> Any:
 
 def _allows_anything(schema: Mapping[str, Any]) -> bool:
     return schema.keys().isdisjoint(("type", "enum", "const", "not", "allOf", TAKES_MORE))
+
+
+def _in_words(*errors: Any) -> str:
+    """Where and what the most telling of them is."""
+    from jsonschema.exceptions import best_match
+
+    error = best_match(errors)
+    return f"{error.json_path[1:]}: {shorten(_message_of(error), 200)}"
 
 
 def _message_of(error: Any) -> str:

@@ -84,11 +84,12 @@ def parse_json(what: str, text: str, decoder: json.JSONDecoder = DECODER) -> Any
         raise InvalidInput(f"{what}: {why_not_json(error)}") from None
 
 
-def parse_payload(text: str) -> Any:
+def parse_payload(text: str, *, is_from_a_shell: bool = True) -> Any:
     try:
         payload = parse_json("the payload", text)
     except InvalidInput as error:
-        raise InvalidInput(f'{error}. Text needs quotes of its own, as in "yes" (in a shell, \'"yes"\').') from None
+        in_a_shell = """ (in a shell, '"yes"')""" if is_from_a_shell else ""
+        raise InvalidInput(f'{error}. Text needs quotes of its own, as in "yes"{in_a_shell}.') from None
     json.loads(text, parse_float=_refuse_if_rounded)
     return payload
 

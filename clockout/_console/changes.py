@@ -153,7 +153,9 @@ class _Action:
                 plan = self._plan()
             else:
                 if self._try.earlier_plan and outcome.count not in (None, plan.count):
-                    outcome.details.append("An earlier try was cut off, and may have done the rest.")
+                    outcome.details.append(
+                        "The rest had changed already, as they would have if the try that was cut off had reached them."
+                    )
                 return outcome
         changed = Problem("things have changed since it was planned, so nothing was done", preview=plan.preview())
         return self._after_any_cut(changed)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from clockout._app.published import choices_in
 from clockout._core.secret_names import is_secret
+from clockout._values.schema_check import DECIMAL_TITLE
 
 _ANY = "any JSON or text"
 _EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T09:00:00Z", "time": "09:00", "duration": "90s"}
@@ -35,9 +36,15 @@ def payload_in_words(schema: Mapping[str, Any]) -> str:
     return " or ".join(found.choices) or " ".join(filter(None, [found.hint.replace(_ANY, "any JSON"), found.example]))
 
 
+def _kind_of(form: Mapping[str, Any]) -> str:
+    return (
+        "decimal number" if form.get("title") == DECIMAL_TITLE else str(form.get("format") or form.get("type") or _ANY)
+    )
+
+
 def _field(schema: Mapping[str, Any], name: str, part: Any) -> FormField:
     forms = [it for it in choices_in(schema, part) if it.get("type") != "null"]
-    kinds = list(dict.fromkeys(str(it.get("format") or it.get("type") or _ANY) for it in forms))
+    kinds = list(dict.fromkeys(map(_kind_of, forms)))
     values = [[True, False] if it.get("type") == "boolean" else it.get("enum") for it in forms]
     choices = [value for its in values for value in its or ()] if all(values) else []
     is_json, is_required = "object" in kinds or "array" in kinds, name in schema["required"]

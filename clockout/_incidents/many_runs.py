@@ -49,13 +49,14 @@ class ManyRuns:
 
     def __init__(self, store: Store, wanted: RunSelection, found: Iterable[RunInfo]) -> None:
         self._store, self._wanted = store, wanted
+        found = list(found)
         runs = [run for run in found if run.decider_list not in BUILT_IN_LISTS]
         self._runs = [it for page in pages_of(runs, 500) for it in self._pinned(page)]
         self.count, self.count_open = len(self._runs), sum(run.is_open for run in runs)
         self.by_name = Counter(run.name for run in runs)
         # How many it has come past, how many of those it has changed, and why it passed the others over.
         self.reached = self.done = 0
-        self.refusals: list[str] = []
+        self.refusals = [f"{run.id} is a shutdown or a restart" for run in found if run.decider_list in BUILT_IN_LISTS]
         self._refused: dict[str, str] = {}  # A run that the preview refused was not counted, and so stays refused.
         self._shown_resets: dict[str, str] = {}
 
@@ -80,15 +81,13 @@ class ManyRuns:
         for id in dict.fromkeys(ids):
             try:
                 run, _ = pin(store, id)
-                if run.decider_list in BUILT_IN_LISTS:
-                    raise Refused(f"{id} is a shutdown or a restart")
                 if are_open not in (None, run.is_open):
                     raise Refused(f"{id} is still open" if run.is_open else f"{id} has ended")
                 found.append(dataclasses.replace(run, id=id))
             except Refused as refusal:
                 refusals.append(str(refusal))
         many = cls(store, RunSelection(), found)
-        many.refusals = refusals
+        many.refusals += refusals
         return many
 
     def save(self, subject: str) -> str:

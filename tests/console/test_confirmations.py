@@ -161,7 +161,7 @@ def test_runs_are_cancelled_by_a_filter_and_one_is_deleted_from_its_page(fleet, 
     run, other = waiting_order(client), client.start(till.tab)
     page.goto("/runs?name=order")
     press(page, "Cancel…")
-    confirm(page, "Cancel 1 run of order", "Cancel them")
+    confirm(page, "Cancel 1 run of order", "Cancel it")
     expect(toast(page)).to_have_text("Asked 1 run to stop")
     wait_until(lambda: run.status() == "cancelled")
     page.goto("/runs/order")

@@ -134,3 +134,23 @@ def test_retiring_with_no_ticks_keeps_to_the_filters(fleet, client, page):
     for worker in workers[1:]:
         worker.exits()
     wait_until(lambda: [it.name for it in client.workers()] == ["app-1"])
+
+
+def test_a_models_faults_come_together_and_a_misspelt_field_is_questioned(fleet, client, page):
+    fleet.worker(app=TILL)
+    page.goto("/enqueue?name=register")
+    fill(page, payee='{"name": 1, "country": []}')
+    press(page, "Enqueue")
+    assert [it in errors(page)["texts.payee"].lower() for it in ("name", "email", "country")] == [True] * 3
+    fill(page, payee='{"name": "ada", "email": "a@example.com", "contry": "US"}')
+    press(page, "Enqueue")
+    confirm(page, "no field contry", "Go back")
+    assert (list(errors(page)), client.tasks(status="any")) == (["texts.payee"], [])
+
+
+@pytest.mark.parametrize(("path", "name"), [("tasks", "ping"), ("runs", "tab")])
+def test_the_id_of_a_closed_run_is_questioned(fleet, client, web, path, name):
+    fleet.worker(app=TILL)
+    client.start(till.order.options(id="old")).terminate()
+    body = {"name": name, "id": "old", "input": {"key": "a"} if name == "ping" else {}, "dry_run": True}
+    assert list(web.post(f"/api/{path}", json=body).json()["warnings"]) == ["id"]

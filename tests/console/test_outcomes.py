@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.console import till
 from tests.console.browsing import confirm, dialog, errors, fill, press, talk, toast
+from tests.entities import app as entities
 from tests.support import app
 from tests.support.servers import wait_until
 
@@ -135,3 +136,33 @@ def test_a_program_names_itself_and_the_cookie_is_secure_behind_a_tls_proxy(clie
     for headers in ({}, {"X-Forwarded-Proto": "https"}, {"Forwarded": "for=192.0.2.1;proto=https"}):
         reply = web.post("/sign-in", json={"name": "Ada", "token": "t" * 20}, headers=headers)
         assert ("Secure" in reply.headers["set-cookie"]) == bool(headers)
+
+
+def test_a_worker_that_is_not_quiet_is_not_said_to_be_resumed(fleet, client, page):
+    fleet.worker(name="w1")
+    page.goto("/fleet")
+    page.get_by_label("Select w1").check()
+    press(page, "Resume…")
+    expect(dialog(page)).to_contain_text(re.compile("Nothing was changed.*w1 is not quiet", re.S))
+    assert client.log() == []
+
+
+def test_a_roll_that_is_stopped_says_that_its_worker_still_finishes_its_turn(fleet, client, page):
+    fleet.worker()
+    client.enqueue(app.hold, "a")
+    fleet.sees("begin a")
+    client.restart(all=True, id="roll", wait=False)
+    page.goto("/fleet/requests/roll")
+    expect(page.locator("tbody")).to_contain_text("finishing 1 task")
+    press(page, "Stop the roll")
+    expect(page.locator("h1")).to_have_text("Stopping the restart of 1 worker")
+
+
+def test_the_overview_leads_from_a_workflows_failures_to_its_runs(fleet, client, page):
+    fleet.worker(app=entities.__name__)
+    run = client.start(entities.steps, ["unicorn"])
+    wait_until(lambda: run.status() == "failed")
+    wait_until(lambda: any(it.name == "steps" for it in client.stats()), 90)
+    page.goto("/")
+    page.locator("tr", has_text="steps").get_by_role("link").click()
+    expect(page.locator("tbody tr")).to_contain_text([re.compile("failed.*LookupError", re.S)])

@@ -20,6 +20,17 @@ def pay(amount: Decimal, account: str, parts: int = 1, password: str = "") -> st
     return str(amount)
 
 
+class Payee(BaseModel):
+    name: str
+    email: str
+    country: str = "SE"
+
+
+@app.activity
+def register(payee: Payee) -> None:
+    note(f"registered {payee.name} in {payee.country}")
+
+
 @app.activity
 def refund(amount: Decimal, account: str) -> None:
     note(f"refunded {amount} to {account}")

@@ -21,7 +21,7 @@ from clockout._console.replies import Outcome
 from clockout._console.state import Console
 from clockout._core.errors import InvalidInput, NotFound, Refused
 from clockout._core.models import RunInfo, TaskInfo
-from clockout._core.text import quoted
+from clockout._core.text import first_few, quoted
 
 router = APIRouter()
 
@@ -52,7 +52,7 @@ def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
     service = console.service
 
     def plan(doing: Doing) -> Plan:
-        call = _call(service, Activity.named(given.name), given)
+        target, call = _call(service, Activity.named(given.name), given)
         own_id = given.id or doing.id
 
         def run() -> Outcome:
@@ -63,11 +63,17 @@ def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
                 service.control.log("enqueue", f"{call.name}, as {id}", ("task", id))
                 return Outcome(f"enqueued {id}", 1, id=id, page=f"/tasks/{id}")
             why = "has that id already" if id == own_id else "is unique, and was waiting already"
+            if id != own_id and call.options.unique and call.options.unique.get("debounce"):
+                notes = ["That task now has these arguments, and its debounce may put it off."]
+            else:
+                notes = [
+                    "That task keeps its own arguments. While it waits, the sooner time and higher priority count."
+                ]
             service.control.log("merged", f"{call.name}, into {id}", ("task", id))
-            return Outcome(f"no new task was made: task {id} {why}", 0, state="merged", id=id, page=f"/tasks/{id}")
+            return Outcome(f"no new task was made: task {id} {why}", 0, notes, "merged", id=id, page=f"/tasks/{id}")
 
         waiting = TaskInfo(id="", status="queued", task_list=call.options.task_list)
-        return Plan(f"enqueue {call.name}", run, warnings=_if_unserved(service, "task_list", waiting))
+        return Plan(f"enqueue {call.name}", run, warnings=_doubts(service, target, given, waiting))
 
     return change(request, given, plan)
 
@@ -77,7 +83,7 @@ def start(request: Request, console: Console, given: Starting) -> Response:
     service = console.service
 
     def plan(doing: Doing) -> Plan:
-        call = _call(service, Workflow.named(given.name), given)
+        target, call = _call(service, Workflow.named(given.name), given)
         with only_at("id"):
             try:
                 if doing.since_cut_off is None:
@@ -91,12 +97,12 @@ def start(request: Request, console: Console, given: Starting) -> Response:
             return Outcome(f"started {id}", 1, id=id, page=f"/runs/{id}")
 
         waiting = RunInfo(id="", status="running", decider_list=call.options.decider_list)
-        return Plan(f"start a run of {call.name}", run, warnings=_if_unserved(service, "decider_list", waiting))
+        return Plan(f"start a run of {call.name}", run, warnings=_doubts(service, target, given, waiting))
 
     return change(request, given, plan)
 
 
-def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], given: NewWork) -> Call:
+def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], given: NewWork) -> tuple[Definition, Call]:
     checks = Checks()
     own = given.model_dump(exclude={"name", "input", "texts", *inputs.Previewed.model_fields}, exclude_none=True)
     for option, text in own.items():
@@ -108,7 +114,7 @@ def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], give
     arguments = _arguments(target.published, given, checks) if target and target.published else {}
     checks.finish()
     assert target
-    return target.prepare((), arguments)
+    return target, target.prepare((), arguments)
 
 
 def _arguments(published: Published, given: NewWork, checks: Checks) -> dict[str, Any]:
@@ -144,9 +150,19 @@ _READERS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-def _if_unserved(service: Service, field: str, waiting: TaskInfo | RunInfo) -> dict[str, str]:
-    why = service.inspect.why_unserved(waiting)
-    return {field: f"It would wait, since {why}."} if why else {}
+def _doubts(service: Service, target: Definition, given: NewWork, waiting: TaskInfo | RunInfo) -> dict[str, str]:
+    found = {}
+    for key, text in given.texts.items():
+        assert target.published
+        if unknown := target.published.unknown_fields(typed(target.published, key, text), (key,)):
+            found[f"texts.{key}"] = f"Its type has no field {first_few(unknown)}, which would be ignored."
+    if why := service.inspect.why_unserved(waiting):
+        found["task_list" if isinstance(waiting, TaskInfo) else "decider_list"] = f"It would wait, since {why}."
+    with contextlib.suppress(NotFound):
+        if given.id and isinstance(holder := service.inspect.read(given.id), RunInfo) and not holder.is_open:
+            status = holder.status.replace("_", " ")
+            found["id"] = f"A {status} run of {holder.name} has that id, and would become its earlier history."
+    return found
 
 
 def _refuse_unless_there(service: Service, id: str) -> None:

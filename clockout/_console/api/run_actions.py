@@ -1,6 +1,7 @@
 """Cancelling, terminating, resetting and deleting one run, or many."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -190,6 +191,8 @@ def _chosen(service: Service, verb: Verb, given: Many) -> ManyRuns:
         raise InvalidInput("give either ids, or all and any filters")
     if verb in ("cancel", "terminate") and "running" not in wanted.statuses:
         raise InvalidInput(f"cannot {verb} runs that have ended")
+    if verb != "delete" and given.all:
+        wanted = replace(wanted, status=wanted.status or "running")
     if given.preview:
         return control.saved_runs(wanted, f"{verb} runs {given.to}", given.preview)
     if given.ids:

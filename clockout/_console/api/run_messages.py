@@ -36,7 +36,7 @@ class Question(inputs.Input):
         with checks.at("name"):
             check_name("its name", self.name)
         with checks.at("payload"):
-            payload = parse_payload(self.payload)
+            payload = parse_payload(self.payload, is_from_a_shell=False)
         checks.finish()
         return payload
 

@@ -96,7 +96,7 @@ def _run(doing: Doing, many: ManyTasks) -> Outcome:
     was_stopped = bulk.run_until_stopped(doing, many.count, many.run)
     notes = [ONLY_ASKED] if many.asked else []
     notes += bulk.passed_over(many.left_out, "task")
-    if passed_over := many.reached - many.done:
+    if (passed_over := many.reached - many.done) and doing.since_cut_off is None:
         notes.append(f"Passed over {counted(passed_over, 'task')}: {many.why_passed_over}.")
     if was_stopped:
         notes.append(bulk.rest_in_words(many.count - many.reached, "task"))

@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from clockout._cli.fleet_words import why_chosen
 from clockout._client.service import Service
 from clockout._console import inputs
+from clockout._console.api import bulk
 from clockout._console.changes import Doing, Plan, change
 from clockout._console.replies import Outcome
 from clockout._console.state import Console
@@ -127,16 +128,23 @@ def quiet_or_resume(request: Request, console: Console, switch: Literal["quiet",
         return control.plan_switch(switch, selection)
 
     def plan(_: Doing) -> Plan:
-        selection = given.selection(console.service, choose)
+        asked_for = choose(given.selection(console.service, choose))
+        quiet = {it.name for it in console.service.inspect.workers_in_brief() if it.state == "quiet"}
+        chosen = [it for it in asked_for if (it.name in quiet) == (switch == "resume")]
+        why = "is not quiet" if switch == "resume" else "is quiet already"
+        left_out = [f"{it.name} {why}" for it in asked_for if it not in chosen]
 
         def run() -> Outcome:
-            switched = (control.quiet if switch == "quiet" else control.resume)(selection)
-            names = first_few([it.name for it in switched])
-            done = f"{'quieted' if switch == 'quiet' else 'resumed'} {counted(len(switched), 'worker')}"
-            return Outcome(f"{done}: {names}" if names else done, len(switched))
+            names = [it.name for it in chosen]
+            if names:
+                (control.quiet if switch == "quiet" else control.resume)(Selection.of(workers=names))
+            done = f"{'quieted' if switch == 'quiet' else 'resumed'} {counted(len(names), 'worker')}"
+            return Outcome(
+                f"{done}: {first_few(names)}" if names else done, len(names), bulk.passed_over(left_out, "worker")
+            )
 
-        chosen = choose(selection)
         made = _plan(f"{switch} {counted(len(chosen), 'worker')}", chosen, _work_of, run)
+        made.details += bulk.passed_over(left_out, "worker", "It leaves out")
         made.warnings = _lists_left(chosen) if switch == "quiet" else {}
         return made
 

@@ -38,6 +38,7 @@ def overview(request: Request, console: Console, last: Literal["10m", "1h", "6h"
         trend=trend._replace(points=points),
         charts=_charts(points, len(workers), sum(it.queued + it.blocked for it in lists)),
         findings=findings,
+        workflows=console.read(("names", "workflow"), lambda: service.inspect.registered("workflow")),
     )
 
 
@@ -58,7 +59,7 @@ def _charts(points: list[Point], workers: int, waiting: int) -> list[Chart]:
     return [
         chart("Completed a minute", rates("completed")),
         chart("Failures a minute", rates("failed", "retried")),
-        chart("Backlog", {"waiting": [*(it.waiting for it in points[:-1]), waiting]}),
+        chart("Backlog, with what is blocked", {"waiting": [*(it.waiting for it in points[:-1]), waiting]}),
         chart("Mean wait for a slot", {"wait": [it.stats.mean_wait for it in points]}, is_time=True),
         chart("Mean run time", {"run": [it.stats.mean_run for it in points]}, is_time=True),
         chart("Fleet size", {"workers": [*sizes[:-1], workers]}),

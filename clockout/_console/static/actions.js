@@ -29,7 +29,7 @@ async function change(button, fields) {
 }
 
 async function confirmed(button, preview, more = {}) {
-  const confirm = button.dataset.asks ?? `${button.textContent} anyway`;
+  const confirm = button.dataset.asks?.replace(" them", preview.count === 1 ? " it" : " them") ?? `${button.textContent} anyway`;
   if (await ask(preview, { confirm, isDanger: button.matches(".danger"), ...more })) return true;
   showErrors(button.form, preview.warnings);
   return false;
@@ -92,8 +92,9 @@ document.addEventListener("submit", async (event) => {
   button.ariaBusy = "true";
   try {
     clearErrors(form);
-    form.querySelector(".answer")?.replaceChildren();
+    form.querySelector(".answer")?.replaceChildren("Waiting for the answer…");
     const outcome = await outcomeOf(button);
+    form.querySelector(".answer")?.replaceChildren();
     if (outcome) show(button, outcome);
   } finally {
     form.isBusy = false;
