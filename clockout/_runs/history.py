@@ -47,9 +47,15 @@ class Started(NamedTuple):
 
 @script("start.lua", WhenFull.REFUSE, stores_values=True)
 def _start(
-    *, spec: RunSpec, joins_open: bool, is_checked: bool, compared: str | None, receipt: Receipt | None
+    *,
+    spec: RunSpec,
+    joins_open: bool,
+    is_checked: bool,
+    compared: str | None,
+    receipt: Receipt | None,
+    written: list[str],
 ) -> Started:
-    """Start a run, or do what its options say if its id is taken."""
+    """Start a run, or do what its options say if its id is taken. `written` has the ids of its large values."""
 
 
 class FoundHistory(NamedTuple):
@@ -88,11 +94,21 @@ def run_spec(
 
 
 def starting(
-    spec: RunSpec, *, is_checked: bool = False, compared: str | None = None, receipt: Receipt | None = None
+    spec: RunSpec,
+    *,
+    is_checked: bool = False,
+    compared: str | None = None,
+    receipt: Receipt | None = None,
+    written: Sequence[str] = (),
 ) -> ScriptCall[Started]:
     """A reply without a key is for `start` to see to."""
     return _start.bind(
-        spec=spec, joins_open=spec.options.joins_open, is_checked=is_checked, compared=compared, receipt=receipt
+        spec=spec,
+        joins_open=spec.options.joins_open,
+        is_checked=is_checked,
+        compared=compared,
+        receipt=receipt,
+        written=list(written),
     )
 
 
@@ -100,13 +116,17 @@ def start(
     store: Store, call: Call, id: str, key: str, reply: Started | None = None, receipt: Receipt | None = None
 ) -> str:
     """Returns the first key of the run that was started or joined. Give the `reply` if a first try has been made."""
+    written: list[str] = []
+    store = store.noting_large_values(written.append)
     spec, is_checked, compared = run_spec(store, call, id, key), False, None
     while not (
-        reply := reply or starting(spec, is_checked=is_checked, compared=compared, receipt=receipt).run(store)
+        reply := reply
+        or starting(spec, is_checked=is_checked, compared=compared, receipt=receipt, written=written).run(store)
     ).key:
         if reply.workflow:
             raise another_workflow(id, reply.workflow, call)
         if reply.start is Start.VALUE_LOST:
+            written.clear()
             spec = run_spec(store, call, id, key)
         elif reply.in_doubt:
             headers.refuse_to_join(id, call.options.given, first_events(store, [id])[0])

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from clockout._app.published import Published
@@ -66,8 +67,8 @@ class Signalled(NamedTuple):
 
 
 @script("signal.lua", WhenFull.REFUSE, stores_values=True)
-def _signal(*, id: str, key: str | None, nonce: str, signal: Signal, is_checked: bool) -> Signalled:
-    """Add a signal to an open run's history."""
+def _signal(*, id: str, key: str | None, nonce: str, signal: Signal, is_checked: bool, written: list[str]) -> Signalled:
+    """Add a signal to an open run's history, unless Redis has lost a large value that was `written` for it."""
 
 
 @script("has_decider.lua", WhenFull.RUN)
@@ -85,9 +86,13 @@ def stored(store: Store, message: Mapping[str, Any], *, frees_room: bool = False
 
 
 def signal(store: Store, id: str, message: Mapping[str, Any], key: str | None = None) -> None:
+    written: list[str] = []
+    store = store.noting_large_values(written.append)
     nonce, sent, is_checked = new_id(), stored(store, message), False
-    while (reply := _signal(store, id=id, key=key, nonce=nonce, signal=sent, is_checked=is_checked)).steered != "ok":
+    send = partial(_signal, store, id=id, key=key, nonce=nonce, written=written)
+    while (reply := send(signal=sent, is_checked=is_checked)).steered != "ok":
         if reply.steered is Steered.VALUE_LOST:
+            written.clear()
             sent = stored(store, message)
         else:
             is_checked |= prepare_to_repeat(store, id, message, reply)

@@ -151,6 +151,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     client.pause_list("held")
     client.enqueue_many(app.add.options(task_list="held", priority=1), [{"a": 1}] * 2)
     assert [it.queued for it in client.lists() if it.name == "held"] == [len(client.tasks(task_list="held"))] == [2]
+    assert len(client.tasks(task_list="held", match={"a": 1})) == 2
     held = client._service.control.task_list("held")
     assert held.saved_purge(held.plan_purge().save()).run() == client.delete_tasks(task_list="held") == 2
     assert [it.action for it in client.log(limit=3)] == ["delete", "purge", "pause list"]

@@ -57,6 +57,8 @@ def test_everything_reads_as_the_release_read_it(stored, server):
             assert new.pop(0)["action"] == "migrate"
         if is_open_and_undecided(command, old, stored.documents):
             old[0]["engine"] = 2
+        if command == "show task-cancelling":  # The release said this only of runs.
+            old["cancel_requested"] = True
         new = comparable(narrowed(new, old), dict.fromkeys(shifts, 0))
         assert (new, status) == (comparable(old, shifts), failed), command
 

@@ -37,9 +37,7 @@ before = signals_run and call('GET', signals_run)
 if before then return join(before) end
 if signal and has_had_signal(Run.get(id, 'first_key'), signal) then return join(Run.get(id, 'first_key')) end
 
-if has_lost_a_value(spec.first_event) or (signal and has_lost_a_value(signal.attributes)) then
-  return Started({start = Start.VALUE_LOST})
-end
+if has_lost_any(args.written) then return Started({start = Start.VALUE_LOST}) end
 
 local start = start_run(spec)
 if has_added_chore then do_chores() end

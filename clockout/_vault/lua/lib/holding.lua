@@ -44,9 +44,8 @@ function values_in(text)
   return string.gmatch(text, '"%$large:(%w+):')
 end
 
-function has_lost_a_value(text)
-  if not refers_to_values(text) then return false end
-  for id in string.gmatch(text, '{"%$clockout":"%$large:(%w+):') do
+function has_lost_any(value_ids)
+  for _, id in ipairs(value_ids) do
     if not is_whole_value(id) then return true end
   end
   return false
