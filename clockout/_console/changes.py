@@ -15,6 +15,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
+from clockout._client.control import Control
 from clockout._console import progress, replies
 from clockout._console.inputs import Previewed
 from clockout._console.readings import Tell
@@ -28,6 +29,7 @@ from clockout._incidents.previews import Changed
 from clockout._results.queries_and_updates import Withdrawn
 
 _CUT_OFF = "an earlier try was cut off, and may have done it"
+_DONE_BEFORE = "The rest had changed already, most likely by the earlier try that was cut off."
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,9 @@ def change(request: Request, given: Previewed, planner: Planner) -> Response:
     def answer(tell: Tell) -> progress.Answer:
         if given.dry_run:
             return 200, planner(Doing(id, tell)).preview()
+        control = console.service.control
         try:
-            return _Action(console, id, asked_for, given.seen, planner, tell).answer()
+            return _Action(control, control.try_at_action(id, asked_for), id, given.seen, planner, tell).answer()
         finally:
             console.readings.forget()
 
@@ -99,20 +102,19 @@ def stored_outcome(stored: bytes) -> Outcome:
     return Outcome(**json.loads(stored))
 
 
+@dataclass
 class _Action:
     """One try at an action."""
 
-    def __init__(self, console: State, id: str, asked_for: str, seen: str | None, planner: Planner, tell: Tell) -> None:
-        self._control, self._id, self._seen, self._planner, self._tell = (
-            console.service.control,
-            id,
-            seen,
-            planner,
-            tell,
-        )
-        self._try: Try = self._control.try_at_action(id, asked_for)
-        # Set from when something may have been changed.
-        self._running: Plan | None = None
+    _control: Control
+    _try: Try
+    _id: str
+    # The fingerprint of the plan that was shown, if one was.
+    _seen: str | None
+    _planner: Planner
+    _tell: Tell
+    # Set from when something may have been changed.
+    _running: Plan | None = None
 
     def answer(self) -> progress.Answer:
         with self._try.holding_the_log():
@@ -153,9 +155,7 @@ class _Action:
                 plan = self._plan()
             else:
                 if self._try.earlier_plan and outcome.count not in (None, plan.count):
-                    outcome.details.append(
-                        "The rest had changed already, as they would have if the try that was cut off had reached them."
-                    )
+                    outcome.details.append(_DONE_BEFORE)
                 return outcome
         changed = Problem("things have changed since it was planned, so nothing was done", preview=plan.preview())
         return self._after_any_cut(changed)
@@ -167,7 +167,8 @@ class _Action:
 
     def _fail(self, error: Exception) -> progress.Answer:
         running, is_outage = self._running, isinstance(error, RedisUnavailable)
-        did_nothing = running is None or isinstance(error, Refused | InvalidInput | Withdrawn)
+        is_refusal = isinstance(error, Refused | InvalidInput | Withdrawn)
+        did_nothing = running is None or (is_refusal and not self._try.entries)
         status, problem = replies.explain(error)
         if running and not did_nothing:
             is_known = isinstance(error, ClockoutError) and not (is_outage or isinstance(error, ResultTimeout))

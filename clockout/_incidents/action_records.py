@@ -58,7 +58,7 @@ class Try:
     def __init__(self, store: Store, id: str, digest: str) -> None:
         """The `digest` is of what was asked for."""
         self._store, self._id, self._digest, self._own_id = store, id, digest, new_id()
-        self._entries: list[NewEntry] = []
+        self.entries: list[NewEntry] = []
         self._has_ended = threading.Event()
         self._keeper: threading.Thread | None = None
         # If an earlier try has begun to change things: the digest of its plan, and how many seconds ago that was.
@@ -84,7 +84,7 @@ class Try:
 
     def holding_the_log(self) -> contextlib.AbstractContextManager[None]:
         """What is logged meanwhile is stored by `end`."""
-        return log.holding_back(self._entries)
+        return log.holding_back(self.entries)
 
     def end(self, outcome: bytes | None = None, *, did_nothing: bool = False, in_an_outage: bool = False) -> None:
         """If Redis is away, this goes on in the background until it is back."""
@@ -96,7 +96,7 @@ class Try:
             this_try=self._own_id,
             outcome=outcome,
             did_nothing=did_nothing and not self.earlier_plan,
-            entries=self._entries,
+            entries=self.entries,
             kept_seconds=_KEPT,
         )
 
@@ -104,7 +104,7 @@ class Try:
             try:
                 ending.run(self._store.retrying_for(_STORING_TRIED_FOR))
             except ClockoutError as error:
-                for entry in self._entries:
+                for entry in self.entries:
                     logging.getLogger("clockout").warning("could not log this: %s %s %s (%s)", *entry[:3], error)
 
         if not in_an_outage:
