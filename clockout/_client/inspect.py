@@ -99,12 +99,6 @@ class Inspect:
 
         return busiest_keys.busiest_keys(self._store, task_list, most)
 
-    def activities(self) -> list[str]:
-        """Those that workers have registered."""
-        from clockout._fleet import catalog
-
-        return catalog.names(self._store, "activity")
-
     def registered(self, kind: "Kind") -> list[str]:
         """The names of the activities, or of the workflows, that workers have."""
         from clockout._fleet import catalog

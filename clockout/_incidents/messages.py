@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from clockout._app.published import Published
 from clockout._core.errors import Failure, NotFound, RedisUnavailable, Refused, ResultTimeout
 from clockout._core.text import suggest
+from clockout._redis.fields import Run
 from clockout._redis.store import Store
 from clockout._results import queries_and_updates, reading, waiting
 from clockout._runs import events, history, signals
@@ -15,7 +16,8 @@ from clockout._runs.events import Event
 from clockout._runs.replay.matching import PASSED_OVER
 from clockout._vault import packing
 
-_PATIENCE = 2.0
+# The seconds to wait for a run: one that a worker can decide, and one that is held up.
+_PATIENCE, _LITTLE_PATIENCE = 15.0, 1.0
 _MOST_EVENTS = 2000
 
 
@@ -33,6 +35,9 @@ class Fate(NamedTuple):
     in_words: str
 
 
+_STORED = Fate("stored", "has stored it, and is not yet known to have read it")
+
+
 class Messenger:
     def __init__(self, store: Store, id: str, key: str) -> None:
         """`key` is the run's first."""
@@ -40,8 +45,9 @@ class Messenger:
 
     def what_it_takes(self) -> list[Taken]:
         """The run's own code says. If no worker answers soon, only the signals that are on record are known."""
-        store, query = waiting.for_wait(self._store, _PATIENCE), {"name": events.WHAT_IT_TAKES, "payload": None}
-        steps = queries_and_updates.steps_of_ask(store, "query", self._id, self._key, query, _PATIENCE)
+        patience, query = self._patience(), {"name": events.WHAT_IT_TAKES, "payload": None}
+        store = waiting.for_wait(self._store, patience)
+        steps = queries_and_updates.steps_of_ask(store, "query", self._id, self._key, query, patience)
         try:
             answer = events.result_of(waiting.follow(store, steps))
         except (Refused, ResultTimeout, Failure):
@@ -63,26 +69,31 @@ class Messenger:
     def send(self, signal: Event) -> Fate:
         """The signal needs an id. It waits a moment, to see what the run does with it."""
         store = self._store
-        before = store.call("LLEN", store.keys.history + self._id)
+        keys, until = store.keys, time.monotonic() + self._patience()
+        run_key, before = store.snapshot(("HGET", keys.run + self._id, Run.run_key), ("LLEN", keys.history + self._id))
         signals.signal(store, self._id, signal, self._key)
-        until, unknown = (
-            time.monotonic() + _PATIENCE,
-            Fate("stored", "has stored it, and is not yet known to have read it"),
-        )
         try:
-            while not (fate := self._fate(signal, before)) and time.monotonic() < until:
+            while not (fate := self._fate(signal, run_key, before)) and time.monotonic() < until:
                 time.sleep(0.03)
         except (NotFound, RedisUnavailable):
-            return unknown
-        return fate or unknown
+            return _STORED
+        return fate or _STORED
 
-    def _fate(self, signal: Event, start: int) -> Fate | None:
+    def _patience(self) -> float:
+        run = reading.read(self._store, self._id, self._key)
+        is_served = signals.has_decider(self._store, run_id=self._id, requirement=f"workflow {run.name}")
+        return _PATIENCE if is_served and not (run.is_open and run.note) else _LITTLE_PATIENCE
+
+    def _fate(self, signal: Event, run_key: bytes, start: int) -> Fate | None:
         """None until a decision has seen the signal."""
         store = self._store
         later = history.parse(history.read_stored(store, self._id, start, start + _MOST_EVENTS))
+        if store.call("HGET", store.keys.run + self._id, Run.run_key) != run_key:
+            return Fate("stored", "has stored it, and has gone on in a new history")
         ours = (at for at, it in enumerate(later, start + 1) if it.get("signal_id") == signal["signal_id"])
-        number = next(ours, None)
-        seen = [it for it in later if it["type"] == "DecisionTaskCompleted" and number and it["seen"] >= number]
+        if (number := next(ours, None)) is None:  # It is a repeat, or it waits outside the history.
+            return _STORED
+        seen = [it for it in later if it["type"] == "DecisionTaskCompleted" and it["seen"] >= number]
         if not seen:
             return None
         markers = (it for it in later if it["type"] == "MarkerRecorded" and it["name"] == PASSED_OVER)

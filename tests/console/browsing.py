@@ -40,6 +40,7 @@ def talk(page, kind, name, payload=""):
     """On a run's page. Returns the form."""
     form = page.get_by_role("form", name=kind)
     form.locator("[name=name]").fill(name)
+    expect(form.locator(".offers")).to_contain_text("It takes")  # Which may move the button.
     form.locator("[name=payload]").fill(payload)
     form.get_by_role("button").click()
     return form

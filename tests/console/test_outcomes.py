@@ -1,9 +1,11 @@
 """Each message says what really happened, and the log says who did it."""
 
+import json
 import re
 
 from playwright.sync_api import expect
 
+from clockout._values.sealing import new_key
 from tests.console import till
 from tests.console.browsing import confirm, dialog, errors, fill, press, talk, toast
 from tests.entities import app as entities
@@ -166,3 +168,28 @@ def test_the_overview_leads_from_a_workflows_failures_to_its_runs(fleet, client,
     page.goto("/")
     page.locator("tr", has_text="steps").get_by_role("link").click()
     expect(page.locator("tbody tr")).to_contain_text([re.compile("failed.*LookupError", re.S)])
+
+
+def test_in_a_sealed_fleet_actions_leave_none_of_their_values_in_redis(fleet, server, serve):
+    keys = {"CLOCKOUT_KEYS": new_key()}
+    server.raw.config_set("slowlog-log-slower-than", 0)
+    server.raw.config_set("slowlog-max-len", 1_000_000)
+    fleet.worker(app=TILL, env=keys)
+    web = serve(env=keys)
+
+    def post(path, **body):
+        return web.post(f"/api/{path}", json=body, headers={"Idempotency-Key": json.dumps(body)}).json()
+
+    post("runs", name="order", id="order")
+    wait_until(lambda: web.get("/api/runs/order").json()["waits_for"] == "signal approve")
+    assert post("runs/order/signal", name="approve", payload='"a marker"')["state"] in ("dropped", "asked")
+    assert post("tasks", name="pay", texts={"amount": "5", "account": "a marker"})["state"] == "done"
+    fleet.sees("paid 5 to a marker")
+    sent = repr(server.raw.execute_command("SLOWLOG", "GET", -1))
+    assert (":outcome" in sent, "a marker" in sent) == (True, False)
+
+
+def test_a_signal_after_which_the_run_continues_as_new_is_not_said_to_be_unread(fleet, client, web):
+    fleet.worker(app=entities.__name__)
+    client.start(entities.cart.options(id="cart")).query("contents")
+    assert "gone on in a new history" in web.post("/api/runs/cart/signal", json={"name": "renew"}).json()["message"]

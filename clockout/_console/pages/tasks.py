@@ -43,7 +43,9 @@ def tasks(request: Request, console: Console, view: Annotated[inputs.TaskPage, Q
         given, sought = task.input or {}, [key.partition(".")[0] for key in wanted.match]
         return task_words.in_brief({key: given[key] for key in sought if key in given} | given, masked)
 
-    lists, activities = console.read("names", lambda: (service.inspect.list_names(), service.inspect.activities()))
+    lists, activities = console.read(
+        "names", lambda: (service.inspect.list_names(), service.inspect.registered("activity"))
+    )
     reading = console.search(("page", view.key), search)
     found = reading.whole() if reading.is_whole else None
     return render(

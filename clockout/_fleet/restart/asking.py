@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
 from clockout._core.limits import check_count
-from clockout._core.models import ChosenWorker, RunInfo, TaskInfo, WorkerInfo
+from clockout._core.models import ChosenWorker, WorkerInfo
 from clockout._core.reports import RestartReport
 from clockout._core.small_tools import never
 from clockout._fleet import choosing, following, overview
@@ -67,13 +67,6 @@ class Roll:
                         return
                     for incarnation in under_way:  # The run is no longer there to notice a death.
                         turns.review(store, roll=key, incarnation=incarnation, must_end=False)
-
-    def look(self, run: TaskInfo | RunInfo) -> Progress:
-        """How it stands, given how its `run` does. Unlike `follow`, it does nothing to move the roll on."""
-        progress = turns.progress(self._store, self._key) or Progress([], None)
-        self._turns, self._has_closed = progress.turns, not run.is_open
-        self._is_cancelled = run.status in ("cancelled", "terminated")
-        return progress
 
     def still_busy(self) -> dict[str, WorkerInfo]:
         """The workers that are draining and have tasks to finish, by incarnation."""

@@ -121,11 +121,6 @@ class Request:
                 if all(order.is_over for order in self._orders) and following.has_closed(run):
                     return
 
-    def look(self) -> list[Order]:
-        """The orders as they stand. Unlike `follow`, it does nothing to move the request on."""
-        self._requested, self._orders = orders.progress(self._store, self._key) or (0, [])
-        return self._orders
-
     def still_busy(self) -> dict[str, WorkerInfo]:
         """The chosen workers that have tasks to finish, by incarnation."""
         draining = overview.workers(self._store, [it.worker.incarnation for it in self._orders if not it.is_over])
