@@ -69,6 +69,9 @@ def test_a_bad_filter_stays_in_its_form(page, path):
     page.keyboard.press("Enter")
     assert list(errors(page)) == ["since", "until"]
     expect(page.get_by_label("Since")).to_be_focused()
+    page.set_viewport_size({"width": 390, "height": 800})
+    first, second = (it.bounding_box() for it in page.locator(".field-error").all())
+    assert first["y"] + first["height"] <= second["y"]
     fill(page, since="2h", until="")
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile(f"{path}\\?since=2h$"))

@@ -34,6 +34,8 @@ class Question(inputs.Input):
     def checked_payload(self) -> Any:
         checks, payload = Checks(), None
         with checks.at("name"):
+            if not self.name:
+                raise InvalidInput("it needs a name")
             check_name("its name", self.name)
         with checks.at("payload"):
             payload = parse_payload(self.payload, is_from_a_shell=False)
