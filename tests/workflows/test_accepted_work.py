@@ -20,7 +20,9 @@ def send(fleet, run, payloads, name="event"):
     run.signal(name, payloads[0])
     stored = [signals.stored(store, {"name": name, "payload": it}) for it in payloads[1:]]
     calls = [
-        signals._signal.bind(id=run.id, key=None, nonce=f"{name}{at}-{payloads[0]}", signal=it, is_checked=True)
+        signals._signal.bind(
+            id=run.id, key=None, nonce=f"{name}{at}-{payloads[0]}", signal=it, is_checked=True, written=[]
+        )
         for at, it in enumerate(stored)
     ]
     store.batch([store.command_for(call) for call in calls])

@@ -102,3 +102,5 @@ document.addEventListener("submit", async (event) => {
     if (!form.hasAttribute("data-reads")) refresh({ evenIfPaused: !form.querySelector("td :checked") });
   }
 });
+
+document.documentElement.classList.add("ready");

@@ -84,8 +84,8 @@ document.addEventListener("change", ({ target }) => {
 }, true);
 
 // A run is asked what it takes only when somebody is about to talk to it, since a worker may have to replay it.
-document.addEventListener("focusin", async ({ target }) => {
-  const part = target.closest("[data-offers]");
+async function offerHandlers(target) {
+  const part = target?.closest("[data-offers]");
   if (!part || !target.matches("input") || Date.now() - part.offeredAt < 5000) return;
   part.offeredAt = Date.now();
   const handlers = await get(part.dataset.offers);
@@ -95,7 +95,10 @@ document.addEventListener("focusin", async ({ target }) => {
     const said = its.map((it) => `${it.name} (${it.payload})`).join(", ");
     steadily(() => (form.querySelector(".offers").textContent = said && `It takes ${said}.`));
   }
-});
+}
+
+for (const name of ["focusin", "input"]) document.addEventListener(name, ({ target }) => offerHandlers(target));
+offerHandlers(document.activeElement); // Somebody may have begun before this script had loaded.
 
 document.addEventListener("keydown", (event) => {
   // Enter would press the form's first button, which the reader has not chosen.
