@@ -26,6 +26,17 @@ def test_choosing_another_activity_shows_its_form_and_enqueues_that_one(fleet, p
     assert fleet.events("paid") == []
 
 
+def test_a_choice_that_is_made_before_the_script_has_loaded_is_followed(fleet, page):
+    fleet.worker(app=TILL)
+    held = []
+    page.route("**/static/forms.js", lambda route: held.append(route))
+    with page.expect_request("**/static/forms.js"):
+        page.goto("/enqueue", wait_until="commit")
+    page.get_by_label("Activity").select_option("refund", force=True)
+    wait_until(lambda: page.title() and held)[0].continue_()
+    expect(page.locator("[data-for=refund]")).to_be_visible()
+
+
 def test_every_error_is_at_its_field_at_once_and_outlasts_the_pages_renewal(fleet, client, page):
     fleet.worker(app=TILL)
     page.goto("/enqueue?name=pay")

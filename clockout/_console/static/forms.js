@@ -70,18 +70,28 @@ export function showTicks(form) {
   form.querySelectorAll("output.ticked, .selection output").forEach((it) => (it.textContent = ticked ? `${ticked} selected` : ""));
 }
 
+// A form that `data-follows` one of its fields is drawn anew for each value of that.
+function follow(form) {
+  const name = form.dataset.follows, value = form.elements[name].value;
+  if (value === (new URLSearchParams(location.search).get(name) ?? "")) return;
+  history.replaceState(null, "", `?${new URLSearchParams({ [name]: value })}`);
+  form.querySelector("[data-for]")?.remove();
+  refresh({ evenIfPaused: true });
+}
+
 document.addEventListener("change", ({ target }) => {
   if (target.hasAttribute("data-selects-all")) {
     target.form.querySelectorAll("td [type=checkbox]").forEach((box) => (box.checked = target.checked));
   }
   if (target.type === "checkbox") showTicks(target.form);
-  // A form that `data-follows` one of its fields is drawn anew for each value of it.
-  if (target.name && target.name === target.form?.dataset.follows) {
-    target.form.querySelector("[data-for]")?.remove();
-    history.replaceState(null, "", `?${new URLSearchParams({ [target.name]: target.value })}`);
-    refresh({ evenIfPaused: true });
-  }
+  if (target.form?.dataset.follows) follow(target.form);
 }, true);
+
+// The reader may have begun before this script had loaded, or the browser may have put earlier choices back.
+addEventListener("pageshow", () => {
+  document.querySelectorAll("form[data-follows]").forEach(follow);
+  document.querySelectorAll("form:has(td :checked)").forEach(showTicks);
+});
 
 // A run is asked what it takes only when somebody is about to talk to it, since a worker may have to replay it.
 async function offerHandlers(target) {
