@@ -301,6 +301,10 @@ class RunsLeftBehind:
     examples: list[str] = field(default_factory=list)
     unchecked: int = 0
 
+    @property
+    def examples_in_words(self) -> str:
+        return ", ".join(self.examples) + (", ..." if self.count > len(self.examples) else "")
+
 
 @dataclass(frozen=True)
 class ScheduleInfo:

@@ -16,7 +16,7 @@ from typing import Any
 
 from clockout._core.errors import InvalidInput, Refused
 from clockout._core.limits import MAX_MESSAGE, check_limit, check_number
-from clockout._core.text import counted, shorten
+from clockout._core.text import counted, first_few, shorten
 from clockout._values import failures
 from clockout._values.failures import record
 
@@ -230,7 +230,7 @@ def closing_note(decided: Decided) -> str | None:
     if cut_short := decided.cut_short:
         parts.append(f"{counted(len(cut_short), 'unfinished handler')}: {tally(Counter(cut_short))}")
     if children := decided.ended_children:
-        named = ", ".join(children[:3]) + ", ..." * (len(children) > 3)
+        named = first_few(children, 3)
         parts.append(f"{len(children):,} of its children still open, which child_policy terminates: {named}")
     return f"it closed with {', and '.join(parts)}" if parts else None
 

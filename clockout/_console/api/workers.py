@@ -175,7 +175,7 @@ def _lists_left(chosen: Sequence[ChosenWorker]) -> dict[str, str]:
 
 def _runs_left(runs: RunsLeftBehind) -> dict[str, str]:
     if runs.count:
-        examples = ", ".join(runs.examples) + (", ..." if runs.count > len(runs.examples) else "")
+        examples = runs.examples_in_words
         return {
             "runs": f"Only these workers can decide {counted(runs.count, 'open run')}, which will wait: {examples}."
         }

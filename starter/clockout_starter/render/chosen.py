@@ -15,8 +15,7 @@ def warn_of_last_workers(chosen: Iterable[ChosenWorker]) -> None:
 
 def warn_of_runs(runs: RunsLeftBehind) -> None:
     if runs.count:
-        examples = ", ".join(runs.examples) + ", ..." * (runs.count > len(runs.examples))
-        which = f"only the leaving workers can decide {counted(runs.count, 'open run')} ({examples})"
+        which = f"only the leaving workers can decide {counted(runs.count, 'open run')} ({runs.examples_in_words})"
         say(f"warning: {which}. Such a run waits until a worker that can replay it is back")
     if runs.unchecked:
         unchecked = counted(runs.unchecked, "open run")

@@ -13,7 +13,7 @@ from clockout._cli.fleet_words import order_status, outcome_of
 from clockout._cli.shared import say
 from clockout._core.models import WorkerInfo
 from clockout._core.reports import ShutdownReport
-from clockout._core.text import counted, span
+from clockout._core.text import counted, first_few, span
 from clockout._fleet.shutdown.asking import Order, OrderState, Request
 from clockout_starter.render.chosen import warn_of_last_workers
 from clockout_starter.render.fleet import doing
@@ -67,7 +67,7 @@ class LiveProgress:
 
     def update(self, orders: Sequence[Order]) -> None:
         if new := [order.worker.shown for order in orders[self._known :]]:
-            names = ", ".join(worker.name for worker in new[:10]) + (", ..." if len(new) > 10 else "")
+            names = first_few([worker.name for worker in new], 10)
             say(f"{self._request.id}: retiring {names}{' instead' if self._known else ''}")
             warn_of_last_workers(new)
             self._known = len(orders)
