@@ -3,7 +3,7 @@
 import { createInterface } from "node:readline";
 
 console.log = console.error;
-const system = await import(`./systems/with_${process.argv[2]}.mjs`);
+const system = await import(`./${process.argv[2]}/with_${process.argv[3]}.mjs`);
 for await (const line of createInterface({ input: process.stdin })) {
   const [name, times, args, keywords] = JSON.parse(line);
   const took = [];

@@ -34,7 +34,7 @@ async def _timed_awaiting(call: Callable[[], Awaitable[Any]], times: int) -> tup
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    system = importlib.import_module(f"benchmarks.systems.with_{sys.argv[1]}")
+    system = importlib.import_module(f"benchmarks.{sys.argv[1]}.with_{sys.argv[2]}")
     runner = asyncio.Runner()
     for name, times, args, kwargs in map(json.loads, sys.stdin):
         call = partial(getattr(system, name), *args, **kwargs)

@@ -109,6 +109,15 @@ def _compare(figures: Figures, comparison: _Comparison) -> list[str] | None:
     return [label, mine, f"{rival}: {other}", ratio]
 
 
+def beside_the_best(found: Mapping[str, Sequence[float]], *, is_rate: bool) -> str:
+    """The best peer's figure, and Clockout's ratio to it within a round, which is bold if Clockout is behind."""
+    if not (peers := [name for name in found if name != "Clockout"]):
+        return ""
+    best = (max if is_rate else min)(peers, key=lambda name: median(found[name]))
+    ratio = median(a / b if is_rate else b / a for a, b in zip(found["Clockout"], found[best], strict=True))
+    return f"{best} {rig.number(median(found[best]))}, " + (f"**{ratio:.2f}**" if ratio < 1 else f"{ratio:.2f}")
+
+
 def _chart(figures: Figures) -> str:
     panels = {"one": "No-op tasks a second, one slot", "many": "No-op tasks a second, concurrent"}
     most = max(max(values) for key in panels for values in figures[key].values() if values)

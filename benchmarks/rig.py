@@ -29,9 +29,9 @@ Row = tuple[str, str]  # What was measured, and the figure.
 
 
 @contextlib.contextmanager
-def private_redis() -> Iterator[servers.Redis]:
+def private_redis(*options: Any) -> Iterator[servers.Redis]:
     with tempfile.TemporaryDirectory(prefix="clockout-bench-") as folder:
-        server = servers.Redis(Path(folder), "--maxclients", 5000)
+        server = servers.Redis(Path(folder), "--maxclients", 5000, *options)
         try:
             yield server
         finally:
@@ -55,10 +55,13 @@ class System:
         database: int,
         python: str = sys.executable,
         env: dict[str, str] | None = None,
+        *,
+        folder: str = "systems",
+        url: str | None = None,
     ) -> None:
         self._database, self._server = database, server
-        self.url = self.url_at(server.port)
-        if (ROOT / f"benchmarks/systems/with_{module}.mjs").exists():
+        self.url = url or self.url_at(server.port)
+        if (ROOT / f"benchmarks/{folder}/with_{module}.mjs").exists():
             self._program, driver = ["node"], [str(ROOT / "benchmarks/driver.mjs")]
         else:
             self._program, driver = [python, "-P"], ["-m", "benchmarks.driver"]
@@ -66,7 +69,7 @@ class System:
         self._log = server.folder / f"log-{database}"
         self._env = {**os.environ, "BENCH_STAMPS": str(self._stamps), "PYTHONPATH": str(ROOT)}
         self._env |= {"dramatiq_queue_prefetch": "1000", "C_FORCE_ROOT": "1", **(env or {})}
-        self._driver = self._start([*driver, module], self.url, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._driver = self._start([*driver, folder, module], self.url, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def url_at(self, port: int) -> str:
         """Its database by way of another port, such as that of `latency.proxy`."""
@@ -134,6 +137,16 @@ class System:
         os.truncate(self._stamps, 0)
         with self.working(slots, **options):
             return self._rate(count)
+
+    def time_to_first_task(self, **options: Any) -> float:
+        """From the start of a worker. A task must be waiting."""
+        os.truncate(self._stamps, 0)
+        began = time.monotonic()
+        with self.working(**options):
+            while not self.done():
+                assert self._worker.poll() is None, self._log.read_text()[-3000:]
+                time.sleep(0.002)
+            return time.monotonic() - began
 
     def _rate(self, count: int) -> float:
         until = time.monotonic() + 300

@@ -8,7 +8,7 @@ from ardiq import Ardiq
 
 from benchmarks.systems import NAP, URL, stamp
 
-_slots = int(sys.argv[1]) if __name__ == "__main__" else 1
+_slots = int(sys.argv[-1]) if sys.argv[-1].isdecimal() else 1
 app = Ardiq(URL, "bench", concurrency=_slots, prefetch=8 * _slots)  # Its default is twice its slots, and slower.
 
 
@@ -45,10 +45,10 @@ async def round_trip() -> None:
         pass
 
 
-async def _work() -> None:
+async def work() -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.stop)
     await app.run()
 
 
 if __name__ == "__main__":
-    asyncio.run(_work())
+    asyncio.run(work())

@@ -11,23 +11,28 @@ const NAP_MS = 10; // NAP, in __init__.py.
 const BATCH = 1000;
 const url = new URL(process.env.BENCH_URL);
 const connection = { host: url.hostname, port: Number(url.port), db: Number(url.pathname.slice(1)) };
+if (url.protocol === "rediss:") connection.tls = { rejectUnauthorized: false };
 const stamps = openSync(process.env.BENCH_STAMPS, "a");
-let queue, flows, events;
+export let queue;
+let flows, events;
 
-function stamp() {
+export function stamp() {
   writeSync(stamps, Float64Array.of(performance.now() / 1000));
   return 1;
 }
 
-if (process.argv[1] === SELF) {
-  const perform = async (job) => {
-    if (job.name === "nap") await sleep(NAP_MS);
-    return stamp();
-  };
+export function work(perform) {
   const running = new Worker(NAME, perform, { connection, concurrency: Number(process.argv[2]) });
   running.on("error", console.error);
   process.on("SIGTERM", () => running.close().then(() => process.exit(0)));
-} else {
+}
+
+if (process.argv[1] === SELF) {
+  work(async (job) => {
+    if (job.name === "nap") await sleep(NAP_MS);
+    return stamp();
+  });
+} else if (process.argv[1].endsWith("driver.mjs")) {
   queue = new Queue(NAME, { connection });
   flows = new FlowProducer({ connection });
   await Promise.all([queue.waitUntilReady(), flows.waitUntilReady()]);

@@ -14,7 +14,7 @@ from clockout._app.published import schema_digest
 from clockout._core.errors import InvalidInput
 from clockout._core.small_tools import cached_property
 from clockout._core.text import suggest
-from clockout._values.codec import ANY, FOR_UNKNOWN_TYPE, SCALARS, Codec
+from clockout._values.codec import ANY, FOR_UNKNOWN_TYPE, Codec
 from clockout._values.encoding import digest
 from clockout._values.notes import json_form
 from clockout._values.schema_check import TAKES_MORE
@@ -29,7 +29,6 @@ def _anything(*args: Any, **kwargs: Any) -> Any:
 
 
 _BY_NAME = inspect.signature(_anything)
-_SCALARS = frozenset(SCALARS)
 
 
 def _may_change(value: Any) -> bool:
@@ -89,13 +88,14 @@ class Signature:
         is_for_other_code: Callable[[InvalidInput], bool] | None = None,
     ) -> tuple[list[Any], dict[str, Any]]:
         """A model's unknown field may have been removed, and is passed over, unless it `is_for_other_code`."""
-        loaded = self._convert(Codec.load, args, kwargs)
-        if is_for_other_code and (args or kwargs) and not _SCALARS.issuperset(map(type, (*args, *kwargs.values()))):
-            try:
-                self._convert(Codec.refuse_unknown_fields, args, kwargs)
-            except InvalidInput as error:
-                if is_for_other_code(error):
-                    raise UnknownField(*error.args) from None
+        try:
+            loaded = self._convert(Codec.load_every_field if is_for_other_code else Codec.load, args, kwargs)
+        except InvalidInput as error:
+            if not is_for_other_code:
+                raise
+            loaded = self._convert(Codec.load, args, kwargs)
+            if is_for_other_code(error):
+                raise UnknownField(*error.args) from None
         if self._needs_positions:
             in_order, by_name = self.in_order(*loaded)
             return list(in_order), dict(by_name)

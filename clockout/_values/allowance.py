@@ -51,6 +51,20 @@ def room() -> int:
     return most + min(most // 1024, LARGE)
 
 
+class Tally:
+    """Counts the least bytes that a value takes, so that one which is too large is refused before it is walked whole."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self.size, self._room = what, 0, LARGE
+
+    def add(self, size: int) -> None:
+        self.size += size
+        if self.size > self._room:
+            self._room = room()
+            if self.size > self._room:
+                raise InvalidInput(f"{self._what} {too_large()}")
+
+
 def too_large() -> str:
     """For the end of a refusal."""
     most = max_payload()

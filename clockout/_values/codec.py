@@ -2,6 +2,7 @@
 
 The sender rebuilds what it is about to store, as the receiver will, and refuses it if that is not what it was given.
 What neither the JSON form nor the annotation tells, such as that an untyped part is a Decimal, goes in a note.
+Most values are known to arrive equal without all that, and take the way of `shortcut.py`.
 """
 
 import contextlib
@@ -22,20 +23,19 @@ from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted
 from clockout._values import allowance, notes, zones
 from clockout._values.comparison import Difference, differences, dropped_key, misread, newly_set
-from clockout._values.encoding import dumps
+from clockout._values.encoding import as_json
 from clockout._values.lifting import SECRET_TEXTS, Lifted, form_with_secrets
 from clockout._values.noting import Found, Noting, Restoring, text_of
-from clockout._values.parts import KEY, Path, changed, in_fixed_order, is_record, parts_of, with_readable_keys
+from clockout._values.parts import KEY, SCALARS, Path, changed, in_fixed_order, is_record, parts_of, with_readable_keys
 from clockout._values.schema_check import TAKES_MORE
 from clockout._values.schemas import Schemas
 from clockout._values.shape import Shape
+from clockout._values.shortcut import Shortcut, Unusual
 from clockout._values.survey import SECRETS, Survey, named, scalar_fault
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _WITH_ARRAYS = ConfigDict(**_CONFIG, arbitrary_types_allowed=True)
-SCALARS = (int, str, bool, float, type(None))
 _KEYS_CLASH = "has keys that JSON would write alike, such as 1 and '1'. Use keys of one type."
-_MARK = zones.MARK.encode()
 _WITH_FIELDS = frozenset({"model", "dataclass", "typed-dict", "call"})
 
 # Set while a run that began under the first engine is replayed. Its history holds values as the first release wrote
@@ -79,6 +79,11 @@ class Codec:
         return Shape(self.adapter.core_schema)
 
     @cached_property
+    def _shortcut(self) -> Shortcut:
+        from_json = functools.partial(self._load_form, "it")
+        return Shortcut(self.adapter.core_schema, self._to_json, from_json, notes_types=self.is_result)
+
+    @cached_property
     def schema(self) -> dict[str, Any]:
         """A JSON Schema, for senders that lack the type. It allows anything if the type has none."""
         try:
@@ -92,6 +97,11 @@ class Codec:
             if fault := scalar_fault(value):
                 raise InvalidInput(f"{what} {fault}")
             return value
+        if not writes_no_notes.get():
+            try:
+                return self._shortcut.stored(value)
+            except Unusual:
+                pass
         given = Survey(what, value)
         if (given.is_plain and not self._takes_secrets) or writes_no_notes.get():
             return self._in_one_way(self._dump_as_json, what, value, given)
@@ -126,34 +136,54 @@ class Codec:
                 raise InvalidInput(f"{place} is of type {name}, which is not JSON. Convert it yourself.") from None
             raise InvalidInput(f"{what} is not JSON: {error}") from None
 
-    def load(self, what: str, plain: Any) -> Any:
-        """Rebuild a value from what `dump` gave."""
+    def load(self, what: str, plain: Any, *, extra: Any = None) -> Any:
+        """Rebuild a value from what `dump` gave. `extra` is pydantic's, for the fields that a model does not know."""
         if type(plain) in self._as_they_are:
             return plain
         has_note = type(plain) is dict and notes.MARK in plain
         if self._annotation is Any:
             return notes.value_of(what, plain) if has_note else plain
         if not has_note:
-            return self._load_form(what, plain)
-        return self._load_noted(bool(notes.attached_to(plain)), what, *notes.with_objects(what, plain))
+            return self._load_form(what, plain, extra=extra)
+        has_objects, (form, note) = bool(notes.attached_to(plain)), notes.with_objects(what, plain)
+        if not has_objects:
+            try:
+                return self._shortcut.restored(self._load_form(what, form, extra=extra), note)
+            except Unusual:
+                pass
+        return self._load_noted(has_objects, what, form, note, extra)
 
-    def _load_noted(self, has_objects: bool, what: str, form: Any, note: notes.Note | None) -> Any:
+    def load_every_field(self, what: str, plain: Any) -> Any:
+        """`refuse_unknown_fields` and `load`, mostly in one pass."""
+        if type(plain) in self._as_they_are:
+            return plain
+        if self._is_the_same_when_strict:
+            with contextlib.suppress(InvalidInput):
+                return self.load(what, plain, extra="forbid")
+        self.refuse_unknown_fields(what, plain)
+        return self.load(what, plain)
+
+    @cached_property
+    def _is_the_same_when_strict(self) -> bool:
+        """Whether a value that has no unknown field is built alike, whether or not those are forbidden."""
+        return not (self.shape.keeps_extra_fields or "union" in self.shape.kinds)
+
+    def _load_noted(self, has_objects: bool, what: str, form: Any, note: notes.Note | None, extra: Any = None) -> Any:
         def load_as(kind: type, what: str, plain: Any) -> Any:
-            return Codec(kind, takes_arrays=has_objects)._load_noted(has_objects, what, *notes.split(plain))  # noqa: SLF001
+            return _codec_of(kind, has_objects)._load_noted(has_objects, what, *notes.split(plain))  # noqa: SLF001
 
-        value = self._load_form(what, form, has_objects=has_objects)
+        value = self._load_form(what, form, has_objects=has_objects, extra=extra)
         return Restoring(what, self.shape, value, load_as).restored(value, form, note)
 
     def _load_form(self, what: str, plain: Any, *, has_objects: bool = False, extra: Any = None) -> Any:
         """A form that `has_objects` has its attachments in it, and so is no JSON."""
-        text = None if has_objects else dumps(plain)
-        has_zones = text is None or _MARK in text
-        given = zones.unmarked(plain) if has_zones else plain
+        text = None if has_objects else as_json(plain)
+        has_zones = text is None or zones.MARK in text
         try:
             if text is None:
-                value = self.adapter.validate_python(given, strict=False, extra=extra)
+                value = self.adapter.validate_python(zones.unmarked(plain), strict=False, extra=extra)
             else:
-                value = self.adapter.validate_json(dumps(given) if has_zones else text, extra=extra)
+                value = self.adapter.validate_json(zones.unmarked_json(text) if has_zones else text, extra=extra)
         except PydanticValidationError as error:
             if any(it["type"] == "needs_python_object" for it in error.errors()):
                 raise InvalidInput(f"{what} needs a numpy array, which only Python code can send") from None
@@ -220,6 +250,11 @@ class Codec:
         valid = self._listed(self.adapter.validate_python(value))
         if given.has_sets and valid is not value and valid != value:  # A set may have been given for a list.
             valid = self._listed(self.adapter.validate_python(in_fixed_order(value)))
+        if valid is not value and not writes_no_notes.get():  # As when a dict is given for a model.
+            with contextlib.suppress(Unusual):
+                stored = self._shortcut.stored(valid)
+                self._check_kept(what, value, valid)
+                return stored
         found = given if valid is value else Survey(what, valid)  # Validation can make a NaN, out of the text "nan".
         if writes_as_first_release.get() and not given.fragile:
             return self._form(what, valid, found)
@@ -316,6 +351,11 @@ class Codec:
         return changed(value, lambda part: self._listed(list(part)) if isinstance(part, Iterator) else part)
 
 
+@functools.lru_cache(maxsize=256)
+def _codec_of(kind: type, takes_arrays: bool) -> Codec:
+    return Codec(kind, takes_arrays=takes_arrays)
+
+
 def _with_note(plain: Any, note: notes.Note | None) -> Any:
     return plain if writes_no_notes.get() else notes.joined(plain, note)
 
@@ -334,9 +374,9 @@ def _reads_only_set_fields(value: Any) -> bool:
 def _scalars_of(annotation: Any) -> frozenset[type]:
     """The types whose values need no converting, as for `int` or `str | None`."""
     if annotation is Any:
-        return frozenset(SCALARS)
+        return SCALARS
     choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return frozenset(choices if all(choice in SCALARS for choice in choices) else ())
+    return frozenset(choices if all(type(choice) is type and choice in SCALARS for choice in choices) else ())
 
 
 def _lacks_a_key(kept: Any, given: Any) -> bool:

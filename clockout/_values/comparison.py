@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
 
-from clockout._values.parts import KEY, Path, is_array, is_flat, is_record, parts_of
+from clockout._values.parts import KEY, SCALARS, Path, is_array, is_flat, is_record, parts_of
 from clockout._values.shape import Shape
 from clockout._values.zones import zone_name
 
@@ -25,6 +25,8 @@ class Difference(NamedTuple):
 
 def differences(shape: Shape, sent: Any, arrived: Any, path: Path = ()) -> Iterator[Difference]:
     """The outermost places at which the two differ."""
+    if type(sent) in SCALARS and type(arrived) is type(sent) and sent == arrived:
+        return
     if is_flat(sent) and type(arrived) is list and sent == arrived and [*map(type, sent)] == [*map(type, arrived)]:
         return
     ours, theirs = parts_of(sent), parts_of(arrived)
@@ -36,13 +38,14 @@ def differences(shape: Shape, sent: Any, arrived: Any, path: Path = ()) -> Itera
     if not is_alike or len(ours) != len(theirs):
         yield Difference(path, sent, arrived)
         return
-    if isinstance(sent, Mapping) and sent.keys() == arrived.keys():  # A TypedDict puts its keys in its own order.
+    is_mapping = isinstance(sent, Mapping)
+    if is_mapping and sent.keys() == arrived.keys():  # A TypedDict puts its keys in its own order.
         keys = {key: key for key in arrived}
         theirs = [(keys[key], arrived[key]) for key in sent]
     fields = dataclasses.fields(sent) if dataclasses.is_dataclass(sent) else ()
     uncounted = [it.name for it in fields if not (it.init or it.compare)]
     for (step, part), (their_step, their_part) in zip(ours, theirs, strict=True):
-        if isinstance(sent, Mapping):
+        if is_mapping:
             yield from differences(shape, step, their_step, (*path, KEY))
         if step not in uncounted:
             yield from differences(shape, part, their_part, (*path, step))
@@ -54,18 +57,18 @@ def differences(shape: Shape, sent: Any, arrived: Any, path: Path = ()) -> Itera
 
 def newly_set(sent: Any, arrived: Any, path: Path = ()) -> Iterator[Path]:
     """For values that are otherwise the same: the fields of models that were not set, and would arrive as set."""
+    if not (parts := None if is_flat(sent) else parts_of(sent)):
+        return
     if isinstance(sent, BaseModel) and isinstance(arrived, BaseModel) and not isinstance(sent, RootModel):
         yield from ((*path, name) for name in sorted(arrived.model_fields_set - sent.model_fields_set))
-    if is_flat(sent):
-        return
     theirs = dict(parts_of(arrived) or ())
-    for step, part in parts_of(sent) or ():
+    for step, part in parts:
         yield from newly_set(part, theirs.get(step), (*path, step))
 
 
 def dropped_key(given: Any, validated: Any, path: Path = ()) -> Path | None:
     """Validation may convert what it is given, but must not leave a part of a dict out, as it does for a TypedDict."""
-    if given is validated:
+    if given is validated or type(given) in SCALARS:
         return None
     if isinstance(given, Mapping) and isinstance(validated, Mapping):
         if len(validated) < len(given):

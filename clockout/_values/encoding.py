@@ -24,6 +24,7 @@ def bytes_as_text(part: object) -> str:
 _write = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, bytes_as_text, json.encoder.encode_basestring, None, ":", ",", False, False, False
 )
+_write_quickly = msgspec.json.Encoder().encode
 loads = msgspec.json.Decoder().decode
 _ALWAYS_FITS = 256  # Spares small payloads the look-up of the limit.
 
@@ -35,6 +36,14 @@ _NOT_FOR_MESSAGEPACK = (OverflowError, TypeError)
 
 def dumps(plain: Any) -> bytes:
     return "".join(_write(plain, 0)).encode()
+
+
+def as_json(plain: Any) -> bytes:
+    """Several times as quick as `dumps`, for data that is known to have no NaN."""
+    try:
+        return _write_quickly(plain)
+    except TypeError:  # It has a subclass of one of JSON's types.
+        return dumps(plain)
 
 
 def encoded(what: str, plain: Any) -> bytes:

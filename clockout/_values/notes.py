@@ -19,6 +19,7 @@ A note may have these fields:
     set       the fields of a model that were set, unless all were
     parts     the notes of its parts, by their keys or indexes in the JSON form
     each      in place of `parts`, the note that all items of a list share
+    among     in place of `parts`, the few notes that a list's items have; and `which` of them each item has
     keys      for each key that is not text, its own JSON form and note
     attached  at the top only, the parts that travel beside the form: see `attachments.py`
 
@@ -181,6 +182,27 @@ def _with_attachments_as(put_in: Callable[[Any, Any], Any], stored: Any) -> tupl
     return put_in(form, note[ATTACHED]), {field: it for field, it in note.items() if field != ATTACHED} or None
 
 
+OF_PARTS = frozenset({"parts", "each", "among", "which"})
+_MOST_AMONG = 32
+
+
+def of_items(found: Sequence[Note | None]) -> dict[str, Any]:
+    """A list's note, from those of its items."""
+    among: list[Note | None] = []
+    which = []
+    for note in found:
+        if note not in among:
+            among.append(note)
+            if len(among) > min(_MOST_AMONG, len(found) // 2):
+                return {"parts": {str(at): it for at, it in enumerate(found) if it}}
+        which.append(among.index(note))
+    return {"among": among, "which": which} if among[1:] else {"each": among[0]}
+
+
 def of_part(note: Note, slot: str | int) -> Note | None:
-    found: Note | None = note.get("each") or note.get("parts", {}).get(str(slot))
+    found: Note | None
+    if "which" in note:
+        found = note["among"][note["which"][slot]] if isinstance(slot, int) and slot < len(note["which"]) else None
+    else:
+        found = note.get("each") or note.get("parts", {}).get(str(slot))
     return found

@@ -21,12 +21,11 @@ from clockout._core.errors import InvalidInput
 from clockout._values import notes
 from clockout._values.comparison import is_named_tuple, is_same_time
 from clockout._values.notes import CONTAINERS, READERS, Note, rebuilt
-from clockout._values.parts import KEY, Path, beside, in_fixed_order, is_flat, is_record, lineage, root_of, with_parts
+from clockout._values.parts import KEY, SCALARS, Path, beside, in_fixed_order, is_flat, is_record, lineage, root_of, with_parts
 from clockout._values.shape import Shape
 from clockout._values.survey import named
 from clockout._values.zones import zone_name
 
-_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class NotFinite(str):
@@ -59,7 +58,7 @@ class Noting:
 
     def _note(self, value: Any, form: Any, path: Path, place: Path) -> dict[str, Any]:
         kind: Any = type(value)
-        if kind in _JSON_SCALARS or is_flat(value):
+        if kind in SCALARS or is_flat(value):
             return {}
         found, note = Found(value, path, place), dict[str, Any]()
         if is_record(value) or isinstance(value, enum.Enum) or is_named_tuple(value):
@@ -96,7 +95,7 @@ class Noting:
         value, note = found.part, dict[str, Any](type=standard.__name__)
         with contextlib.suppress(ValueError, KeyError, OSError):
             if isinstance(value, datetime | time):
-                note |= _zone_of(value)
+                note |= zone_in_note(value)
             if _rebuilds(value, form, note):
                 return note
             if _rebuilds(value, form, note := note | {"text": text_of(value)}):
@@ -110,15 +109,16 @@ class Noting:
         if isinstance(value, Mapping) and len(value) != len(form) and self._is_wanted(found):
             self.lost.append(found)  # Two of its keys have the same text.
             return {}
+        is_mapping = isinstance(value, Mapping)
         for step, part, slot in beside(value, form):
             if slot is None:
                 continue
-            if note := self._note(part, form[slot], (*path, step), (*place, slot)):
+            if type(part) not in SCALARS and (note := self._note(part, form[slot], (*path, step), (*place, slot))):
                 parts[str(slot)] = note
-            if isinstance(value, Mapping) and type(step) is not str:
+            if is_mapping and type(step) is not str:
                 keys |= self._of_key(Found(step, (*path, KEY), (*place, KEY)), slot)
-        if isinstance(form, list) and len(parts) == len(form) > 1 and all(it == parts["0"] for it in parts.values()):
-            return {"each": parts["0"]}
+        if isinstance(form, list) and parts:
+            return notes.of_items([parts.get(str(at)) for at in range(len(form))])
         return {name: held for name, held in (("parts", parts), ("keys", keys)) if held}
 
     def _of_key(self, key: Found, slot: str) -> dict[str, Any]:
@@ -153,7 +153,7 @@ def _standard_type(kind: Any) -> type | None:
     return next((it for it in READERS if it is not float and issubclass(kind, it)), None)
 
 
-def _zone_of(moment: datetime | time) -> dict[str, Any]:
+def zone_in_note(moment: datetime | time) -> dict[str, Any]:
     name, fold = zone_name(moment), moment.fold
     if name and isinstance(moment, datetime) and not isinstance(moment.tzinfo, ZoneInfo):
         fold = moment.astimezone(ZoneInfo(name)).fold  # pytz tells the two passes of an hour apart without a fold.
@@ -200,7 +200,7 @@ class Restoring:
         return _with_fields_set(self._with_parts_restored(value, form, note, path), note)
 
     def _with_parts_restored(self, value: Any, form: Any, note: Note, path: Path) -> Any:
-        if not isinstance(form, list | dict) or note.keys().isdisjoint(("parts", "each", "keys")):
+        if not isinstance(form, list | dict) or note.keys().isdisjoint(("keys", *notes.OF_PARTS)):
             return value
         if isinstance(value, set | frozenset) and self._shape.is_untyped(self._whole, (*path, 0)):
             return type(value)(rebuilt(named(self._what, path), form, note))  # Its items sort otherwise as JSON.

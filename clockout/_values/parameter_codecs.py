@@ -54,7 +54,7 @@ class _Unresolved(Codec):
         self._why = f"its annotation cannot be resolved: {why}"
         super().__init__(Annotated[Any, _Only(self._why, takes_json=is_result)] | None)
 
-    def load(self, what: str, plain: Any) -> None:
+    def load(self, what: str, plain: Any, *, extra: Any = None) -> None:
         if plain is not None:
             raise InvalidInput(f"{what}: {self._why}")
 

@@ -7,9 +7,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, time
-from typing import Any
+from typing import Any, cast
 
-from pydantic import AliasChoices, BaseModel, RootModel
+from pydantic import AliasChoices, BaseModel
 
 
 @functools.lru_cache(maxsize=1024)
@@ -33,14 +33,11 @@ Part = tuple[Any, Any]
 Path = tuple[Any, ...]
 KEY = object()  # The step from a mapping to one of its keys.
 
-_LEAVES = frozenset({str, int, float, bool, type(None)})
-
-
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def is_record(value: object) -> bool:
-    return isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+    return hasattr(kind := type(value), "__pydantic_fields__") or hasattr(kind, "__dataclass_fields__")
 
 
 def is_array(value: Any) -> bool:
@@ -51,7 +48,7 @@ def is_array(value: Any) -> bool:
 
 def is_flat(value: Any) -> bool:
     """Whether it is a list of nothing but JSON's own scalars, such as a vector, which a walk need not go into."""
-    return type(value) is list and _SCALARS.issuperset(map(type, value))
+    return type(value) is list and SCALARS.issuperset(map(type, value))
 
 
 def lineage(value: object) -> list[str]:
@@ -62,24 +59,37 @@ def lineage(value: object) -> list[str]:
 
 def parts_of(value: Any) -> list[Part] | None:
     """None for a value that has none. Those of a set come in an order that is the same in every process."""
-    if type(value) in _LEAVES:
+    if type(value) in SCALARS:
         return None
-    if isinstance(value, list | tuple | deque):
-        return list(enumerate(value))
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, BaseModel):
-        fields = [(name, vars(value)[name]) for name in type(value).model_fields if name in vars(value)]
-        return [*fields, *(value.model_extra or {}).items()]
-    if isinstance(value, set | frozenset):
-        return list(enumerate(sorted(value, key=_rank)))
-    if is_record(value):
-        return [(it.name, getattr(value, it.name)) for it in dataclasses.fields(value) if hasattr(value, it.name)]
-    return None
+    kind: Any = type(value)
+    return _taker_apart(kind)(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _taker_apart(kind: type) -> Callable[[Any], list[Part] | None]:
+    """Chosen once for each type, since asking a value what it is takes longer than taking it apart."""
+    if issubclass(kind, list | tuple | deque):
+        return lambda value: list(enumerate(value))
+    if issubclass(kind, Mapping):
+        return lambda value: list(value.items())
+    if issubclass(kind, BaseModel):
+        return _parts_of_model
+    if issubclass(kind, set | frozenset):
+        return lambda value: list(enumerate(sorted(value, key=_rank)))
+    if dataclasses.is_dataclass(kind):
+        names = [it.name for it in dataclasses.fields(kind)]
+        return lambda value: [(name, getattr(value, name)) for name in names if hasattr(value, name)]
+    return lambda _: None
+
+
+def _parts_of_model(model: BaseModel) -> list[Part]:
+    held = vars(model)
+    fields = [(name, held[name]) for name in model.__pydantic_fields__ if name in held]
+    return [*fields, *extra.items()] if (extra := model.__pydantic_extra__) else fields
 
 
 def part_at(value: Any, step: Any) -> Any:
-    if isinstance(value, list | tuple) and isinstance(step, int):
+    if isinstance(step, int) and isinstance(value, list | tuple):
         return value[step]
     return dict(parts_of(value) or ()).get(step)
 
@@ -123,16 +133,19 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
 def beside(value: Any, plain: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Each part of a value, as its step, itself, and its index or key in the value's JSON form, or else None."""
     parts = parts_of(value) or []
+    if not parts:
+        return
     in_order = list(plain) if isinstance(plain, dict) else range(len(plain)) if isinstance(plain, list) else []
+    keys = plain if isinstance(plain, dict) else ()
     # A dataclass's field may have an alias that only its annotation knows.
     is_dataclass = dataclasses.is_dataclass(value) and isinstance(plain, dict)
     aliases = iter([key for key in in_order if key not in dict(parts)] if is_dataclass else ())
-    has_names = is_record(value)
+    has_names, is_mapping, kind = is_record(value), isinstance(value, Mapping), cast(Any, type(value))
+    other_names = _other_names(kind) if has_names else {}
     for at, (step, part) in enumerate(parts):
-        if has_names or (isinstance(value, Mapping) and type(step) is str):
-            names = [name for name in _json_names(value, step) if name in plain] if isinstance(plain, dict) else []
-            alias = None if step in names else next(aliases, None)
-            yield step, part, names[0] if names else alias
+        if has_names or (is_mapping and type(step) is str):
+            own = step if step in keys else next(aliases, None)
+            yield step, part, next((it for it in other_names[step] if it in keys), own) if step in other_names else own
         else:
             yield step, part, in_order[at] if len(in_order) == len(parts) else None
 
@@ -155,7 +168,7 @@ def with_readable_keys(value: Any, plain: Any) -> Any:
 
 def root_of(value: Any) -> Any:
     """What a value's JSON form is the form of."""
-    return root_of(value.root) if isinstance(value, RootModel) else value
+    return root_of(value.root) if getattr(type(value), "__pydantic_root_model__", False) else value
 
 
 def in_fixed_order(value: Any) -> Any:
@@ -191,8 +204,10 @@ def _rank(value: Any) -> tuple[str, Any]:
     return type(value).__name__, str(value)
 
 
-def _json_names(value: Any, name: str) -> list[str]:
-    fields = type(value).model_fields if isinstance(value, BaseModel) else getattr(value, "__pydantic_fields__", {})
-    alias = fields[name].serialization_alias if name in fields else None
-    renamed = renames(type(value)).get(name) if isinstance(value, BaseModel) else None
-    return [it for it in (renamed, alias) if it] + [name]
+@functools.lru_cache(maxsize=1024)
+def _other_names(kind: type) -> dict[str, list[str]]:
+    """For the fields of a class that its JSON form may have under other keys, those keys."""
+    renamed = renames(kind) if issubclass(kind, BaseModel) else {}
+    fields = getattr(kind, "__pydantic_fields__", {}).items()
+    found = {name: [it for it in (renamed.get(name), field.serialization_alias) if it] for name, field in fields}
+    return {name: keys for name, keys in found.items() if keys}

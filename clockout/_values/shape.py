@@ -24,6 +24,9 @@ class Shape:
         nodes = list(_nodes(schema))
         self._named = {node["ref"]: node for node in nodes if isinstance(node.get("ref"), str)}
         self.kinds = {node["type"] for node in nodes}
+        self.keeps_extra_fields = any(
+            "allow" in (it.get("extra_behavior"), it.get("config", {}).get("extra_fields_behavior")) for it in nodes
+        )
         self.has_iterators = "generator" in self.kinds
         self.validators = [it["function"]["function"] for it in nodes if isinstance(it.get("function"), dict)]
         self.classes = {node["cls"] for node in nodes if isinstance(node.get("cls"), type)}

@@ -7,7 +7,7 @@ import contextlib
 import math
 import traceback
 from types import TracebackType
-from typing import Any
+from typing import Any, ClassVar
 
 from clockout._core import errors
 from clockout._core.errors import InvalidInput
@@ -20,6 +20,8 @@ from clockout._values.failures import attribute_of, record, text_of, type_of
 from clockout._values.notes import attached_to
 from clockout._values.noting import NotFinite
 from clockout._values.parts import changed, is_record, parts_of
+
+_MOST_FRAMES = 4096
 
 
 def dump(what: str, details: Any) -> Any:
@@ -62,18 +64,42 @@ def frames_of(error: BaseException) -> TracebackType | None:
     return frames
 
 
+class _RememberedFrames(traceback.StackSummary):
+    """Python parses a frame's source to underline it, which takes many times as long as a whole task."""
+
+    texts: ClassVar[dict[tuple[Any, ...], str]] = {}
+
+    def format_frame_summary(self, frame: traceback.FrameSummary, **options: Any) -> str:  # type: ignore[override]
+        place = frame.filename, frame.name, frame.lineno, frame.end_lineno, frame.colno, frame.end_colno, frame.line
+        if (text := self.texts.get(place)) is None:
+            if len(self.texts) >= _MOST_FRAMES:
+                self.texts.clear()
+            text = self.texts[place] = super().format_frame_summary(frame, **options)
+        return text
+
+
+def _described(error: BaseException) -> traceback.TracebackException:
+    return traceback.TracebackException(type(error), error, frames_of(error), compact=True, lookup_lines=False)
+
+
+def _with_remembered_frames(whole: traceback.TracebackException) -> traceback.TracebackException:
+    waiting = [whole]
+    while waiting:
+        (part := waiting.pop()).stack.__class__ = _RememberedFrames
+        waiting += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return whole
+
+
 def traceback_of(error: BaseException) -> str:
     """As Python prints it; or, if the exception defeats that, its own frames without its causes and notes."""
     try:
-        return "".join(traceback.format_exception(error))
+        return "".join(_with_remembered_frames(_described(error)).format())
     except BaseException:
         frames = "".join(traceback.format_tb(frames_of(error)))
         return f"Traceback (most recent call last):\n{frames}{summary_of(error)}\n"
 
 
 def _plain(details: Any) -> Any:
-    # It brings pydantic, which a command that only reads has no need of.
-
     try:
         plain = dump("the details", details)
         bounded("the details", plain, MAX_DETAILS)

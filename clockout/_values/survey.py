@@ -57,16 +57,9 @@ class Survey:
         # Of the parts that can travel as attachments: the size of its bytes, and whether it has any other.
         self.has_bytes = self.has_arrays = self.has_secrets = False
         self.size_of_bytes = 0
-        # It takes at least so many bytes. A value that is too large is refused before the rest is looked at.
-        self._size, self._room = 0, LARGE
+        self._tally = allowance.Tally(what)
+        self._count = self._tally.add
         self._look(value)
-
-    def _count(self, size: int) -> None:
-        self._size += size
-        if self._size > self._room:
-            self._room = allowance.room()
-            if self._size > self._room:
-                raise InvalidInput(f"{self._what} {allowance.too_large()}")
 
     def _is_plain_in_bulk(self, parts: Iterable[Any], depth: int, types: frozenset[type] = _JSON_TYPES) -> bool:
         """Several times as quick as `_look`, which is left to say what is wrong and where."""
@@ -94,7 +87,7 @@ class Survey:
             return bool(max(map(abs, parts)) < _LARGEST_INT)
         if kind not in (list, dict):
             return True
-        self._size -= size  # Its parts count themselves. That was only to refuse a long one at once.
+        self._tally.size -= size  # Its parts count themselves. That was only to refuse a long one at once.
         if kind is dict and not self._is_plain_in_bulk(chain.from_iterable(parts), depth, _TEXT):
             return False
         return self._is_plain_in_bulk(
@@ -116,10 +109,10 @@ class Survey:
         if kind is not list and kind is not dict:
             self._note(value)
         elif len(value) >= _MANY:
-            before = self._size
+            before = self._tally.size
             if self._are_plain(kind, [value], len(self._path)):
                 return
-            self._size = before
+            self._tally.size = before
         if isinstance(value, list | tuple | set | frozenset | dict):
             self._count(len(value))
         if kind is dict or isinstance(value, Mapping):

@@ -15,14 +15,17 @@ from zoneinfo import ZoneInfo
 
 from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted
-from clockout._values.parts import KEY, Path, beside, is_flat, root_of, with_parts
+from clockout._values.encoding import as_json
+from clockout._values.parts import KEY, SCALARS, Path, beside, root_of, with_parts
 
-MARK = "0009557"
+_DIGITS = "0009557"
+MARK = _DIGITS.encode()
 
 _CLOCK = r"((?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d)"
 _OFFSET = r"(Z|[+-][\d:]+|)"
 _UNMARKED = re.compile(rf"{_CLOCK}(?:\.(\d{{1,6}}))?{_OFFSET}")
-_MARKED = re.compile(rf"{_CLOCK}(\.\d{{6}}){MARK}([01])((?:\d\d)*){_OFFSET}")
+_MARKED = re.compile(rf"{_CLOCK}(\.\d{{6}}){_DIGITS}([01])((?:\d\d)*){_OFFSET}")
+_MARKED_IN_JSON = re.compile(rf'(?<!\\)"{_MARKED.pattern}"'.encode())
 
 
 def zone_name(moment: datetime | time) -> str | None:
@@ -68,11 +71,22 @@ def unmarked(plain: Any) -> Any:
     return plain
 
 
+def unmarked_json(text: bytes) -> bytes:
+    return _MARKED_IN_JSON.sub(lambda it: b'"%b%b%b"' % (it[1], it[2].removesuffix(b".000000"), it[5]), text)
+
+
+def _may_have_marks(plain: Any) -> bool:
+    try:
+        return MARK in as_json(plain)
+    except TypeError:  # It has its attachments in it.
+        return True
+
+
 def restored(what: str, value: Any, plain: Any) -> Any:
     """Give a value that was built from `unmarked(plain)` its zones."""
     if isinstance(value, datetime | time):
         return _restore(what, value, plain)
-    if is_flat(value):
+    if type(value) in SCALARS or not _may_have_marks(plain):
         return value
     if root_of(value) is not value:
         return with_parts(value, [("root", restored(what, value.root, plain))])
@@ -110,7 +124,7 @@ def _mark(moment: datetime | time, text: Any) -> Any:
         except (KeyError, ValueError, OSError):
             return text
     letters = "".join(f"{ord(letter) - 32:02}" for letter in name)
-    return f"{found[1]}.{found[2] or '':0<6}{MARK}{fold}{letters}{found[3]}"
+    return f"{found[1]}.{found[2] or '':0<6}{_DIGITS}{fold}{letters}{found[3]}"
 
 
 def _restore(what: str, moment: datetime | time, text: Any) -> datetime | time:
