@@ -101,7 +101,7 @@ def main() -> None:
     options, figures = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     cases = {label: it for label, it in CASES.items() if any(word in label for word in options.only or [""])}
     with tempfile.TemporaryDirectory() as folder:
-        (certificate, key), port = servers.certificate_in(Path(folder)), servers.free_port()
+        (key, certificate), port = servers.make_certificate(Path(folder)), servers.free_port()
         tls = ("--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no")
         with rig.private_redis(*tls) as server:
             setting = f"{rig.machine(server)}; medians of {options.rounds} rounds."

@@ -1,7 +1,6 @@
 """Activities and workflows: the objects that users hold, and the definition inside each."""
 
 import contextlib
-import copy
 import functools
 import math
 import sys
@@ -104,9 +103,14 @@ class Definition:
         self.module = importable_name(getattr(callables.without_partials(function), "__module__", None))
         self._annotations = annotations.Annotations(function)
 
+    def __copy__(self) -> "Definition":
+        made = object.__new__(Definition)
+        vars(made).update(vars(self))
+        return made
+
     def with_stand_in(self, function: Callable[..., Any]) -> "Definition":
         """With other code behind the same signature."""
-        changed = copy.copy(self)
+        changed = self.__copy__()
         changed.function = function
         return changed
 
@@ -144,7 +148,7 @@ class Definition:
         return {name: it for name, it in given if name in self.given_for_call or usual.get(name, ...) != it}
 
     def with_options(self, given: Mapping[str, Any]) -> "Definition":
-        changed = copy.copy(self)
+        changed = self.__copy__()
         changed.given = Options.combine(self.given, given)
         vars(changed).pop("options", None)
         return changed
@@ -280,7 +284,7 @@ class Defined(Transparent):
         self.name = name
 
     def _with(self, options: Mapping[str, Any]) -> Self:
-        changed = copy.copy(self)
+        changed = self.__copy__()
         changed._definition = self._definition.with_options(options)
         changed._definition.given_for_call = {**self._definition.given_for_call, **options}
         return changed

@@ -5,8 +5,7 @@ are not, since they are for every place in which the function may be used.
 """
 
 import functools
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_type_hints
 
 from clockout._app import flow
@@ -22,7 +21,7 @@ from clockout._app.keywords import (
 from clockout._core.errors import InvalidInput
 from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted, suggest
-from clockout._values.encoding import dumps
+from clockout._values.encoding import dumps, loads
 
 # Among the options of a task that belongs to a `workflow.session`: the id of that.
 SESSION = "session"
@@ -40,21 +39,30 @@ class Options:
     """Every option as an attribute, in its JSON form: what was `given`, and otherwise its default."""
 
     declared: ClassVar[dict[str, Option]]
+    _scripts_read: ClassVar[dict[str, Callable[[Any], str | None]]]
+    flow_options: list[str] = []  # noqa: RUF012
+    has_flow_control = False
 
     def __init__(self, given: Mapping[str, Any]) -> None:
+        vars(self).update(given)
         self.given = given
-        vars(self).update({name: given.get(name, option.default) for name, option in self.declared.items()})
-        self.flow_options = sorted(name for name in FLOW_OPTIONS if given.get(name) and (name, given[name]) != _LIGHT)
-        self.has_flow_control = bool(self.flow_options)
+        if not FLOW_OPTIONS.isdisjoint(given):
+            self.flow_options = sorted(it for it in FLOW_OPTIONS if given.get(it) and (it, given[it]) != _LIGHT)
+            self.has_flow_control = bool(self.flow_options)
+
+    def __init_subclass__(cls) -> None:
+        for name, option in cls.declared.items():
+            setattr(cls, name, option.default)
+        cls._scripts_read = {name: it.for_scripts for name, it in cls.declared.items() if it.for_scripts}
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
 
     @classmethod
-    def check(cls, given: Mapping[str, Any], allowed: Iterable[str]) -> dict[str, Any]:
+    def check(cls, given: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
         """A user's keywords in their JSON form, with every duration in seconds."""
-        for name in given.keys() - set(allowed):
+        for name in (it for it in given if it not in allowed):
             is_of_activities = cls is RunOptions and name in ActivityKeywords.__optional_keys__
             advice = " Only activities have it." if is_of_activities else ""
             ours = _FOR_CELERYS.get(name)
@@ -91,18 +99,21 @@ class Options:
     @functools.lru_cache(maxsize=4096)
     def parse(cls, stored: bytes) -> Self:
         """The same few sets of options come again and again, so each is made once."""
-        return cls(json.loads(stored))
+        return cls(loads(stored))
 
     @cached_property
     def for_scripts(self) -> bytes:
         """As JSON, since one word costs less to send and to read than many."""
-        texts = {name: it.for_scripts(vars(self)[name]) for name, it in self.declared.items() if it.for_scripts}
+        texts = {name: as_text(getattr(self, name)) for name, as_text in self._scripts_read.items()}
         return dumps({name: text for name, text in texts.items() if text})
 
     def for_workers(self) -> dict[str, Any]:
-        given = self.given
-        names = [name for name, it in self.declared.items() if name in given and it.is_for_workers(given[name])]
-        return {name: given[name] for name in (*names, INCIDENTAL, SCHEDULED_FOR) if name in given}
+        declared = self.declared
+        return {
+            name: value
+            for name, value in sorted(self.given.items())
+            if name in (INCIDENTAL, SCHEDULED_FOR) or (name in declared and declared[name].is_for_workers(value))
+        }
 
 
 class TaskOptions(Options):

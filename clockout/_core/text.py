@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)\S{1,1024}@")
 _QUERY_PASSWORD = re.compile(r"([?&]\w{0,20}password=)[^&\s'\"]*")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS_IN_LINES = re.compile(_CONTROLS.pattern.replace("\x00-\x1f", "\x00-\x08\x0b-\x1f"))
 
 
 def redact(text: str) -> str:
@@ -18,8 +19,7 @@ def redact(text: str) -> str:
 
 def inert(text: str, *, lines: bool = False) -> str:
     """Spell out whatever a terminal would obey. With `lines`, line breaks and tabs are kept."""
-    kept = "\n\t" if lines else ""
-    return _CONTROLS.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+    return (_CONTROLS_IN_LINES if lines else _CONTROLS).sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def shorten(text: str, limit: int) -> str:

@@ -1,5 +1,6 @@
 """Finding the tasks that match some filters. There is no index, so Redis looks at each, a few hundred in a call."""
 
+from clockout._values.failures import line_to_blame
 import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +21,7 @@ from clockout._values.envelopes import SEALED
 _FIRST_WINDOW = 100
 _PAGE = 200
 _CHEAP = 500  # Tasks.
-_LINE = re.compile(r'File "([^"\n]*)", line (\d+)')
+
 
 # It is told how many tasks have been looked at.
 OnProgress = Callable[[int], object]
@@ -194,7 +195,7 @@ class Search:
             return row
         keyring = self._store.keyring
         opened = keyring.open_text if self._wanted.needs_text_of_errors else keyring.shown_text
-        return row._replace(message=opened(row.message), line=_line_in(opened(row.line)))
+        return row._replace(message=opened(row.message), line=line_to_blame(opened(row.line)))
 
     def _with_rq_errors(self, rows: list[Row]) -> list[Row]:
         """RQ's code leaves a job's error only in its result stream, and compressed."""
@@ -203,7 +204,7 @@ class Search:
         found = []
         for row in rows:
             if it := errors.get(row.id):
-                row = row._replace(error=it["type"], message=it["message"], line=_line_in(it["traceback"]))
+                row = row._replace(error=it["type"], message=it["message"], line=line_to_blame(it["traceback"]))
             found.append(row._replace(error="Unknown") if row.status == "failed" and not row.error else row)
         return found
 
@@ -214,10 +215,3 @@ class Search:
             input = job_arguments.described_in((row.record or b"").decode(errors="replace"))
             return self._matcher.takes_input(input or {})
         return self._matcher.takes_task(*record.parse(row.record or b""))
-
-
-def _line_in(traceback: str) -> str:
-    """As examine.lua finds it."""
-    lines = _LINE.findall(traceback)
-    own = [it for it in lines if "-packages/" not in it[0] and "/lib/python" not in it[0]] or lines
-    return f"{own[-1][0].rpartition('/')[2]}:{own[-1][1]}" if own else ""

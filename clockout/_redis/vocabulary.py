@@ -144,6 +144,7 @@ _CONSTANTS = SimpleNamespace(
     start_of_envelope=envelopes.START_OF_ANY.decode(),
     gathered=envelopes.GATHERED,
     sealed_text=envelopes.SEALED,
+    compressed_text=envelopes.COMPRESSED,
     max_stream=MAX_STREAM,
     bytes_of_an_entry=BYTES_OF_AN_ENTRY,
     one_upset=_ONE_UPSET,

@@ -14,6 +14,7 @@ from clockout._core.limits import LARGE, MAX_DURATION, millis
 from clockout._core.reasons import StopReason
 from clockout._redis.vocabulary import MOST_IN_RECORD, Placement
 from clockout._tasks.record import parse_shared, run_id_in
+from clockout._values import failures
 from clockout._values.encoding import dumps, loads
 from clockout._values.envelopes import START_OF_ANY
 from clockout._values.sealing import Keyring
@@ -196,10 +197,10 @@ class Claim:
 
     def failed(self, error: Mapping[str, Any], took: float = 0, *, timed_out: bool = False) -> Settlement:
         outcome = Outcome.TIMED_OUT if timed_out else Outcome.FAILED
-        return self._set_back(Setback(outcome, dumps(self.keyring.seal_error(error))), took)
+        return self._set_back(Setback(outcome, self._stored(error)), took)
 
     def retried(self, error: Mapping[str, Any], wait: float, took: float, *, holds_rate: bool = False) -> Settlement:
-        stored = dumps(self.keyring.seal_error(error))
+        stored = self._stored(error)
         return self._set_back(Setback(Outcome.RETRIED, stored, wait=millis(wait) or None, holds_rate=holds_rate), took)
 
     def deferred(self, note: str, wait: float, requirement: str) -> Settlement:
@@ -230,6 +231,12 @@ class Claim:
     def handed_back(self, *, has_begun: bool = True, wait: float = 0) -> Settlement:
         """Back to the front of its list, with no retry spent; or cancelled for good, if somebody asked for that."""
         return self._set_back(Setback(Outcome.HANDED_BACK, wait=millis(wait) or None, is_unbegun=not has_begun))
+
+    def _stored(self, error: Mapping[str, Any]) -> bytes:
+        """A history has its errors as they are, and so do RQ's tools. Runs may share a unique task."""
+        if not (self.is_rq_job or self.run_id or "unique" in self.flow_options):
+            error = failures.compressed(error)
+        return dumps(self.keyring.seal_error(error))
 
     def _set_back(self, setback: Setback | None, took: float = 0) -> Settlement:
         micros, details = int(took * 1e6), self.new_details

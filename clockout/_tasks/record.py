@@ -11,6 +11,7 @@ from clockout._core.reasons import Reason
 from clockout._values.encoding import dumps
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_RETENTIONS, _DEADLINES = ("keep_result", "keep_failure"), ("schedule_to_start", "schedule_to_close")
 
 
 class Shared(NamedTuple):
@@ -33,10 +34,11 @@ class Record(NamedTuple):
 
 
 def shared_line(name: str, options: Options, schema: str | None) -> bytes:
-    given, for_workers = options.given, options.for_workers()
-    keep = [whole_seconds(given[it]) if it in given else "" for it in ("keep_result", "keep_failure")]
-    deadlines = [str(millis(given.get(it)) or "") for it in ("schedule_to_start", "schedule_to_close")]
-    columns = [options.task_list, name, *keep, *deadlines, ",".join(options.flow_options), schema or "", ""]
+    given, for_workers, times = options.given, options.for_workers(), "\t\t\t"
+    if not given.keys().isdisjoint((*_RETENTIONS, *_DEADLINES)):
+        keep = [whole_seconds(given[it]) if it in given else "" for it in _RETENTIONS]
+        times = "\t".join([*keep, *(str(millis(given.get(it)) or "") for it in _DEADLINES)])
+    columns = [options.task_list, name, times, ",".join(options.flow_options), schema or "", ""]
     return "\t".join(columns).encode() + (dumps(for_workers) if for_workers else b"")
 
 

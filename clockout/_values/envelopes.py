@@ -15,6 +15,7 @@ from clockout._core.text import in_bytes
 MARK = "$clockout"
 SEALED = "$sealed:"
 _LARGE = "$large:"
+COMPRESSED = "$zlib:"  # For a traceback. See failures.py.
 START, END = b'{"$clockout":"', b'"}'
 START_OF_ANY = START + b"$"
 START_OF_LARGE = START + _LARGE.encode()

@@ -1,19 +1,25 @@
 """The stored form of an error: `{"type", "message", "traceback"}`, with `"details"` when there are any."""
 
+import base64
 import functools
 import os
+import re
 import traceback
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clockout._core import errors
 from clockout._core.limits import MAX_MESSAGE, MAX_NAME, MAX_TRACEBACK
 from clockout._core.text import redact, shorten
+from clockout._values.envelopes import COMPRESSED
 from clockout._values.notes import json_form, value_or_form
 
 _OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _NOT_THE_USERS = ("asyncio", "importlib", "click", "bin")
+_WORTH_COMPRESSING = 400
+_LINE = re.compile(r'File "([^"\n]*)", line (\d+)')
 _TIMEOUTS = {
     kind.__name__: kind
     for kind in (
@@ -30,6 +36,38 @@ def record(type: str, message: str, trace: str = "", details: Any = None) -> dic
     error = {"type": shorten(type, MAX_NAME), "message": shorten(redact(message), MAX_MESSAGE)}
     error["traceback"] = shorten(redact(trace), MAX_TRACEBACK)
     return error if details is None else {**error, "details": details}
+
+
+def compressed(error: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A traceback is most of a failed task, and shrinks to a third or less. `expanded` undoes this.
+
+    It becomes `$zlib:<file>:<line>:<base64>`, so that a search can still say where the error was raised.
+    """
+    if len(trace := error["traceback"]) < _WORTH_COMPRESSING and not trace.startswith(COMPRESSED):
+        return error
+    data = base64.b64encode(zlib.compress(trace.encode(), 3)).decode()
+    return {**error, "traceback": f"{COMPRESSED}{_line_in_text(trace)}:{data}"}
+
+
+def expanded(trace: str) -> str:
+    if not trace.startswith(COMPRESSED):
+        return trace
+    try:
+        data = base64.b64decode(trace.rpartition(":")[2], validate=True)
+        return zlib.decompressobj().decompress(data, 8 * MAX_TRACEBACK).decode()
+    except (ValueError, zlib.error):
+        return trace
+
+
+def line_to_blame(trace: str) -> str:
+    """The last line of a stored traceback that is not a library's, or else its very last. examine.lua finds the same."""
+    return trace.removeprefix(COMPRESSED).rpartition(":")[0] if trace.startswith(COMPRESSED) else _line_in_text(trace)
+
+
+def _line_in_text(trace: str) -> str:
+    lines = _LINE.findall(trace)
+    own = [it for it in lines if "-packages/" not in it[0] and "/lib/python" not in it[0]] or lines
+    return f"{own[-1][0].rpartition('/')[2]}:{own[-1][1]}" if own else ""
 
 
 def users_line(frames: Iterable[traceback.FrameSummary]) -> str:

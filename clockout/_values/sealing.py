@@ -16,7 +16,7 @@ from os import urandom
 from typing import Any
 
 from clockout._core.errors import InvalidInput, MissingKey, ValueLost
-from clockout._values import envelopes
+from clockout._values import envelopes, failures
 from clockout._values.allowance import KEYS
 from clockout._values.encoding import dumps, loads
 from clockout._values.envelopes import MARK, SEALED
@@ -111,6 +111,7 @@ class Keyring:
 
     def open_error(self, error: Mapping[str, Any]) -> dict[str, Any]:
         opened = {name: self.open_text(error[name]) for name in _TEXTS if name in error}
+        opened |= {"traceback": failures.expanded(opened["traceback"])} if "traceback" in opened else {}
         return {**error, **opened, **({"details": self.open_value(error["details"])} if "details" in error else {})}
 
     def open_piece(self, piece: bytes, name: bytes) -> bytes:

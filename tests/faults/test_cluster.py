@@ -9,7 +9,8 @@ from redis.crc import key_slot
 
 from clockout import AsyncClient, Client, InvalidInput, RedisUnavailable, Refused
 from clockout._redis.cluster import with_hash_tag
-from tests.faults.test_connections import documented_acl, make_certificate
+from tests.support.servers import make_certificate
+from tests.faults.test_connections import documented_acl
 from tests.support import app
 from tests.support.cluster import Node
 from tests.support.servers import free_port, wait_until

@@ -1,3 +1,4 @@
+from tests.support.servers import make_certificate
 import asyncio
 import collections
 import math
@@ -391,16 +392,6 @@ def whole_story(fleet):
         assert "hunter2" not in fleet.starter(command).stdout
     fleet.starter("shutdown", "--count", 1)
     assert not any(word in worker.exits().log for word in ("hunter2", "refused", "ERROR", "not allowed"))
-
-
-def make_certificate(folder, name="IP:127.0.0.1"):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
-    names = ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    return key, certificate
 
 
 def test_over_tls(start_redis, make_fleet, tmp_path):

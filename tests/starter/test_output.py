@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.test_connections import make_certificate
+from tests.support.servers import make_certificate
 from tests.support import app
 from tests.support.servers import free_port, wait_until
 

@@ -45,6 +45,15 @@ def free_port():
     return holder.getsockname()[1]
 
 
+def make_certificate(folder, name="IP:127.0.0.1"):
+    """Returns a key, and a certificate that is signed with it."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
+    names = ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    return key, certificate
+
+
 class Redis:
     def __init__(self, folder, *options, config=None, under=()):
         self.folder = folder

@@ -3,6 +3,9 @@ local rows, bytes_left = {}, 2 ^ 20
 -- The last line of the traceback that is not a library's, or else its very last. Python opens a sealed one.
 local function line_of(traceback)
   if string.find(traceback, Const.sealed_text, 1, true) == 1 then return traceback end
+  if string.sub(traceback, 1, #Const.compressed_text) == Const.compressed_text then
+    return string.match(traceback, '^[^:]*:(.*):')
+  end
   local last_file, last_number, own_file, own_number
   for file, number in string.gmatch(traceback, 'File "([^"\n]*)", line (%d+)') do
     last_file, last_number = file, number

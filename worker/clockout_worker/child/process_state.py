@@ -28,6 +28,8 @@ _chdir, _umask = os.chdir, os.umask
 
 # For each thing that has been changed: the last attempt to change it, and what puts it back as it was before the first.
 changes: dict[Hashable, tuple[Attempt, Callable[[], object]]] = {}
+# Whether SIGCHLD has ever been ignored here.
+may_ignore_children = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
 
 
 def watch() -> None:
@@ -35,6 +37,8 @@ def watch() -> None:
 
     @functools.wraps(_set_handler)
     def set_handler(number: int, handler: Any, /) -> Any:
+        global may_ignore_children
+        may_ignore_children |= (number, handler) == (signal.SIGCHLD, signal.SIG_IGN)
         before = _set_handler(number, handler)
         # A library may set its handler only once. Without it, that signal would end the process.
         is_first = before == signal.SIG_DFL and callable(handler) and number != signal.SIGCHLD

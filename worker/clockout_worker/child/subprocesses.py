@@ -6,11 +6,13 @@ the orphan of a shell) is known only by when it began, and may be that of any at
 
 import functools
 import os
+import resource
 import subprocess
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from clockout._execute.attempt import Attempt, current
+from clockout_worker.child import process_state
 from clockout_worker.process import process_tree
 from clockout_worker.process.process_tree import Process
 
@@ -51,7 +53,7 @@ class Subprocesses:
     def left_by(self, attempt: Attempt) -> Leftovers:
         """The tops of the trees of processes that it started, or may have, and that still run."""
         found = Leftovers([], [])
-        if not self._is_visible:
+        if not (self._is_visible and _may_have_descendants()):
             return found
         me, owners = (attempt.id, attempt.started), self._owners.copy()
         for process in self._roots({pid for pid, owner in owners.items() if owner == me}):
@@ -75,6 +77,14 @@ class Subprocesses:
                 if not (_exists(known) or _exists(-known)):
                     self._owners.pop(known, None)
             self._forget_at = len(self._owners) + _FORGET_EVERY
+
+
+def _may_have_descendants() -> bool:
+    """False spares a failed task a look at every process of the machine.
+
+    A child that has ended counts in `getrusage` once it is waited for, unless SIGCHLD is ignored.
+    """
+    return _has_children() or any(resource.getrusage(resource.RUSAGE_CHILDREN)) or process_state.may_ignore_children
 
 
 def _has_children() -> bool:

@@ -77,13 +77,20 @@ class TaskContext:
     def log(
         claim: Claim, level: int, message: str, name: str, *values: object, error: BaseException | None = None
     ) -> None:
-        """The ids are in the message too, since the app's format may not show a record's fields."""
-        fields = {"task_id": claim.id, "run_id": claim.run_id, "activity": name}
-        extra = {**fields, "task_list": claim.task_list, "attempt": claim.attempt}
+        """The ids are in the message too, since the app's format may not show a record's fields.
+
+        `log.log` would walk the stack to find its caller, which takes as long as the rest.
+        """
+        if not log.isEnabledFor(level):
+            return
         frames = None if error is None else frames_of(error)
         exc_info = None if error is None or frames is None else (type(error), error, frames)
-        ids = ids_as_text(claim.id, claim.run_id)
-        log.log(level, message + "%s", name, *values, ids, exc_info=exc_info, extra=extra)
+        values = name, *values, ids_as_text(claim.id, claim.run_id)
+        record = log.makeRecord(log.name, level, __file__, 0, message + "%s", values, exc_info, "log")
+        vars(record).update(
+            task_id=claim.id, run_id=claim.run_id, activity=name, task_list=claim.task_list, attempt=claim.attempt
+        )
+        log.handle(record)
 
     def note_completed(self, claim: Claim, name: str, took: float) -> None:
         self.count(claim, "completed", took)

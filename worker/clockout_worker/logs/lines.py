@@ -1,5 +1,6 @@
 """Our own format for a record: text or JSON, which hides passwords and can do nothing to a terminal."""
 
+import functools
 import json
 import logging
 from datetime import UTC, datetime
@@ -20,23 +21,29 @@ class Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = {name: getattr(record, name, None) for name in FIELDS}
-        ids = ids_as_text(fields["task_id"], fields["run_id"])
+        found = vars(record)
+        ids = ids_as_text(found.get("task_id"), found.get("run_id"))
         # Our own lines about a task end in its ids, for the sake of other formats.
         message = redact(record.getMessage().removesuffix(ids))
         trace = record.stack_info or ""
         if record.exc_info and record.exc_info[1] is not None:
             trace = traceback_of(record.exc_info[1])
         trace = trace and shorten(redact(trace.rstrip("\n")), MAX_TRACEBACK)
-        when = datetime.fromtimestamp(record.created, UTC)
         if self._as_json:
+            when, fields = datetime.fromtimestamp(record.created, UTC), {name: found.get(name) for name in FIELDS}
             own = {"time": when.isoformat(), "level": record.levelname, "logger": record.name, **fields}
             own |= {"message": message, **({"traceback": trace} if trace else {})}
-            extra = {str(name): value for name, value in vars(record).items() if name not in _STANDARD}
+            extra = {str(name): value for name, value in found.items() if name not in _STANDARD}
             named = {f"extra_{name}" if name in own else name: value for name, value in extra.items()}
             return json.dumps({name: _plain(value) for name, value in (own | named).items() if name[:1] != "_"})
-        line = inert(f"{when.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname:<7} {fields['worker']}: {message}{ids}")
-        return line + "".join(f"\n    {part}" for part in inert(trace.rstrip(), lines=True).split("\n") if trace)
+        line = f"{_local_time(int(record.created))} {record.levelname:<7} {found.get('worker')}: {message}{ids}"
+        line = line if line.isprintable() else inert(line)
+        return "\n    ".join([line, *inert(trace.rstrip(), lines=True).split("\n")]) if trace else line
+
+
+@functools.lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return f"{datetime.fromtimestamp(second):%Y-%m-%d %H:%M:%S}"
 
 
 def _plain(value: object) -> Any:

@@ -9,6 +9,8 @@ from clockout._execute.attempt import Attempt, current
 FIELDS = ("task_id", "run_id", "activity", "task_list", "attempt", "worker")
 
 _outside_an_attempt: dict[str, Any] = dict.fromkeys(FIELDS)
+# `getLogger` takes a lock.
+logger_named = functools.lru_cache(maxsize=256)(logging.getLogger)
 
 
 def name_the_worker(name: str) -> None:

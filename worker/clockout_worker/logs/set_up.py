@@ -1,6 +1,5 @@
 """Our handler is a default. Whatever the app does with `logging` takes effect, and never silences the worker."""
 
-import contextlib
 import functools
 import io
 import logging
@@ -24,9 +23,11 @@ class Handler(logging.Handler):
         except Exception:
             self.handleError(record)
             return
-        with contextlib.suppress(OSError):  # A closed stderr must not stop a drain.
+        try:
             while line:
                 line = line[os.write(2, line) :]
+        except OSError:  # A closed stderr must not stop a drain.
+            pass
 
 
 class _NeverDisabled(logging.Logger):
@@ -111,10 +112,10 @@ def _leads_to_console(handler: logging.Handler) -> bool:
 
 def _is_shown_by_the_app(record: logging.LogRecord) -> bool:
     """What a filter on the root's handler drops is meant to stay hidden. Django's own filters its logger by DEBUG."""
-    logger: logging.Logger | None = logging.getLogger(record.name)
+    logger: logging.Logger | None = records.logger_named(record.name)
     while logger:
         for handler in logger.handlers:
-            would_show = _leads_to_console(handler) and record.levelno >= handler.level
+            would_show = type(handler) is not Handler and _leads_to_console(handler) and record.levelno >= handler.level
             if would_show and (logger is logging.root or handler.filter(record)):
                 return True
         logger = logger.parent if logger.propagate else None

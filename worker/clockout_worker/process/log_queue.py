@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from clockout._core.errors import Shortage
 from clockout._core.threads import spawn
+from clockout_worker.logs.records import logger_named
 
 _MOST_HELD = 10_000
 _STUCK_AFTER = 1.0
@@ -48,7 +49,7 @@ class _LogQueue(logging.Filter):
                 logging.getLogger(name).addFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if not (self._takes_all or _may_block(logging.getLogger(record.name), self._own_handler)):
+        if not (self._takes_all or _may_block(logger_named(record.name), self._own_handler)):
             return True
         with self._changed:
             try:

@@ -270,7 +270,8 @@ function write_ending(task, status, output, keep, ended)
   local record = first .. task.kind .. string.sub(task.record, 2) .. '\n' .. output
   call('SET', Key.task .. id, record, 'EX', whole(keep))
   if task.kind == WITH_STATE then
-    call('HDEL', Key.task_state .. id, 'status', 'is_watched', 'twin_at', 'start_by')
+    call('HDEL', Key.task_state .. id, 'status', 'is_watched', 'twin_at', 'start_by', 'reason')
+    if task.failures then call('HDEL', Key.task_data .. id, 'error') end  -- Its attempt has that too.
     call('EXPIRE', Key.task_state .. id, whole(keep))
     call('EXPIRE', Key.task_data .. id, whole(keep))
     if task.has_values then watch_holder(Key.task .. id) end
