@@ -148,13 +148,21 @@ class _WorkflowDecorator(Protocol):
 
 
 class App:
-    """A set of activities, workflows, periodic tasks, schedules and hooks.
+    """Your application: the activities, workflows, schedules and hooks that a worker may run.
 
-    A `name` tells it from other apps on the same Redis, which are refused a function that has the name of its own.
-    Without one, it is known by its module and its functions.
+    `worker --app MODULE` imports the module, and serves the `App` that is named `app` there.
 
-    `defaults` are options for each activity that does not give its own, as in `{"retry": Retry(attempts=3)}`. Those
-    that only workflows have, such as `keep_history`, are for each workflow.
+    Args:
+        name: Tells this app from other apps on the same Redis. Two named apps are versions of one app only if their
+            names are equal. An app with no name is recognised by its module and its functions. If Clockout takes a
+            renamed module for another app, give the old module's name here.
+        defaults: Options for every activity that does not give its own. Options that only workflows have, such as
+            `keep_history`, apply to every workflow.
+
+    Example:
+        ```python
+        app = App(defaults={"retry": Retry(attempts=3), "keep_result": 3600})
+        ```
     """
 
     def __init__(self, *, name: str | None = None, defaults: Mapping[str, Any] | None = None) -> None:
@@ -165,7 +173,10 @@ class App:
 
     @property
     def client(self) -> "Client":
-        """What `activity.enqueue(...)` and `workflow.start(...)` go through: `Client()`, unless another is assigned."""
+        """The client that `enqueue` and `start` use when you call them on this app's activities and workflows.
+
+        It is a plain `Client()` until you assign another. Inside a worker, it uses the worker's Redis.
+        """
         return self._registry.sender.blocking
 
     @client.setter
@@ -183,7 +194,33 @@ class App:
     @overload
     def activity(self, /, *, name: str | None = None, **options: Unpack[ActivityKeywords]) -> _ActivityDecorator: ...
     def activity(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
-        """Register a function, `def` or `async def`, for workers to run as tasks."""
+        """Register a function for workers to run as tasks. Use it as a decorator, with or without options.
+
+        The function's annotations check its arguments and its result. An annotation may be text, and may name a local
+        class, or a type that is imported under `if TYPE_CHECKING`. Clockout then runs that import itself.
+
+        Any callable can be an activity, such as a bound method, a partial or an object. A caller can override a
+        partial's keywords, so bind by position whatever must stay fixed. A method that is decorated in its class runs
+        on a new instance for each task. To keep an instance, register its method: `app.activity(Mailer(host).send)`.
+
+        Args:
+            function: A `def` or `async def` function. An async function must not block, since tasks share its loop.
+            name: The name that tasks are stored under. The default is the function's name, or an object's class name.
+            **options: Options for every call, such as `retry`, `task_list` and `start_to_close`.
+
+        Returns:
+            An `Activity`, which you can enqueue, or still call as an ordinary function.
+
+        Raises:
+            InvalidInput: An option is wrong, the name is taken, or the function is a generator.
+
+        Example:
+            ```python
+            @app.activity(retry=Retry(attempts=3), start_to_close=120)
+            def resize(path: str, width: int) -> str:
+                return f"{width}-{path}"
+            ```
+        """
         return self._activity(function, name, options, self._activity_defaults)
 
     def _activity(self, function: Any, name: str | None, options: dict[str, Any], defaults: dict[str, Any]) -> Any:
@@ -215,7 +252,30 @@ class App:
     @overload
     def workflow(self, /, *, name: str | None = None, **options: Unpack[WorkflowKeywords]) -> _WorkflowDecorator: ...
     def workflow(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
-        """Register an `async def` function for deciders to run durably."""
+        """Register an `async def` function as a workflow, whose runs survive restarts. Use it as a decorator.
+
+        Workers replay the function over a run's history, so it must do the same thing each time. Leave files,
+        databases and the network to activities.
+
+        Args:
+            function: An `async def` function.
+            name: The name that runs are stored under. The default is the function's name.
+            **options: Options for every run, such as `timeout` and `keep_history`.
+
+        Returns:
+            A `Workflow`, which you can start.
+
+        Raises:
+            InvalidInput: An option is wrong, the name is taken, or the function is not async.
+
+        Example:
+            ```python
+            @app.workflow
+            async def publish(path: str) -> str:
+                await workflow.sleep(3600)
+                return await workflow.execute(resize, path, 200)
+            ```
+        """
         given = self._workflow_defaults | RunOptions.check(options, WorkflowKeywords.__optional_keys__)
 
         def register(function: Callable[..., Any]) -> Workflow[..., Any]:
@@ -236,7 +296,31 @@ class App:
         timeout: Duration | None = None,
         jitter: Duration = 0,
     ) -> Callable[[Plain], Plain]:
-        """Run a function at a fixed rate in each worker. It never overlaps itself, and missed ticks are dropped."""
+        """Have every worker call a function at a fixed rate. For one call in the whole fleet, use `schedule`.
+
+        The function is `def` or `async def`, and takes no arguments. Calls never overlap, and ticks that pass during a
+        call are dropped. An exception is logged, and the next tick still comes.
+
+        A worker runs all such functions in one child process. A stopping worker begins no new call, and treats a
+        running call as it treats a task. These calls do not count as work for `--max-idle-time` or `--burst`, and a
+        `--decider-only` worker makes none.
+
+        Args:
+            interval: The time between ticks, in seconds or as a `timedelta`.
+            name: The name in logs and listings. The default is the function's name.
+            immediately: Whether the first call comes when the worker starts, or after one interval.
+            timeout: How long each call may take before it is cancelled.
+            jitter: Delays each tick at random by up to this long. The delays do not add up.
+
+        Raises:
+            InvalidInput: The app's import is over, so no worker would learn of the function.
+
+        Example:
+            ```python
+            @app.every(5, timeout=60)
+            def clean_scratch_folder() -> None: ...
+            ```
+        """
         if callable(interval):
             raise InvalidInput("@app.every needs an interval, as in @app.every(5)")
 
@@ -262,17 +346,40 @@ class App:
         overlap: bool = False,
         catch_up: int = 1,
     ) -> None:
-        """Enqueue an activity or start a workflow once for each tick, across the whole fleet.
+        """Enqueue an activity or start a workflow at set times, once for the whole fleet.
 
+        Call this at the top level of a module that workers import. To make a schedule later, as from a web request,
+        use `Client.put_schedule`.
+
+        The latest build that has a running worker decides. Its schedules replace those of older builds, and a schedule
+        that it lacks is removed. A pause lasts through deploys. Ticks follow Redis's clock. If that clock is set back
+        by more than one tick, the schedule follows the new time.
+
+        Args:
+            target: An activity, a workflow or a Django task. It may have options, such as
+                `report.options(priority=10)`, and each tick carries the headers that those options give.
+            every: The time between ticks. They fall on its multiples since the epoch, so 3600 is on the hour.
+            cron: A cron line, in place of `every`.
+            timezone: The zone in which `cron` is read, such as `"Europe/Berlin"`.
+            name: The schedule's name, which is unique in the fleet. The default is the target's name.
+            args: The target's positional arguments.
+            kwargs: The target's keyword arguments.
+            overlap: Whether a tick fires while the previous tick's task or run is unfinished. By default the tick is
+                skipped, unless a deploy has left the previous task parked or on a list that the schedule no longer
+                uses.
+            catch_up: How many of the latest missed ticks fire after downtime, oldest first, up to 10,000. With more
+                than 1, a tick waits for the previous one instead of being skipped. With 0, a tick is dropped once it
+                is a minute late, or the next is due.
+
+        Raises:
+            InvalidInput: The app's import is over, the cron line or the arguments are wrong, or the target has an
+                option that means nothing for a tick, such as `id` or `run_at`. A `Unique` target cannot have both
+                `overlap` and a `catch_up` above 1, since its ticks would merge.
+
+        Example:
+            ```python
             app.schedule(report, cron="30 2 * * *", timezone="Europe/Berlin", args=["nightly"])
-
-        Give `every`, an interval, or else `cron`, which is read in `timezone` (by default UTC). A tick is skipped while
-        the last one's task or run is unfinished, unless `overlap` is set. After downtime, the latest `catch_up` of the
-        missed ticks fire, in order. With more than 1, a tick waits for the last one to finish, and is not skipped.
-
-        Call it while the app's module is imported, since that is how workers learn of it. A later call, as from a web
-        request, raises `InvalidInput`: use `client.put_schedule` there. So does a bad cron line, or an option that
-        would do nothing.
+            ```
         """
         if not isinstance(defined := as_target(target, args), Defined):
             raise InvalidInput(f"app.schedule takes an activity or a workflow, not {quoted(target)}")
@@ -284,7 +391,13 @@ class App:
         _add(self._registry.schedules, "a schedule", name, made)
 
     def outbox(self, outbox: Any, /) -> None:
-        """Have this app's workers relay a `clockout.outbox.Outbox`. Call it while the app's module is imported."""
+        """Have this app's workers move an outbox's calls from your database to Redis.
+
+        Call this at the top level of a module that workers import.
+
+        Args:
+            outbox: A `clockout.outbox.Outbox`.
+        """
         if isinstance(outbox, type) or not hasattr(outbox, "_join"):
             raise InvalidInput(f"app.outbox takes a clockout.outbox.Outbox(engine), not a {type(outbox).__name__}")
         self._refuse_after_import("the outbox's relay", "app.outbox")
@@ -302,9 +415,24 @@ class App:
     @overload
     def around_task(self, /) -> Callable[[Plain], Plain]: ...
     def around_task(self, function: Any = None, /) -> Any:
-        """Wrap each attempt at an activity in a generator that yields once, as for `contextlib.contextmanager`.
+        """Wrap every attempt at an activity in your own code, for example to set the current tenant.
 
-        The task's exception is raised at the `yield`. The first one registered is outermost.
+        The first wrapper that you register is the outermost. Django's tasks are wrapped too, but workflows, periodic
+        functions and plain RQ jobs are not. Each attempt starts with a copy of the context variables as the import and
+        `on_process_start` left them.
+
+        Args:
+            function: A plain generator that takes no arguments and yields once. It wraps async tasks too, and must not
+                block if you have any. The task's exception is raised at the `yield`. If the generator catches the
+                exception, the task returns `None`, which the task's annotation must allow.
+
+        Example:
+            ```python
+            @app.around_task
+            def as_its_tenant():
+                tenant.set(activity.info().headers["tenant"])
+                yield
+            ```
         """
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -320,13 +448,28 @@ class App:
     @overload
     def on_end(self, function: Ended, /) -> Ended: ...
     def on_end(self, /, *only: Any, name: str | None = None) -> Any:
-        """Call a function with the `Description` of each task and run that ends, however that happens.
+        """Call a function whenever a task or a run ends, however it ends.
 
-            @app.on_end(deliver)  # Or `@app.on_end`, for all of the app's activities and workflows.
-            def note(ended: Description) -> None: ...
+        Completing, failing for good, timing out and being cancelled are endings, and so is the deletion of an open
+        task. A retry and a `continue_as_new` are not. The function takes the `Description` of what ended, without the
+        list of attempts.
 
-        It runs at least once, on a worker, as a task that has the headers of what ended. If it raises, it is retried
-        for a week. That task is named for the function and its module, unless a `name` is given.
+        The hook runs as a task of its own, at least once, so make it safe to repeat. That task has the headers of what
+        ended, and `around_task` wraps it. It goes ahead of other tasks on the same list, or on another list if that one
+        has no worker. Hooks may finish in any order. A hook that raises is retried for a week, and then kept as a
+        failed task.
+
+        Args:
+            *only: The activities and workflows to watch. With none, the hook watches the whole app, and Django's tasks.
+            name: The hook's name, by default its module and function, as in `tracking.record`. When you rename a hook
+                that has tasks waiting, give the old name here.
+
+        Example:
+            ```python
+            @app.on_end(resize)
+            def record(ended: Description) -> None:
+                print(ended.id, ended.status, ended.error)
+            ```
         """
         if len(only) == 1 and callable(only[0]) and not isinstance(only[0], Defined):
             return self.on_end(name=name)(only[0])
@@ -351,10 +494,23 @@ class App:
     @overload
     def on_process_start(self, /) -> Callable[[ProcessHook], ProcessHook]: ...
     def on_process_start(self, function: Any = None, /) -> Any:
-        """Run a function in each child process before its first task: the place to open what tasks share.
+        """Run a function in each child process before its first task, to open whatever tasks share.
 
-        It runs in the child of periodic tasks too. If it takes a `ProcessInfo`, it is told which child it is in, and
-        also runs in deciders. It may be async.
+        The worker is ready once a child process has run these hooks. They may take any time, unless the worker has a
+        `--hook-timeout`. What a hook sets up lasts, except for an alarm, and handlers for TERM, INT and URG.
+
+        Args:
+            function: A `def` or `async def` function. An async hook runs on the loop that async activities use. A hook
+                with no parameter runs in the processes for tasks and for periodic functions. A hook that takes a
+                `ProcessInfo` runs in deciders too. If the parameter has a default, or the hook has another decorator,
+                annotate the parameter as `ProcessInfo`, and have that decorator use `functools.wraps`.
+
+        Example:
+            ```python
+            @app.on_process_start
+            def connect() -> None:
+                shared["db"] = sqlite3.connect("notes.db")
+            ```
         """
         return _hook(self._registry.on_process_start, "on_process_start", function)
 
@@ -363,9 +519,12 @@ class App:
     @overload
     def on_process_exit(self, /) -> Callable[[ProcessHook], ProcessHook]: ...
     def on_process_exit(self, function: Any = None, /) -> Any:
-        """Run a function in each child process after its last task. The last one registered runs first.
+        """Run a function in each child process after its last task, to close whatever tasks shared.
 
-        It may take a `ProcessInfo`, as for `on_process_start`.
+        The last hook that you register runs first. A process that crashes or is killed runs no hooks.
+
+        Args:
+            function: A `def` or `async def` function, which may take a `ProcessInfo`, as for `on_process_start`.
         """
         return _hook(self._registry.on_process_exit, "on_process_exit", function)
 
@@ -374,7 +533,15 @@ class App:
     @overload
     def on_exit(self, /) -> Callable[[Reporting], Reporting]: ...
     def on_exit(self, function: Any = None, /) -> Any:
-        """Run a function once at every orderly exit, after the report is stored. The last one registered runs first."""
+        """Run a function once whenever the worker exits in good order, after its tasks have ended.
+
+        The last hook that you register runs first. Each hook is limited by `--hook-timeout`, and a failure does not
+        stop the others. Hooks run in a fork of the worker's main process, so they see nothing that tasks set up, and
+        none of the import's threads.
+
+        Args:
+            function: A function that takes an `ExitReport`, or nothing.
+        """
         return _hook(self._registry.on_exit, "on_exit", function)
 
     @overload
@@ -382,7 +549,14 @@ class App:
     @overload
     def on_host_exit(self, /) -> Callable[[Reporting], Reporting]: ...
     def on_host_exit(self, function: Any = None, /) -> Any:
-        """Run a function last of all, only on retirement, and only in the last worker on its host."""
+        """Run a function when the last worker on a host retires, for example to power the machine off.
+
+        A worker retires through `starter shutdown` or `--max-idle-time`. A signal or a crash never runs this hook.
+        It runs after the `on_exit` hooks, and in the same way.
+
+        Args:
+            function: A function that takes an `ExitReport`, or nothing.
+        """
         return _hook(self._registry.on_host_exit, "on_host_exit", function)
 
 

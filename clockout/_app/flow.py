@@ -11,7 +11,13 @@ from clockout._core.text import quoted
 
 @dataclass(frozen=True)
 class Header:
-    """Stands for a header's value, wherever an argument's name may: `fair_by=Header("tenant")`."""
+    """A header as a key for flow control. Use it wherever an argument's name can go: `fair_by=Header("tenant")`.
+
+    A call that lacks the header is refused. In a workflow, the header counts as `None` instead.
+
+    Attributes:
+        name: The header's name.
+    """
 
     name: str
 
@@ -38,9 +44,30 @@ MOST_IN_BATCH = 1000
 
 @dataclass(frozen=True, init=False)
 class Limit:
-    """At most `count` tasks run at once, in the whole fleet, for each value of `by`.
+    """A limit on how many tasks run at once, in the whole fleet.
 
-    Activities that give the same `name` share it. The default is the activity's own name.
+    A task counts from its claim until its attempt has really ended, even if it ignores a cancellation. A dead worker's
+    tasks stop counting when its lease ends. A worker that is only frozen may still be running those tasks, so a limit
+    is not a lock.
+
+    When a deploy changes a decorator's `count`, waiting tasks follow the latest build that has a running worker.
+    A limit in `.options(...)` is for that call, and keeps the decorator's `name`. Give all of a key's tasks the same
+    `count`, or the tasks with the smaller one wait for the others.
+
+    Attributes:
+        count: How many tasks may run at once for each key.
+        by: The key: an argument's name, a dotted path into an argument, a `Header`, or a tuple of those. With `None`,
+            all calls share one limit. An argument's default counts as its value, and `7` and `"7"` are one key. A path
+            through `None` gives `None`. A call that lacks the value is refused, except in a workflow, where the value
+            counts as `None`.
+        name: Activities that give the same name share the limit, on any task lists. In one app they must agree on
+            `count`, and on the number of values in `by`. The default is the activity's name.
+
+    Example:
+        ```python
+        @app.activity(limit=Limit(3, by="tenant"))
+        def export(tenant: str) -> None: ...
+        ```
     """
 
     count: int
@@ -53,9 +80,22 @@ class Limit:
 
 @dataclass(frozen=True, init=False)
 class Rate:
-    """At most `count` tasks start in any `per` seconds, in the whole fleet, for each value of `by`.
+    """A limit on how many tasks start in any period of time, in the whole fleet.
 
-    Activities that give the same `name` share it. The default is the activity's own name.
+    Starts are counted by Redis's clock, and a retry is a start. The code begins a moment after its start is counted, so
+    leave a margin if an API counts exactly. A deploy changes a rate as it changes a `Limit`.
+
+    Attributes:
+        count: How many tasks may start in the period, for each key. They may all start together.
+        per: The length of the period, in seconds. Give all rates of one name the same period.
+        by: The key, as for `Limit`. With `None`, all calls share one rate.
+        name: Activities that give the same name share the rate, as for `Limit`. The default is the activity's name.
+
+    Example:
+        ```python
+        @app.activity(rate=Rate(100, per=60, name="crm-api"))
+        def sync(contact: int) -> None: ...
+        ```
     """
 
     count: int
@@ -74,12 +114,30 @@ class Rate:
 
 @dataclass(frozen=True, init=False)
 class Unique:
-    """Of calls that are the same, one task waits. Enqueueing another returns that one, until it starts.
+    """Merges a call into a matching task that is still waiting.
 
-    Calls are the same if their activity, list, headers and arguments are. With `by`, only those arguments count.
+    Calls match if they have the same activity, task list, headers, deadlines and key. A merged call returns the waiting
+    task, with `is_new` false, and does not store its own `id`. The task takes the sooner of the two times and the
+    higher priority, and its deadline starts anew. Once the task has started, the next call makes a new task.
 
-    With `debounce`, the task waits until no call has come for that long, and runs with the last one's input. It is put
-    off for `max_delay` at most, from the first call: by default 5 times `debounce`.
+    With `ordered_by`, a call merges only into the last task of its key, so on, off, on stay three tasks.
+
+    Runs and clients can share one unique task, and all get its result or its failure. The task is cancelled once every
+    run has stopped waiting for it, unless a client or a schedule asked for it too.
+
+    Attributes:
+        by: The key, as for `Limit`, except that values must arrive equal: `7` and `"7"` are two keys. `None` compares
+            all the arguments, and `()` compares none. The first call's other arguments and options are kept.
+        debounce: Start only once no call has come for this many seconds. The last call's arguments and options are
+            then used.
+        max_delay: The longest that `debounce` may put the task off, from the first call. The default is 5 times
+            `debounce`.
+
+    Example:
+        ```python
+        @app.activity(unique=Unique(by="page", debounce=2))
+        def reindex(page: str, version: int) -> None: ...
+        ```
     """
 
     by: By | None
@@ -101,12 +159,32 @@ class Unique:
 
 @dataclass(frozen=True, init=False)
 class Batch:
-    """Up to `size` tasks reach one call of the function, as a list. None waits longer than `wait` for company.
+    """Gives many tasks to one call of the function, as a list.
 
+    Each task is one item, and keeps its own id, result, retries and cancellation. The function returns `None`, or a
+    list with one result for each item. An exception in that list fails only its item. A list of the wrong length fails
+    every item.
+
+    If the function raises, times out or crashes, the batch is split and run again until the bad item is alone. Only
+    then is an attempt used up. When a service that all items need is down, raise `RetryAfter`, which splits nothing.
+
+    Tasks share a batch only if they have the same task list, headers, timeouts, priority, schedule tick, and keys for
+    `fair_by`, `limit` and `rate`. A key is a path into the item, such as `"events.tenant"`. With `ordered_by`, a batch
+    has one task of each key.
+
+    A batch fills one slot, and counts once towards a `Limit` or a `Rate`. A running batch is cancelled only when all
+    its tasks are. A batch has no heartbeat details, stream or token.
+
+    Attributes:
+        size: The most tasks in one batch, up to 1,000. A batch starts as soon as this many are waiting.
+        wait: The seconds after which the oldest task starts anyway, in a smaller batch.
+
+    Example:
+        ```python
         @app.activity(batch=Batch(size=500, wait=1))
-        def record(events: list[Event]) -> list[int]: ...
-
-    Each task is one item, and gets the result that is in its place. An exception there fails that item alone.
+        def record(names: list[str]) -> list[int | Exception]:
+            return [len(name) if name else ValueError("no name") for name in names]
+        ```
     """
 
     size: int

@@ -14,13 +14,22 @@ _USUAL_NAMES = ("info", "process", "process_info")
 class ProcessInfo:
     """The child process in which an `on_process_start` or `on_process_exit` hook is running.
 
+    A child process that replaces another has the same role, index and device.
+
+    Attributes:
+        role: What the process runs: `"tasks"`, `"periodic"` for `@app.every` functions, or `"decider"` for workflows.
+        index: The process's number among the worker's processes of that role, from 0. Processes that rerun tasks after
+            a crash are numbered after those of `--processes`.
+        device: The process's `CUDA_VISIBLE_DEVICES` under `worker --devices`, and otherwise `None`. Only processes
+            that run tasks have a device.
+
+    Example:
+        ```python
         @app.on_process_start
         def load(process: ProcessInfo) -> None:
             if process.role == "tasks":
                 models["embedder"] = load_embedder()
-
-    `index` counts the worker's children of one `role`, from 0. `device` is the child's `CUDA_VISIBLE_DEVICES` under
-    `worker --devices`, and otherwise None. Only children of tasks have one. A child's successor has the same of each.
+        ```
     """
 
     role: Literal["tasks", "periodic", "decider"]

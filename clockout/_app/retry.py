@@ -26,16 +26,29 @@ Errors = Iterable[type[BaseException] | str] | type[BaseException]
 
 @dataclass(frozen=True, init=False)
 class Retry:
-    """How often, and how soon, a failed or timed-out activity is run again.
+    """How often, and how soon, a task or a run is tried again after it fails.
 
-    `attempts` counts the first run, and None is endless. It is 3 by default, or endless with `within`. The wait starts
-    at `delay` and is multiplied by `backoff` each time, up to `max_delay` (by default 5 minutes, or 10 times `delay` if
-    that is more). Jitter then takes up to a quarter off.
+    Each wait is shortened at random by up to a quarter, so that tasks which failed together do not retry together.
 
-    With `on` (classes or their names), only those errors are retried. Errors in `never` are not, even if they are among
-    those. With `within`, no retry is planned for later than that long after the first attempt began.
+    `on` and `never` take exception classes, which cover their subclasses, or names, with or without their package. An
+    error from another process, such as an activity's error in its workflow, matches by its own name. If that error is
+    one of Python's own, it matches by its base classes too.
 
-        Retry(on=[ConnectionError], within=timedelta(days=3))
+    Attributes:
+        attempts: How many attempts to make in all, counting the first. `None` means no limit. The default is 3, or no
+            limit if you give `within`.
+        delay: The wait before the first retry, in seconds.
+        backoff: The factor by which each further wait grows.
+        max_delay: The longest wait. The default is 5 minutes, or 10 times `delay` if that is more.
+        never: Errors that are not retried, even if `on` covers them.
+        on: The only errors that are retried, or `None` for all. Include `ActivityTimedOut` to retry timeouts.
+        within: How long to keep trying, from the start of the first attempt. No retry is planned for later than that.
+
+    Example:
+        ```python
+        @app.activity(retry=Retry(on=[ConnectionError], within=timedelta(days=3)))
+        def deliver(url: str) -> None: ...
+        ```
     """
 
     attempts: int | None

@@ -35,7 +35,28 @@ _NO_LOCK = contextlib.nullcontext()
 
 @dataclass(frozen=True)
 class ActivityInfo:
-    """Facts about the running task. `details` are the last heartbeat's, from this attempt or an earlier one."""
+    """Facts about the running task, from `activity.info()`.
+
+    Attributes:
+        id: The task's id. It is the same in every attempt, so it makes a good idempotency key. In a batch it is the
+            first task's id and the number of others, as in `3f2a9c+499`.
+        name: The activity's name.
+        attempt: The number of this attempt, from 1. An attempt that was handed back or lost with its worker is not
+            counted.
+        worker: The name of the worker.
+        task_list: The list that the task came from.
+        run_id: The id of the run that started the task, or `None`. A `Unique` task belongs to no run.
+        details: The progress that the last heartbeat saved, in this attempt or an earlier one, or `None`.
+        headers: The text that travels beside the task's arguments.
+        is_last_attempt: Whether no retry follows if this attempt fails.
+        start_to_close: The limit on each attempt, in seconds, or `None`.
+        heartbeat_timeout: The limit on the time between heartbeats, in seconds, or `None`.
+        schedule_to_start: The limit on each wait for a worker, in seconds, or `None`.
+        schedule_to_close: The limit on the whole task, in seconds, or `None`.
+        token: The secret that completes this attempt after `activity.complete_later()`. Keep it out of logs.
+        scheduled_for: The tick for which a schedule enqueued the task, in UTC, or the moment of a manual trigger.
+            Retries keep it. It is `None` for any other task, even an activity of a scheduled run.
+    """
 
     id: str
     name: str
@@ -45,16 +66,12 @@ class ActivityInfo:
     run_id: str | None
     details: Any
     headers: dict[str, str] = field(default_factory=dict, hash=False)
-    # Whether no retry follows if it fails.
     is_last_attempt: bool = True
-    # The timeouts, in seconds.
     start_to_close: float | None = None
     heartbeat_timeout: float | None = None
     schedule_to_start: float | None = None
     schedule_to_close: float | None = None
-    # With which this attempt is completed from outside. Whoever has it can, so keep it out of logs.
     token: str = field(default="", repr=False)
-    # The tick for which a schedule enqueued it, in UTC.
     scheduled_for: datetime | None = None
 
     if not TYPE_CHECKING:  # Or a type checker would allow any attribute.

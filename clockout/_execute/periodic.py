@@ -61,10 +61,32 @@ class _Run:
 
 
 class Periodic:
-    """Calls `task` at a fixed rate until it is stopped. `run()` it in a script, or `await` it in an asyncio program.
+    """Calls a function at a fixed rate until it is stopped, with no worker and no Redis.
 
-    On a stop no new run begins. The running one is left alone for `shutdown_timeout` (by default, until it ends), is
-    then cancelled, and is abandoned if it has not ended `cancel_timeout` later. The outcome says which it came to.
+    Call `run()` in a script, or `await` the object in an asyncio program. An awaited `Periodic` leaves signals to the
+    program, and stops when the wait is cancelled. Each object runs only once.
+
+    Calls never overlap, and ticks that pass during a call are dropped. An exception is logged, and the next tick still
+    comes. There is no process to kill, so a call that ignores its `timeout` holds up the next tick.
+
+    Args:
+        interval: The time between ticks, in seconds or as a `timedelta`.
+        task: The function, `def` or `async def`, which takes no arguments.
+        name: The name in the log. The default is the function's name.
+        shutdown_timeout: How long a stop lets the current call go on before cancelling it. The default is no limit.
+        cancel_timeout: How long a cancelled call gets to clean up. After that it is abandoned, and left running.
+        immediately: Whether the first call comes at once, or after one interval.
+        timeout: How long each call may take before it is cancelled.
+        jitter: Delays each tick at random by up to this long. The delays do not add up.
+
+    Attributes:
+        runs: How many calls have begun.
+        failures: How many calls have raised an exception or timed out.
+
+    Example:
+        ```python
+        Periodic(5, poll_inbox, shutdown_timeout=30).run()
+        ```
     """
 
     def __init__(
@@ -91,12 +113,21 @@ class Periodic:
         self.failures = 0
 
     def stop(self) -> None:
-        """Begin to stop, and return at once. Safe from any thread, from a signal handler and from the task."""
+        """Begin to stop, and return at once. No new call begins after this.
+
+        You can call this from any thread, from a signal handler, or from the periodic function itself.
+        """
         self._ladder.stop(self._clock(), self._shutdown_timeout)
         self._wake()
 
     def run(self) -> Outcome:
-        """Block until stopped. On the main thread, TERM and Ctrl+C stop it, and a second Ctrl+C cancels at once."""
+        """Call the function at each tick, and block until stopped.
+
+        On the main thread, TERM and Ctrl+C stop the loop, and a second Ctrl+C cancels the current call at once.
+
+        Returns:
+            What became of the last call: `"finished"`, `"cancelled"`, or `"abandoned"` if it ignored its cancellation.
+        """
         with self._signals(), contextlib.closing(asyncio.new_event_loop()) as loop, _loop_thread(self._task) as tasks:
             return loop.run_until_complete(self._climb(tasks))
 
