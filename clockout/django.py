@@ -34,7 +34,31 @@ T = TypeVar("T")
 
 
 class Backend(api.BaseTaskBackend):
-    """Stores each task as a task of an activity, on the list that has its queue's name, for `worker` to run."""
+    """The backend to name in Django's `TASKS` setting, as `"clockout.django.Backend"`.
+
+    Each task becomes an activity that is named by its dotted path, and each queue becomes a task list. Results,
+    `run_after`, priorities and async tasks are supported. Django makes the backend from an `alias` in `TASKS` and that
+    entry's `params`. The entry's `OPTIONS` may have:
+
+    - `url`, `prefix` and `timeout`, as for `Client`. The first two also apply to the worker, and to any `Client()`
+      that has no URL. If aliases differ, a worker takes the Redis of `default`, unless `--url` names another's.
+    - `headers`: a dict, a function that returns a dict, or the dotted path of either.
+    - `on_commit`: `False` sends tasks at once, even in a transaction. With autocommit off, Django reports no commit,
+      so `enqueue` raises `Refused` unless this is `False` or there is an outbox.
+    - `outbox`: `True`, or an alias in `DATABASES`, stores tasks in that database's transactions.
+    - The options of an activity, as defaults for each task. A limit or a rate counts each function by itself, unless
+      it has a `name`.
+
+    A mistake in `OPTIONS` fails the system check `clockout.E001`, and stops a worker from starting.
+
+    A worker closes stale database connections around each task, and rolls back a transaction that a task leaves open.
+    A language or a time zone that a task activates ends with the task. With `--app`, the tasks become that app's own
+    and run under its `around_task`, so give all the apps of one project the same `name`. With `--rq-jobs`, the prefix
+    must be RQ's.
+
+    The signal `task_started` is sent for each attempt, and `task_finished` for the last. Both come from the task's own
+    process. A project that has both Django 6 and the backport gets the backport's classes, signals and exceptions.
+    """
 
     supports_defer = True
     supports_async_task = True
@@ -48,18 +72,33 @@ class Backend(api.BaseTaskBackend):
         self._params = params
 
     def validate_task(self, task: Any) -> None:
-        """Django calls this for each task that is declared, which is how a worker learns of them."""
+        """Check a `task`, and note it for the worker. Django calls this for each task that is declared."""
         super().validate_task(task)
         declared.declare(task)
 
     @property
     def outbox(self) -> DjangoOutbox:
-        """For sending Clockout's own activities and workflows through this backend's outbox, and for its held calls."""
+        """The backend's outbox. It has `held`, `retry` and `discard`, as an `Outbox` does.
+
+        Its `enqueue(activity, ...)` and `start(workflow, ...)` store Clockout's own calls in the open transaction.
+        Outside a transaction, the row is committed at once. If only another database has a transaction open, the row
+        is written when that transaction commits.
+
+        The table is `clockout_outbox`. The first process that finds it missing creates it.
+
+        Raises:
+            ImproperlyConfigured: `OPTIONS` has no `outbox`.
+        """
         if (outbox := self._config().outbox) is None:
             raise ImproperlyConfigured(f"TASKS[{self.alias!r}] has no outbox. Add 'outbox': True to its OPTIONS")
         return outbox
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Store a call of `task` with `args` and `kwargs`, and return its `TaskResult`. `task.enqueue()` calls this.
+
+        A missing or unknown argument is refused at once. Annotations are ignored. In a transaction, the task is sent
+        once every open transaction has committed, and a rollback to an earlier savepoint drops it.
+        """
         self.validate_task(task)
         config, now = self._config(), timezone.now()
         activity = _activity(task, config).options(**_options_of_call(task, config, len(args), now))
@@ -77,11 +116,23 @@ class Backend(api.BaseTaskBackend):
         return result
 
     async def aenqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Django enqueues in another thread, which under `asyncio.run` is not the one that has the transaction."""
+        """The same as `enqueue`, with the same `task`, `args` and `kwargs`, for async code."""
+        # Django enqueues in another thread, which under `asyncio.run` is not the one that has the transaction.
         with transactions.lending(await transactions.open_around_the_loop()):
             return await super().aenqueue(task, args, kwargs)
 
     def get_result(self, result_id: str) -> Any:
+        """Return the `TaskResult` of the task whose id is `result_id`.
+
+        Only the latest attempt is stored. So `errors` has only the final error, and `worker_ids` has `"unknown"` for
+        earlier attempts. A task that was cancelled or timed out is `FAILED`. A task that is still in the outbox is
+        `READY`, or `FAILED` if the relay refused it. If `Unique` merged the call into another task, the id leads to
+        that task for a day, or for `keep_result` if that is longer.
+
+        Raises:
+            TaskResultDoesNotExist: No task has the id, its transaction has not committed, or this process does not
+                declare its function.
+        """
         config = self._config()
         try:
             transactions.refuse_if_unsent(result_id, transactions.open_now())
@@ -97,7 +148,7 @@ class Backend(api.BaseTaskBackend):
         return results.stored(task, self.alias, found, value)
 
     def check(self, **kwargs: Any) -> Iterator[Any]:
-        """It does not connect to Redis."""
+        """Yield the mistakes in the settings, for Django's system checks. It ignores `kwargs`, and needs no Redis."""
         try:
             self._config()
         except ImproperlyConfigured as error:
@@ -132,13 +183,22 @@ class Backend(api.BaseTaskBackend):
 
 
 def options(**given: Any) -> Callable[[T], T]:
-    """Give one task the options of an activity, such as `limit`, `rate`, `fair_by`, `unique` or `retry`.
+    """Give one Django task the options of an activity. They win over the backend's `OPTIONS`.
 
+    The decorator may go above or below `@task`. Set the queue and the priority in `@task` itself.
+
+    Args:
+        **given: Options such as `retry`, `start_to_close`, `limit`, `rate`, `fair_by`, `ordered_by` and `unique`.
+
+    Raises:
+        InvalidInput: An option is unknown or has a wrong value.
+
+    Example:
+        ```python
         @task(priority=10)
         @options(limit=Limit(2, by="tenant"))
         def export(tenant): ...
-
-    They win over the backend's `OPTIONS`. It may stand above `@task` too. Raises `InvalidInput` for a bad option.
+        ```
     """
     checked = task_options.check(given)
 

@@ -27,13 +27,30 @@ __all__ = ["instrument", "uninstrument"]
 
 
 def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
-    """Trace what this process enqueues, starts and runs. Call it in the web process, and in the worker's app."""
+    """Trace what this process enqueues, starts and runs. Call it in the web process, and in the worker's app.
+
+    The trace travels in the task's headers, through your propagators. These spans are made:
+
+    - `send LIST`, a producer span, for each enqueue or start;
+    - `process LIST`, a consumer span, for each attempt of a task;
+    - `process WORKFLOW` when a run begins;
+    - `close WORKFLOW` when the run's code ends, with `clockout.status`. A run that is terminated or times out has none.
+
+    Where they apply, spans have the attributes `clockout.activity`, `clockout.workflow`, `clockout.run_id` and
+    `clockout.attempt`.
+
+    A replay repeats no span, not even those that your workflow code makes, if your sampler follows a span's parent as
+    the default does. But the last step of a stuck run makes its spans again each time that it is tried.
+
+    Args:
+        tracer_provider: The provider to use in place of the global one.
+    """
     uninstrument()
     integrations.ACTIVE.append(_OpenTelemetry(trace.get_tracer("clockout", __version__, tracer_provider)))
 
 
 def uninstrument() -> None:
-    """Stop tracing."""
+    """Stop the tracing that `instrument` began."""
     integrations.ACTIVE[:] = [it for it in integrations.ACTIVE if not isinstance(it, _OpenTelemetry)]
 
 

@@ -32,18 +32,33 @@ R = TypeVar("R")
 
 
 class Outbox(BaseOutbox):
-    """A table in the database of `engine`, which may be async.
+    """A table that stores tasks and runs in your own transactions, until the app's workers move them to Redis.
 
+    A committed call reaches Redis exactly once, in the order of writing. A transaction that is still open holds up no
+    other transaction's calls. A call that is rolled back is never sent.
+
+    Each worker has one child process for each outbox, the relay. One relay at a time polls the table, every 20 ms, and
+    another takes over about 2 s after it dies. If the database is a file or is on localhost, each host has an active
+    relay, which is safe. `worker --burst` empties the outbox before it exits.
+
+    Args:
+        engine: The engine of your database. It may be async.
+        table: The table's name.
+        metadata: Define the table in this `MetaData`, so that Alembic or `create_all` creates it.
+        client: Calls get this client's headers and keys, and their handles use its Redis. The default is `app.client`.
+
+    Attributes:
+        table: SQLAlchemy's `Table`.
+
+    Example:
+        ```python
         outbox = Outbox(engine)
         outbox.create_table()
         app.outbox(outbox)
 
         with Session(engine) as session, session.begin():
-            session.add(order)
-            outbox.enqueue(session, send_receipt, order.number)
-
-    `table` is the table's name. With `metadata`, the table is defined there, for `create_all` and Alembic to find.
-    Calls get the headers and the keys of `client`, and their handles use its Redis. By default it is `app.client`.
+            outbox.enqueue(session, reserve, "lamp")
+        ```
     """
 
     def __init__(
@@ -76,9 +91,23 @@ class Outbox(BaseOutbox):
     @overload
     def enqueue(self, session: "_Session", activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
     def enqueue(self, session: Any, activity: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Store a task in the transaction of a `Session` or a `Connection`. It runs only if that commits.
+        """Store a task in your transaction, without contacting Redis. The task runs only if the transaction commits.
 
-        Redis is not asked. Raises `InvalidInput` if the arguments do not fit. The handle works after the commit.
+        A `delay` and the timeouts count from when the row reaches Redis. Until then, only the handle and the outbox's
+        own client can find the task.
+
+        Args:
+            session: A `Session` or a `Connection` on the outbox's database.
+            activity: The activity, a copy from its `options(...)`, or its name.
+            *args: The activity's positional arguments.
+            **kwargs: The activity's keyword arguments.
+
+        Returns:
+            A handle that works after the commit. Its `result()` waits for the relay, and actions such as `cancel()`
+                wait for up to 10 s. It has no `is_new` if the call is by name, or has an `id` or `Unique`.
+
+        Raises:
+            InvalidInput: The arguments do not fit. A call by name to another app is checked later, by the relay.
         """
         return self._add(session, "activity", activity, args, kwargs)
 
@@ -89,19 +118,19 @@ class Outbox(BaseOutbox):
     @overload
     def start(self, session: "_Session", workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
     def start(self, session: Any, workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """As `enqueue`, for a run of a workflow."""
+        """Store a run of `workflow` in the transaction of `session`. `args` and `kwargs` are as for `enqueue`."""
         return self._add(session, "workflow", workflow, args, kwargs)
 
     async def aenqueue(
         self, session: "_AsyncSession", activity: Activity[..., Any] | str, /, *args: Any, **kwargs: Any
     ) -> AsyncTaskHandle[Any]:
-        """As `enqueue`, for an `AsyncSession` or an `AsyncConnection`."""
+        """Store a task of `activity` with `args` and `kwargs`, as `enqueue` does, in an async `session`."""
         return AsyncTaskHandle(await self._add_async(session, "activity", activity, args, kwargs))
 
     async def astart(
         self, session: "_AsyncSession", workflow: Workflow[..., Any] | str, /, *args: Any, **kwargs: Any
     ) -> AsyncRunHandle[Any]:
-        """As `start`, for an `AsyncSession` or an `AsyncConnection`."""
+        """Store a run of `workflow` with `args` and `kwargs`, as `start` does, in an async `session`."""
         return AsyncRunHandle(await self._add_async(session, "workflow", workflow, args, kwargs))
 
     def __repr__(self) -> str:

@@ -1,4 +1,8 @@
-"""Test with no server: what code enqueues is captured, time is skipped, and histories can be replayed."""
+"""Test tasks and workflows with no Redis and no worker.
+
+Use `capture` to test code that enqueues, `Environment` to test a workflow in skipped time, and `replay` to check a
+change against a real history.
+"""
 
 import contextlib
 import json
@@ -39,7 +43,14 @@ R = TypeVar("R")
 
 
 class Run(Generic[R]):
-    """A run in an `Environment`. Its methods return once it has done all that it can without time passing."""
+    """A run in an `Environment`, from its `start` or `find`.
+
+    The methods are those of a `RunHandle`. Each returns once the run has done all that it can without time passing.
+
+    Attributes:
+        id: The run's id.
+        is_new: Whether `start` began this run, and did not join an existing run.
+    """
 
     def __init__(self, environment: "Environment", run: SimulatedRun, is_new: bool = False) -> None:
         self._environment = environment  # Its runs are dropped when it is collected.
@@ -48,7 +59,18 @@ class Run(Generic[R]):
         self.id, self.is_new = run.id, is_new
 
     def result(self, timeout: Duration | None = None) -> R:
-        """Skip time until the run closes. Raises its `Failure`, or the exception that would have left it stuck."""
+        """Skip time until the run closes, and return its result.
+
+        A bug that would leave the run stuck is raised here as it is.
+
+        Args:
+            timeout: The most time to skip.
+
+        Raises:
+            Failure: The run failed, timed out, or was cancelled or terminated.
+            ResultTimeout: The run is still open after `timeout`.
+            ClockoutError: The run would wait for ever, since only a signal could move it on.
+        """
         run, limit = self._run, optional_seconds("timeout", timeout, zero=True)
         if self._world.is_batching:
             raise InvalidInput("no run decides inside `batch()`, so ask for the result after it")
@@ -64,23 +86,35 @@ class Run(Generic[R]):
         return result
 
     def stream(self, after: str | None = None, *, timeout: Duration | None = None) -> Iterator[Chunk]:
-        """Time is skipped to each next chunk, until the run has ended."""
+        """Yield the chunks of the run's stream, skipping time to each, until the run has closed.
+
+        Args:
+            after: Begin after the chunk that has this id.
+            timeout: The most time to skip, in all.
+        """
         run, limit = self._run, optional_seconds("timeout", timeout, zero=True)
         return iter(Following(self._world, run.id, run.stream, lambda: run.status != "running", after, limit))
 
     def status(self) -> Status:
+        """Return the run's status, which is `"running"` while it is open."""
         return self._run.status
 
     def describe(self) -> Description:
+        """Return all that is known of the run, including what it waits for."""
         return HeldRun(self._run).describe()
 
     def signal(self, name: str, payload: Any = None, *, id: str | None = None) -> None:
+        """Send the signal `name`, with an optional `payload`. A repeat with the same `id` does nothing."""
         steering.signal(self._run, message_payloads.signal(name, payload, id))
         self._world.advance(0)
 
     def query(
         self, name: str, payload: Any = None, *, type: Any = Any, timeout: Duration | None = QUERY_TIMEOUT
     ) -> Any:
+        """Return the answer of the query handler `name` to `payload`, rebuilt as `type`.
+
+        Time is skipped only if the run cannot answer yet, and for `timeout` at most.
+        """
         message = message_payloads.message("query", name, payload)
         limit = optional_seconds("timeout", timeout, zero=True)
         return message_payloads.result_as(type, name, steering.query(self._world, self._run, message, limit))
@@ -88,7 +122,11 @@ class Run(Generic[R]):
     def update(
         self, name: str, payload: Any = None, *, id: str | None = None, type: Any = Any, timeout: Duration | None = None
     ) -> Any:
-        """Skip time until its handler has ended, or for `timeout` at most."""
+        """Send the update `name` with `payload`, and return its handler's result, rebuilt as `type`.
+
+        Time is skipped until the handler ends, and for `timeout` at most. A repeat with the same `id` gets the first
+        outcome.
+        """
         message, limit = message_payloads.update(name, payload, id), optional_seconds("timeout", timeout, zero=True)
         try:
             return message_payloads.result_as(type, name, steering.update(self._world, self._run, message, limit))
@@ -96,14 +134,17 @@ class Run(Generic[R]):
             self._world.advance(0)
 
     def cancel(self) -> None:
+        """Raise `asyncio.CancelledError` in the workflow, which may then clean up."""
         steering.cancel(self._run)
         self._world.advance(0)
 
     def terminate(self, reason: str = "") -> None:
+        """Close the run at once, with no clean-up, and record the `reason`."""
         steering.terminate(self._run, reason)
         self._world.advance(0)
 
     def reset(self, to: int | str, *, dry_run: bool = False) -> ResetReport:
+        """Rewind the run to just before the event `to`, as `RunHandle.reset` does. `dry_run` only reports."""
         reset = steering.Reset(self._world, self._run, to)
         if not dry_run:
             reset.run()
@@ -111,14 +152,39 @@ class Run(Generic[R]):
         return reset.report
 
     def history(self, *, earlier: int = 0, after: int = 0, limit: int | None = None) -> list[dict[str, Any]]:
+        """Return the run's events.
+
+        Args:
+            earlier: How many histories to go back, as after `continue_as_new`.
+            after: Skip this many events.
+            limit: Return at most this many events.
+        """
         return events.exported(steering.history(self._world, self._run, earlier, after, limit), after)
 
 
 class Environment:
-    """Runs workflows in this process, on the engine that workers use, and replays each as it closes.
+    """Runs workflows in this process, on the engine that workers use, and skips the time that they wait.
 
-    Activities run for real, with their retries, unless they are mocked. Give the `app` if workflows call by name.
-    With `slots`, tasks share that many, as on one worker with that `--concurrency`. Otherwise there is no end of them.
+    Activities and children run for real, with their retries and timeouts, unless they are mocked. A bug that would
+    leave a run stuck is raised in the test. Each run is replayed as it closes, so code that a worker could not replay
+    fails the test. So does a workflow that changes a variable of one of your modules, outside `workflow.unguarded()`.
+
+    Task lists are not simulated, so `schedule_to_start` never fires, and nor does `heartbeat_timeout` in skipped time.
+    To test those, let a mock raise their errors. An activity that uses a `Client` talks to a real Redis, so mock it.
+
+    Args:
+        app: Your app. It is needed if workflows call anything by name.
+        now: The time at which the clock starts. Use this and not freezegun, which would hold the clock still.
+        slots: How many tasks can run at once, as on one worker with that `--concurrency`. The default is no limit.
+
+    Example:
+        ```python
+        environment = testing.Environment(app)
+        run = environment.start(order, "lamp")
+        environment.advance(timedelta(days=29))
+        run.signal("paid", "receipt-1")
+        assert run.result() == "receipt-1"
+        ```
     """
 
     def __init__(self, app: App | None = None, *, now: datetime | None = None, slots: int | None = None) -> None:
@@ -137,7 +203,18 @@ class Environment:
         *,
         takes: Duration = 0,
     ) -> None:
-        """Call `function` in place of an activity or a child, and let each attempt use up `takes` of skipped time."""
+        """Replace an activity or a child workflow.
+
+        Args:
+            activity: The activity or the workflow, or its name.
+            function: What to call in its place, with the same arguments. Leave it out to change only the time taken.
+            takes: How much skipped time each attempt uses up. Use this to test a timeout or a cancellation.
+
+        Example:
+            ```python
+            environment.mock(reserve, lambda item: "hold-1", takes=60)
+            ```
+        """
         mock = Mock(function, seconds("takes", takes, zero=True))
         if isinstance(activity, Activity | Workflow):
             self._world.mocks[definition_of(activity).kind, activity.name] = mock
@@ -154,7 +231,7 @@ class Environment:
         self._world.mocks["workflow" if is_child else "activity", activity] = mock
 
     def start(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
-        """Start a run, and take it as far as it goes without time passing."""
+        """Start `workflow` with `args` and `kwargs`, and take the run as far as it goes without time passing."""
         if not isinstance(workflow, Workflow):
             raise InvalidInput(f"start takes a workflow, not {quoted(workflow)}")
         definition, key = definition_of(workflow), new_id()
@@ -164,40 +241,45 @@ class Environment:
         return Run(self, run, run.first_key == key)
 
     def run(self, workflow: Workflow[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Start a run, and return its result."""
+        """Start `workflow` with `args` and `kwargs`, skip time until the run closes, and return its result."""
         return self.start(workflow, *args, **kwargs).result()
 
     def find(self, id: str) -> Run[Any]:
-        """The run that has this id, such as a child."""
+        """Return the run that has this `id`, such as a child. Raises `NotFound` if there is none."""
         if id not in self._world.runs:
             raise NotFound(f"there is no run with the id {id}")
         return Run(self, self._world.runs[id])
 
     def complete(self, token: str, result: Any = None) -> None:
-        """As on a `Client`, and so are `fail` and `heartbeat`."""
+        """Complete the task that has this `token` with `result`, as `Client.complete` does."""
         SimulatedTokens(self._world).complete(token, result)
         self._world.advance(0)
 
     def fail(self, token: str, message: str, *, type: str = "ActivityFailed") -> None:
+        """Fail the attempt that has this `token` with an error's `message` and `type`, as `Client.fail` does."""
         SimulatedTokens(self._world).fail(token, message, type)
         self._world.advance(0)
 
     def heartbeat(self, token: str, details: Any = None) -> None:
+        """Send a heartbeat with `details` for the task that has this `token`, as `Client.heartbeat` does."""
         SimulatedTokens(self._world).heartbeat(token, details)
 
     def lose_sessions(self) -> int:
-        """Lose every `workflow.session` that has been given a task, as if its worker had died. Returns how many."""
+        """Lose every session that has been given a task, as if its worker had died. Returns how many were lost."""
         lost = sum(run.work.lose_sessions() for run in list(self._world.runs.values()))
         self._world.advance(0)
         return lost
 
     def advance(self, duration: Duration) -> None:
-        """Let this much time pass."""
+        """Move the clock forward by `duration`, and run all that falls due in that time."""
         self._world.advance(seconds("the time to advance", duration, zero=True))
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
-        """No run decides until the block ends, as when every decider is away. Its signals then arrive together."""
+        """Hold back all workflow code until the `with` block ends, as when no worker is up.
+
+        The signals that you send in the block then reach their runs together.
+        """
         was_batching, self._world.is_batching = self._world.is_batching, True
         try:
             yield
@@ -206,12 +288,21 @@ class Environment:
         self._world.advance(0)
 
     def now(self) -> datetime:
+        """Return the time on the environment's clock, in UTC."""
         return datetime.fromtimestamp(self._world.now / 1000, UTC)
 
 
 @dataclass(frozen=True)
 class Captured:
-    """A task or run as it was stored. `input` is plain JSON data, and `options` has every duration in seconds."""
+    """A task or a run that was stored under `capture`.
+
+    Attributes:
+        id: Its id.
+        name: The name of its activity or workflow.
+        input: Its arguments by name, as plain JSON data.
+        headers: Its headers.
+        options: The options that it was given, with every duration in seconds.
+    """
 
     id: str
     name: str
@@ -221,30 +312,41 @@ class Captured:
 
 
 class Queue:
-    """What the clients have stored under `capture`. Nothing runs until `drain`, or until a result is waited for."""
+    """What the clients have stored under `capture`.
+
+    Nothing runs until you call `drain` or `advance`, or wait for a result.
+    """
 
     def __init__(self, service: CapturedService) -> None:
         self._service = service
 
     @property
     def tasks(self) -> list[Captured]:
-        """Those that have yet to end, the oldest first. A workflow's activities are not among them."""
+        """The tasks that have not ended, the oldest first. A workflow's activities are not among them."""
         return self._open(HeldTask)
 
     @property
     def runs(self) -> list[Captured]:
-        """Those that are open, the oldest first."""
+        """The runs that are open, the oldest first."""
         return self._open(HeldRun)
 
     def drain(self) -> list[Description]:
-        """Run all that can be run, and all that it enqueues, skipping time. Returns what ended, failures too.
+        """Run all that can be run, and all that it enqueues, skipping delays and timers.
 
-        The exception that would leave a run stuck is raised.
+        Validation, `around_task` and retries apply as on a worker. A task that fails does not raise here, so check the
+        statuses. A bug that would leave a run stuck does raise.
+
+        Returns:
+            A description of each task and run that ended.
         """
         return self._what_ends_in(self._service.drain, self._service.drain)
 
     def advance(self, duration: Duration) -> list[Description]:
-        """Let this much time pass, in which schedules tick and all that is due runs. Returns what ended."""
+        """Move the clock forward by `duration`. Schedules tick, and all that falls due runs.
+
+        Returns:
+            A description of each task and run that ended.
+        """
         length = seconds("the time to advance", duration, zero=True)
         return self._what_ends_in(lambda: self._service.advance(length), lambda: self._service.advance(0))
 
@@ -268,9 +370,24 @@ class Queue:
 
 @contextlib.contextmanager
 def capture(app: App | None = None) -> Iterator[Queue]:
-    """Within the block, every `Client` and `AsyncClient` in the process stores here, and none uses Redis.
+    """Keep in memory what every `Client` and `AsyncClient` in the process sends during the `with` block.
 
-    Give the `app` if anything is called by name.
+    No client uses Redis, whatever its URL or its thread. Handles work, and `result()` runs tasks until it has its
+    answer. Listings, shutdowns and the like raise `Refused`. `on_process_start` hooks do not run, and a task that is
+    left open for a token never times out.
+
+    In a Django `TestCase`, an `atomic` block that ends without a rollback counts as committed.
+
+    Args:
+        app: Your app. It is needed for calls by name, and to run Django's tasks under its `around_task`.
+
+    Example:
+        ```python
+        with testing.capture(app) as queue:
+            reserve.enqueue("lamp")
+            assert queue.tasks[0].input == {"item": "lamp"}
+            assert [task.status for task in queue.drain()] == ["completed"]
+        ```
     """
     if not isinstance(app, App | None):
         raise InvalidInput(f"capture takes an App, not {quoted(app)}")
@@ -285,9 +402,21 @@ def capture(app: App | None = None) -> Iterator[Queue]:
 
 
 def replay(code: App | Workflow[..., Any], history: Sequence[Mapping[str, Any]] | str | os.PathLike[str]) -> None:
-    """Check today's code against a history, or against the file that `starter history ID --json` wrote.
+    """Check that the present code can replay a recorded run. No activity runs.
 
-    Raises `NonDeterminism` if they differ, or the exception that would leave the run stuck. No activity is run.
+    A bug that would leave the run stuck is raised as it is.
+
+    Args:
+        code: The workflow, or the app that has it.
+        history: The run's events, or the path of a file that `starter history ID --json` wrote.
+
+    Raises:
+        NonDeterminism: The code does not make the calls that the history records.
+
+    Example:
+        ```python
+        testing.replay(app, "order-7.json")
+        ```
     """
     if isinstance(history, str | os.PathLike):
         try:
