@@ -169,6 +169,7 @@ class Environment:
     leave a run stuck is raised in the test. Each run is replayed as it closes, so code that a worker could not replay
     fails the test. So does a workflow that changes a variable of one of your modules, outside `workflow.unguarded()`.
 
+    Flow control applies, as if all tasks were on one list. Process hooks do not run, so call them yourself if need be.
     Task lists are not simulated, so `schedule_to_start` never fires, and nor does `heartbeat_timeout` in skipped time.
     To test those, let a mock raise their errors. An activity that uses a `Client` talks to a real Redis, so mock it.
 

@@ -96,7 +96,7 @@ class WorkflowInfo:
         headers: The run's headers. Its activities and children inherit them.
         attempt: 1 at first, and one more each time that the workflow's `retry` option starts the run again.
         scheduled_for: The time, in UTC, of the schedule's tick that started the run, or `None`. Retries and
-            `continue_as_new` keep it.
+            `continue_as_new` keep it. Children do not inherit it.
     """
 
     id: str
@@ -118,7 +118,9 @@ def execute(activity: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, 
 async def execute(activity: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run an activity on a worker, and return its result.
 
-    In a replay, this returns the recorded result, and the activity does not run again.
+    In a replay, this returns the recorded result, and the activity does not run again. The task inherits the run's
+    headers, and its `priority` unless the activity has its own. The history keeps a large result, but only a digest of
+    a large argument.
 
     Cancelling the wait asks the task to stop, and raises `asyncio.CancelledError` at once. If the activity has
     `on_cancel="wait"`, the wait lasts until the task has ended, even through the loss of its worker. A task that
@@ -223,6 +225,9 @@ def session(
     The first activity waits on its task list as usual. The worker that takes it gets the others ahead of other work,
     even while that worker is stopping. Between them, the worker runs other tasks. Leaving the block cancels the
     activities that are still open. A child process is not replaced for its age or its size while it has a session.
+
+    A session waits while every child process has its `--sessions-per-child`. But a child takes more, up to 200, if its
+    own sessions may be waiting for them, as with a session inside another.
 
     The session is lost when:
 
@@ -503,7 +508,10 @@ async def finish_handlers() -> None:
 
 
 def emit(value: Any) -> None:
-    """Add `value` to the run's stream, for whoever reads `handle.stream()`. A replay does not add it again."""
+    """Add `value` to the run's stream, for whoever reads `handle.stream()`. A replay does not add it again.
+
+    Chunks are not in the history. A run keeps one stream through `continue_as_new`, retries and resets.
+    """
     _current().emit(message_payloads.chunk(value))
 
 
