@@ -24,7 +24,21 @@ from clockout._outbox.table import Database, NewRow, State, opened
 
 @dataclass(frozen=True)
 class HeldCall:
-    """A call that an outbox could not send. One that `is_refused` stays until it is retried or discarded."""
+    """A call that an outbox could not send, from `outbox.held()`.
+
+    A call is postponed if no worker has its name or its encryption key, or if there is no room for its large value.
+    The relay sends it once that changes. Later calls go ahead of it, except for those that must keep their order.
+
+    A call is refused if its id is taken or its arguments do not fit. It stays until you retry or discard it, and its
+    handle raises `Refused`. It never became a task or a run, so no `on_end` hook hears of it.
+
+    Attributes:
+        id: The id to give to `retry` or `discard`.
+        name: The name of its activity or workflow.
+        reason: Why it was not sent.
+        is_refused: Whether it is refused, and not only postponed.
+        written: When it was written to the table.
+    """
 
     id: str
     name: str
@@ -51,7 +65,7 @@ class BaseOutbox:
         return self._given_client or self._registry.sender.blocking
 
     def held(self, limit: int = 100) -> list[HeldCall]:
-        """The calls that were refused or postponed, the oldest first."""
+        """Return the calls that were refused or postponed, the oldest first, and `limit` of them at most."""
         check_limit(limit)
         shown = self._client._own._store.keyring.shown_text
         with opened(self._database) as table:
@@ -61,13 +75,13 @@ class BaseOutbox:
             ]
 
     def retry(self, id: str) -> None:
-        """Have a call of `held()` sent again. Raises `NotFound` if no such call is held."""
+        """Have the relay try the held call with this `id` again. Raises `NotFound` if no such call is held."""
         self._expect_held(id)
         with opened(self._database) as table:
             table.put_in(State.WAITING, [id])
 
     def discard(self, id: str) -> None:
-        """Delete a call of `held()` without sending it. Raises `NotFound` if no such call is held."""
+        """Delete the held call with this `id`, without sending it. Raises `NotFound` if no such call is held."""
         self._expect_held(id)
         with opened(self._database) as table:
             table.delete([id])

@@ -78,7 +78,14 @@ class RunNotFound(RunRefused, NotFound):
 
 
 class OtherRun:
-    """The run that has this id when the message is stored. Each is delivered once, whatever is replayed."""
+    """A workflow's handle on another run, from `workflow.run(id)`.
+
+    Each message goes to the run that has the id at that moment, and is delivered once, however often the sender is
+    replayed. An error that the sender does not catch fails the sender's run.
+
+    Attributes:
+        id: The other run's id.
+    """
 
     _is_child = False
 
@@ -86,13 +93,18 @@ class OtherRun:
         self.id = id
 
     async def signal(self, name: str, payload: Any = None) -> None:
-        """Raises `NotFound` if there is no such run, and `Refused` if it has closed."""
+        """Send the run the signal `name`, with an optional `payload`.
+
+        Raises:
+            NotFound: No run has the id.
+            Refused: The run has closed.
+        """
         message = message_payloads.message("signal", name, payload)
         plain = message.pop("payload")
         await self._send({"type": events.SIGNAL_OTHER, **message}, payload=plain)
 
     async def cancel(self) -> None:
-        """Ask it to stop. This returns before it has, and raises as `signal` does."""
+        """Ask the run to stop, without waiting until it has. This raises the same errors as `signal`."""
         await self._send({"type": events.CANCEL_OTHER})
 
     async def _send(self, command: Event, **arguments: Any) -> None:
@@ -108,7 +120,13 @@ class OtherRun:
 
 
 class Child(OtherRun, Generic[R]):
-    """A child that has started. Await it for its result; cancelling that wait cancels the child."""
+    """A child workflow that has started, from `workflow.start_child`.
+
+    Await the handle for the child's result. Cancelling that wait cancels the child.
+
+    Attributes:
+        id: The child's id.
+    """
 
     _is_child = True
 
@@ -118,12 +136,17 @@ class Child(OtherRun, Generic[R]):
         self._underway = underway
 
     async def result(self) -> R:
-        """Raises `WorkflowFailed` or `Cancelled`."""
+        """Wait for the child to close, and return its result.
+
+        Raises:
+            WorkflowFailed: The child failed, timed out or was terminated.
+            Cancelled: The child was cancelled.
+        """
         result: R = await result_of(current(), self._target, self._underway)
         return result
 
     async def cancel(self) -> None:
-        """Ask it to stop, unless it has closed. This returns before it has."""
+        """Ask the child to stop, without waiting until it has. If the child has closed, this does nothing."""
         try:
             await super().cancel()
         except RunRefused:
