@@ -14,7 +14,16 @@ class _Report(BaseModel):
 
 
 class HookReport(_Report):
-    """How one hook went. A host hook that takes its machine down stays at `started`."""
+    """How one hook went when a worker stopped.
+
+    An `on_process_exit` hook is reported only if it went wrong.
+
+    Attributes:
+        name: The hook's function or shell command.
+        status: `ok`, `failed`, `timed_out`, `skipped` or `started`. A host hook is `skipped` unless its worker retired
+            as the last on its host. A hook that powers off its machine stays at `started`, which is not a failure.
+        detail: Why the hook failed, timed out or was skipped. Otherwise it is empty.
+    """
 
     name: str
     status: Literal["ok", "failed", "timed_out", "skipped", "started"]
@@ -22,7 +31,34 @@ class HookReport(_Report):
 
 
 class ExitReport(_Report):
-    """What an exit hook is told."""
+    """How this worker's stop went. It is passed to `on_exit` and `on_host_exit` hooks that take a parameter.
+
+    Attributes:
+        worker: The worker's name.
+        host: The worker's `--host`, which is the hostname by default.
+        reason: Why the worker stopped: `shutdown` if it was asked to retire, `signal` for a TERM, Ctrl+C or a cloud's
+            notice, `idle` for `--max-idle-time`, or `burst` for `--burst`.
+        outcome: `drained` if all its tasks and sessions finished, and otherwise `handed_back`.
+        tasks_finished: How many tasks ended during the stop, without being handed back.
+        tasks_handed_back: How many unfinished tasks went back to their task lists, with no retry spent.
+        periodic_cancelled: How many calls of periodic functions were cancelled.
+        seconds: How long the stop took, up to the hooks.
+        tasks_killed: How many tasks still ran at the end of `--cancel-timeout`, and were killed. A killed task also
+            counts as handed back, unless somebody had cancelled it.
+        sessions_lost: How many workflow sessions the worker gave up before they had ended.
+
+    Example:
+        ```python
+        from clockout import App, ExitReport
+
+        app = App()
+
+
+        @app.on_exit
+        def say_goodbye(report: ExitReport) -> None:
+            print(f"{report.worker} handed back {report.tasks_handed_back} tasks")
+        ```
+    """
 
     worker: str
     host: str
@@ -37,9 +73,31 @@ class ExitReport(_Report):
 
 
 class WorkerReport(_Report):
-    """What became of one chosen worker. The counts are of tasks that it was running when it began to stop.
+    """What became of one worker in a shutdown.
 
-    A task that was killed is also counted as handed back, unless it had been cancelled and so went nowhere.
+    The outcome is one of these:
+
+    - `drained`: all the worker's tasks and sessions finished.
+    - `handed_back`: some did not finish, and went back to their task lists or were killed.
+    - `lost`: the worker died, or was silent for longer than its lease. Its tasks run elsewhere. It counts towards the
+      shutdown, and still retires if it ever returns.
+    - `withdrawn`: the worker was alive, but did not accept the shutdown within its lease. Another worker was chosen in
+      its place if possible.
+    - `draining`: the worker is still stopping, because the caller did not wait.
+    - `planned`: this was a dry run.
+
+    Attributes:
+        name: The worker's name.
+        host: The worker's `--host`.
+        outcome: How the worker's stop ended, as listed above.
+        tasks_finished: How many tasks ended during the stop, without being handed back.
+        tasks_handed_back: How many unfinished tasks went back to their task lists, with no retry spent.
+        periodic_cancelled: How many calls of periodic functions were cancelled.
+        seconds: How long the stop took, up to the hooks. It is `None` if the worker has not reported.
+        hooks: How each hook went, in the order in which they ran.
+        tasks_killed: How many tasks still ran at the end of `--cancel-timeout`, and were killed. A killed task also
+            counts as handed back, unless somebody had cancelled it.
+        sessions_lost: How many workflow sessions the worker gave up before they had ended.
     """
 
     name: str
@@ -60,10 +118,25 @@ def planned_report(name: str, host: str) -> WorkerReport:
 
 
 class ShutdownReport(_Report):
-    """The answer to `Client.shutdown`. An outcome is `draining` only if the caller did not wait.
+    """What a shutdown did, as `Client.shutdown` returns it.
 
-    A dry run has a blank `id`, and its outcomes are `planned`. `runs_left_behind` counts the open runs that only the
-    chosen workers can decide, and `runs_unchecked` those that there was no time to look at.
+    A lost worker or a failed hook raises no exception, so check `ok`.
+
+    Attributes:
+        id: The shutdown's id. Passing it to `shutdown` again follows the same shutdown. It is empty for a dry run.
+        requested: How many workers were to retire.
+        workers: A report for each worker that was chosen.
+        runs_left_behind: How many open runs only the chosen workers have the code to continue.
+        runs_unchecked: How many more open runs there was no time to check for that. The check stops after 10 s.
+
+    Example:
+        ```python
+        from clockout import Client
+
+        report = Client().shutdown(all=True, dry_run=True)
+        for worker in report.workers:
+            print(worker.name, worker.outcome)
+        ```
     """
 
     id: str
@@ -82,10 +155,24 @@ class ShutdownReport(_Report):
 
 
 class RestartedWorker(_Report):
-    """What became of one worker in a restart: the `error` for which it failed, or the `reason` that it was skipped.
+    """What became of one worker in a rolling restart.
 
-    One that restarted has a `reason` if it found the same code. `build` is the last that it ran. An outcome is
-    `pending` only if the caller did not wait.
+    The outcome is one of these:
+
+    - `restarted`: the worker is running the code on its disk.
+    - `failed`: the worker could not restart, which halts the restart. If the new code failed its trial import, the
+      worker goes on with the old code.
+    - `skipped`: the worker was stopping or gone, or the restart ended before its turn.
+    - `pending`: the worker has not restarted yet, because the caller did not wait.
+
+    Attributes:
+        name: The worker's name.
+        host: The worker's `--host`.
+        outcome: How the worker's restart ended, as listed above.
+        build: The id of the build that the worker ran last, if that is known.
+        error: Why the worker failed, if it did.
+        reason: Why the worker was skipped. For a restarted worker, a note if the code on its disk had not changed.
+        tasks_handed_back: How many unfinished tasks went back to their task lists, with no retry spent.
     """
 
     name: str
@@ -98,7 +185,15 @@ class RestartedWorker(_Report):
 
 
 class RestartReport(_Report):
-    """The answer to `Client.restart`."""
+    """What a rolling restart did, as `Client.restart` returns it.
+
+    A worker that fails to restart raises no exception, so check `ok`.
+
+    Attributes:
+        id: The restart's id. Passing it to `restart` again follows the same restart.
+        workers: What became of each chosen worker, sorted by name.
+        cancelled: Whether somebody cancelled the restart before it had ended.
+    """
 
     id: str
     workers: list[RestartedWorker]
@@ -106,7 +201,7 @@ class RestartReport(_Report):
 
     @property
     def ok(self) -> bool:
-        """Whether no worker failed, and nobody cancelled the roll."""
+        """Whether no worker failed, and nobody cancelled the restart."""
         return not self.cancelled and all(worker.outcome != "failed" for worker in self.workers)
 
 
