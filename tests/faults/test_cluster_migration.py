@@ -45,10 +45,9 @@ def test_a_migration_longer_than_the_lease_is_waited_out_and_kills_nobody(cluste
 
 def finish_migration(source, target, login="", status=0):
     """With the program that the docs give for it."""
-    page = (ROOT / "docs/redis.md").read_text()
-    program = re.search(r"# finish_migration\.py\n(.*?)```", page, re.DOTALL)[1]
+    program = ROOT / "deploy/redis/finish_migration.py"
     urls = [f"redis://{login}127.0.0.1:{node.port}" for node in (source, target)]
-    done = subprocess.run([sys.executable, "-c", program, str(SLOT), *urls], capture_output=True, text=True, timeout=60)
+    done = subprocess.run([sys.executable, program, str(SLOT), *urls], capture_output=True, text=True, timeout=60)
     assert done.returncode == status, done.stderr
     return done
 
