@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("clockout.worker")
 
+LIST_OPTION: dict[Kind, str] = {"activity": "task_list", "workflow": "decider_list"}
+
+_FRESH_FOR = 2.0
+_OTHER: dict[Kind, Kind] = {"activity": "workflow", "workflow": "activity"}
+
 
 class PublishedType(NamedTuple):
     kind: Kind
@@ -115,12 +120,6 @@ def _build_for(registry: "Registry", identity: Identity, types: list[PublishedTy
 
 def names(store: Store, kind: Kind) -> list[str]:
     return sorted(name.decode() for name in store.call("HKEYS", store.keys.types + kind))
-
-
-LIST_OPTION: dict[Kind, str] = {"activity": "task_list", "workflow": "decider_list"}
-
-_FRESH_FOR = 2.0
-_OTHER: dict[Kind, Kind] = {"activity": "workflow", "workflow": "activity"}
 
 
 class Catalog:

@@ -1,4 +1,7 @@
-"""What this code would strand, if it replaced every other version of its app. Nothing here writes to Redis."""
+"""The checks of `worker --check`: the runs, tasks and schedules that this code could not go on with.
+
+It supposes that this code replaces every other version of its app. Nothing here writes to Redis.
+"""
 
 import contextlib
 import traceback

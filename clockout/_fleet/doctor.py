@@ -1,4 +1,4 @@
-"""Checking Redis and the fleet, and saying what to do."""
+"""The checks of `starter doctor`: what is wrong with Redis or the fleet, and what to do about it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,9 +30,9 @@ def examine(store: Store, fleet: Sequence[WorkerInfo]) -> list[Finding]:
     return [
         *server_check.inspect(store),
         *_or_ok("lists", "every list with a backlog has a worker", _unserved(store, fleet, lists)),
-        *(list(_behind(lists)) or [Finding("ok", "waits", "no list that has a worker is over a minute behind")]),
+        *_or_ok("waits", "no list that has a worker is over a minute behind", _behind(lists)),
         *_or_ok("parked", "no task is parked", _parked(store)),
-        *(list(_flow(store, lists)) or [Finding("ok", "flow", "no list is paused, and no task is blocked")]),
+        *_or_ok("flow", "no list is paused, and no task is blocked", _flow(store, lists)),
         _upsets(store),
         _deaths(store),
         *_or_ok("apps", "no two apps have a function of one name", name_clashes.shared_names(store)),
@@ -53,8 +53,10 @@ def _blob_store(store: Store) -> Iterator[Finding]:
             yield Finding("ok", "blobs", f"the blob store {blobs.url} answers")
 
 
-def _or_ok(check: str, fine: str, found: Iterator[tuple[str, str]]) -> list[Finding]:
-    return [Finding("problem", check, *trouble) for trouble in found] or [Finding("ok", check, fine)]
+def _or_ok(check: str, fine: str, found: Iterator[Finding | tuple[str, str]]) -> list[Finding]:
+    """A pair is a problem: what was found, and the advice."""
+    findings = [it if isinstance(it, Finding) else Finding("problem", check, *it) for it in found]
+    return findings or [Finding("ok", check, fine)]
 
 
 def _unserved(store: Store, fleet: Sequence[WorkerInfo], lists: Sequence[TaskListInfo]) -> Iterator[tuple[str, str]]:

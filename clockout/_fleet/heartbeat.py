@@ -21,6 +21,12 @@ from clockout._tasks.held_claims import Booked, HeldClaims, call_number, not_hel
 from clockout._values.encoding import dumps
 
 OUTAGE_GAP = 2.0  # For `upkeep` by a process that has no lease of its own to go by.
+LISTS_IN_A_REVIEW = 250
+FIRST_CLAIMS = "0"
+# In milliseconds.
+_HURRIED_GAP = 20
+_GAP_WHILE_REVOKING = 100
+_RECORD_KEPT = 3600  # The seconds for which Redis keeps the record of a worker that it took for dead.
 
 
 class Standing(enum.StrEnum):
@@ -149,16 +155,11 @@ def upkeep(store: Store, outage_gap: float) -> None:
     _upkeep(store, outage_gap=millis(outage_gap))
 
 
-LISTS_IN_A_REVIEW = 250
-FIRST_CLAIMS = "0"
-# In milliseconds.
-_HURRIED_GAP = 20
-_GAP_WHILE_REVOKING = 100
-_RECORD_KEPT = 3600  # The seconds for which Redis keeps the record of a worker that it took for dead.
-
-
 class Rounds:
-    """Keeps the place between heartbeats. One that comes early, for a timer, reviews nothing."""
+    """Sends a worker's heartbeats, and remembers which claims and lists the next is to review.
+
+    A heartbeat that comes early, for a timer, reviews nothing.
+    """
 
     def __init__(self, store: Store, identity: Identity, interval: float, *, awaits_blocked: bool = False) -> None:
         self._store = store

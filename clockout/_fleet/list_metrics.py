@@ -1,4 +1,4 @@
-"""The metrics by which an outside scaler sees the work that waits."""
+"""The Prometheus metrics of task lists, by which an outside scaler sees the work that waits."""
 
 from collections.abc import Iterator, Sequence
 

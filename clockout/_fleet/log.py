@@ -19,6 +19,9 @@ from clockout._redis.connections import as_dict
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 
+_PAGE = 1000
+
+
 # Set where that is not the user of this process, as in the console.
 acting_as: ContextVar[str | None] = ContextVar("clockout.acting_as", default=None)
 
@@ -42,8 +45,6 @@ def user() -> str:
 def who() -> str:
     return acting_as.get() or f"{user()}@{socket.gethostname()}"
 
-
-_PAGE = 1000
 
 # What an entry is about, if that is one thing: its kind, and its id or name.
 Subject = tuple[SubjectKind, str]

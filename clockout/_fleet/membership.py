@@ -14,7 +14,6 @@ from clockout._core.limits import millis
 from clockout._core.text import span
 from clockout._core.version import __version__
 from clockout._core.wording import Parameter, Wording
-from clockout._redis.fields import Job
 from clockout._redis.keys import OWN_LIST
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
@@ -189,14 +188,3 @@ def why_host_stays(
 def leave(store: Store, identity: Identity) -> None:
     while not _leave(store, incarnation=identity.incarnation):
         pass
-
-
-def headed_by_rq_job(store: Store, lists: Sequence[str]) -> str | None:
-    """The first of these lists whose next job was enqueued with plain RQ, and which no other worker serves."""
-    for name in lists:
-        if (head := store.call("LINDEX", store.keys.rq_queue + name, 0)) and b":" not in head:
-            # Format 1 marked its own tasks so. A heartbeat converts them.
-            is_ours, origin = store.call("HMGET", store.keys.job.encode() + head, "clockout", Job.list)
-            if origin and not is_ours and not store.call("EXISTS", store.keys.rq_workers_of + name):
-                return name
-    return None

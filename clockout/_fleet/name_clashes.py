@@ -30,37 +30,7 @@ from clockout._values.encoding import dumps
 
 if TYPE_CHECKING:
     from clockout._app.app import Registry
-    from clockout._app.definitions import Definition
     from clockout._fleet.membership import Identity
-
-
-def of_code(function: Callable[..., Any] | None) -> str:
-    """A digest of what a function does, whichever file and line it is on."""
-    from clockout._values import callables  # A producer that calls by name has no need of it.
-
-    inner = inspect.unwrap(callables.without_partials(function)) if function else None
-    code = getattr(inner, "__code__", None)
-    described = _described(code) if isinstance(code, CodeType) else type(inner).__qualname__
-    return hashlib.sha256(described.encode()).hexdigest()[:8]
-
-
-def _described(constant: object) -> str:
-    if isinstance(constant, CodeType):
-        return repr([constant.co_code, constant.co_names, constant.co_varnames, *map(_described, constant.co_consts)])
-    if isinstance(constant, frozenset):  # Its order differs between processes.
-        return repr(sorted(map(_described, constant)))
-    return hex(constant) if isinstance(constant, int) else repr(constant)
-
-
-def is_module_here(name: str) -> bool:
-    """Whether this process has a file for the module. It imports nothing."""
-    importlib.invalidate_caches()
-    path, origin = sys.path, None
-    for part in name.split("."):
-        if not (found := PathFinder.find_spec(part, path)):
-            return False
-        path, origin = list(found.submodule_search_locations or ()), found.origin
-    return origin is not None
 
 
 # Under `keys.types`. The first hash has each record under its digest, and its version under a blank.
@@ -68,7 +38,8 @@ APPS = "apps"
 # For each incarnation, its record's digest and the time at which it published.
 WORKERS = "workers"
 
-_JOINS_WITHIN = 30_000
+_JOINS_WITHIN = 30_000  # Milliseconds, from publishing.
+_FRESH_FOR = 60.0
 
 KEEP_APART = "Give one of them another name=, or give the function a list of its own, or each app its own prefix."
 
@@ -251,7 +222,7 @@ def describe_clash(one: AppRecord, other: AppRecord) -> str:
     return f"{apps} both have the {kind} {name}{others}, so their workers would run each other's {work}"
 
 
-def list_of(definition: "Definition") -> str:
+def list_of(definition: Definition) -> str:
     options = definition.options
     return str(options.task_list if definition.kind == "activity" else options.decider_list)
 
@@ -261,13 +232,39 @@ def is_same_module(one: str, other: str) -> bool:
     return f".{one}".endswith(f".{other}") or f".{other}".endswith(f".{one}")
 
 
+def of_code(function: Callable[..., Any] | None) -> str:
+    """A digest of what a function does, whichever file and line it is on."""
+    from clockout._values import callables  # A producer that calls by name has no need of it.
+
+    inner = inspect.unwrap(callables.without_partials(function)) if function else None
+    code = getattr(inner, "__code__", None)
+    described = _described(code) if isinstance(code, CodeType) else type(inner).__qualname__
+    return hashlib.sha256(described.encode()).hexdigest()[:8]
+
+
+def _described(constant: object) -> str:
+    if isinstance(constant, CodeType):
+        return repr([constant.co_code, constant.co_names, constant.co_varnames, *map(_described, constant.co_consts)])
+    if isinstance(constant, frozenset):  # Its order differs between processes.
+        return repr(sorted(map(_described, constant)))
+    return hex(constant) if isinstance(constant, int) else repr(constant)
+
+
+def is_module_here(name: str) -> bool:
+    """Whether this process has a file for the module. It imports nothing."""
+    importlib.invalidate_caches()
+    path, origin = sys.path, None
+    for part in name.split("."):
+        if not (found := PathFinder.find_spec(part, path)):
+            return False
+        path, origin = list(found.submodule_search_locations or ()), found.origin
+    return origin is not None
+
+
 def _follows(later: Known, earlier: Known) -> bool:
     """Workers of one version may serve different lists, and none of those replaces another."""
     new, old = later.record, earlier.record
     return new.is_version_of(old) and (new.types != old.types or new.serves == old.serves)
-
-
-_FRESH_FOR = 60.0
 
 
 class _Reading:
@@ -300,6 +297,8 @@ _read: dict[tuple[str, str], _Reading] = {}
 
 
 class Namesakes:
+    """A client's check that no worker of another app would take its call."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._fleet = store.redis.url, store.prefix

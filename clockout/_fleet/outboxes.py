@@ -53,19 +53,23 @@ def parse(stored: bytes) -> tuple[int, Report]:
     return int(at), msgspec.json.decode(text, type=Report)
 
 
+def _reports(store: Store) -> list[tuple[float, Report]]:
+    """Each with its age in seconds. The newest is first."""
+    reports = sorted(map(parse, store.call("HVALS", store.keys.outboxes)), key=lambda it: -it[0])
+    now = clocks.read(store).steady if reports else 0
+    return [(max(now - at / 1000, 0), report) for at, report in reports]
+
+
 def silences(store: Store) -> list[bool]:
     """For each outbox that a worker has relayed in the last day, whether none is doing so now."""
-    reports = sorted(map(parse, store.call("HVALS", store.keys.outboxes)), key=lambda it: it[0])
-    now = clocks.read(store).steady if reports else 0
-    return [now - at / 1000 >= _SILENT_AFTER for at in {report.label: at for at, report in reports}.values()]
+    latest = {report.label: age for age, report in reversed(_reports(store))}
+    return [age >= _SILENT_AFTER for age in latest.values()]
 
 
 def findings(store: Store) -> Iterator[Finding]:
     """A database on the workers' own machines has a report from each, under one label."""
-    reports = sorted(map(parse, store.call("HVALS", store.keys.outboxes)), key=lambda it: -it[0])
-    now, seen = 1000 * clocks.read(store).steady if reports else 0, set[str]()
-    for at, report in reports:
-        silent_for = max(now - at, 0) / 1000
+    seen = set[str]()
+    for silent_for, report in _reports(store):
         if silent_for < _SILENT_AFTER or report.label not in seen:
             fine = Finding("ok", "outbox", f"the outbox {report.label} is keeping up")
             yield from list(_troubles(store, report, silent_for)) or [fine]

@@ -1,7 +1,7 @@
-"""How a shutdown or a restart has really gone.
+"""How a shutdown or a restart has really gone, which the status of its run does not say.
 
-The status of its run does not say. A shutdown's run completes once each worker has reported or is lost, and the hooks
-run after that. And when the last worker dies, nobody is left to record its death, or to close the run.
+A shutdown's run completes once each worker has reported or is lost, and the hooks run after that. And when the last
+worker dies, nobody is left to record its death, or to close the run.
 """
 
 import dataclasses

@@ -5,14 +5,14 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from clockout._core.models import RunningTask, TaskInfo, TaskListInfo, WorkerInfo
 from clockout._core.text import counted
 from clockout._fleet.heartbeat import Death
 from clockout._redis import clocks
 from clockout._redis.connections import Command, as_dict
-from clockout._redis.fields import Fleet, RqWorker, Upset, Worker
+from clockout._redis.fields import Fleet, Job, RqWorker, Upset, Worker
 from clockout._redis.keys import OWN_LIST
 from clockout._redis.store import Store
 from clockout._redis.vocabulary import DEATHS_KEPT
@@ -69,6 +69,21 @@ def workers(store: Store, only: Sequence[str] | None = None) -> list[WorkerInfo]
     return sorted(found, key=lambda worker: worker.name)
 
 
+class Load(NamedTuple):
+    """What only Redis knows of a worker, or knows before the worker's supervisor does."""
+
+    # The slots that its heavy tasks fill, beyond one each.
+    extra_slots: int
+    sessions: int
+    is_under_notice: bool
+
+
+def load_of(store: Store, incarnation: str) -> Load:
+    facts = ("HMGET", store.keys.worker + incarnation, Worker.sessions, Worker.notice_ends)
+    weights, (sessions, notice_ends) = store.batch([("HVALS", store.keys.weights + incarnation), facts])
+    return Load(sum(map(int, weights)), int(sessions or 0), bool(notice_ends))
+
+
 def _claims(store: Store, incarnations: Iterable[str]) -> Iterator[dict[str, str]]:
     """The task list of each claim, for each worker. Most have so few that their first page is all."""
     ids = list(incarnations)
@@ -106,56 +121,56 @@ def with_tasks_described(store: Store, fleet: Sequence[WorkerInfo]) -> list[Work
 
 
 def task_lists(store: Store, fleet: Sequence[WorkerInfo], only: Sequence[str] | None = None) -> list[TaskListInfo]:
-    keys, now, names = store.keys, store.clock(), listing.list_names(store) if only is None else only
-
-    def queries(name: str) -> list[Command]:
-        return [
-            ("LINDEX", keys.task_list + name, 0),
-            ("LINDEX", keys.rq_queue + name, 0),
-            *(("LLEN", kind + name) for kind in (keys.task_list, keys.rq_queue, keys.suspects)),
-            ("SCARD", keys.stale + name),
-            ("HLEN", keys.running + name),
-            ("ZCARD", keys.rq_started + name),
-            *(("ZCARD", place.key) for place in by_list.delayed_places(store, name)),
-            *(("ZCOUNT", key, int(now), "+inf") for key in (f"{keys.kept}failed {name}", keys.rq_failed + name)),
-            ("EXISTS", keys.flow + name, keys.behind + name),
-            ("EXISTS", keys.paused + name),
-        ]
-
-    replies = iter(store.batch([query for name in names for query in queries(name)]))
-    rows = [[next(replies) for _ in queries(name)] for name in names]
-    heads = listing.read_listed(store, [head for row in rows for head in row[:2]])
+    now, names = store.clock(), listing.list_names(store) if only is None else only
+    asked = [_reads_of_list(store, name, now) for name in names]
+    replies = iter(store.batch([read for reads in asked for group in reads.values() for read in group]))
+    rows = [{what: [next(replies) for _ in group] for what, group in reads.items()} for reads in asked]
+    heads = listing.read_listed(store, [head for row in rows for head in row["heads"]])
     waits = {task.id.encode(): _age(task, now) for task in heads if task.status == "queued"}
     polling = Counter(name for worker in fleet if worker.state in ("idle", "busy") for name in worker.task_lists)
     off_the_list, reasons = _parked(store, names)
     found = []
     for name, row in zip(names, rows, strict=True):
-        stale, has_lanes, is_paused = row[5], row[12], row[13]
-        running, scheduled, failed = sum(row[6:8]), sum(row[8:10]), sum(row[10:12])
+        is_paused, has_lanes = any(row["paused"]), any(row["lanes"])
         # The count of stale ids may be too high, and must not hide a live task.
-        plain = max(sum(row[2:5]) - stale, sum(head in waits for head in row[:2]))
+        plain = max(sum(row["listed"]) - sum(row["stale"]), sum(head in waits for head in row["heads"]))
         flow = blocked_reasons.of_list(store, name) if has_lanes else blocked_reasons.ListFlow()
-        oldest = [*map(waits.get, row[:2]), flow.waiting_since and max(now - flow.waiting_since, 0)]
+        oldest = [*map(waits.get, row["heads"]), flow.waiting_since and max(now - flow.waiting_since, 0)]
         found.append(
             TaskListInfo(
                 name=name,
                 queued=plain + flow.queued,
                 oldest_wait=max((it for it in oldest if it is not None), default=None),
-                running=running,
-                scheduled=scheduled,
-                failed=failed,
+                running=sum(row["running"]),
+                scheduled=sum(row["scheduled"]),
+                failed=sum(row["failed"]),
                 workers=polling[name],
                 parked=off_the_list[name],
                 parked_because=reasons[name],
                 blocked=flow.blocked,
                 blocked_because=list(flow.reasons),
                 startable=0 if is_paused else plain + flow.startable,
-                paused=bool(is_paused),
+                paused=is_paused,
                 batched=0 if is_paused else flow.batched,
                 extra_slots=0 if is_paused else flow.extra_slots,
             )
         )
     return found
+
+
+def _reads_of_list(store: Store, name: str, now: float) -> dict[str, list[Command]]:
+    """By what they find. Most are pairs, for the list's tasks and for its plain RQ jobs."""
+    keys = store.keys
+    return {
+        "heads": [("LINDEX", kind + name, 0) for kind in (keys.task_list, keys.rq_queue)],
+        "listed": [("LLEN", kind + name) for kind in (keys.task_list, keys.rq_queue, keys.suspects)],
+        "stale": [("SCARD", keys.stale + name)],
+        "running": [("HLEN", keys.running + name), ("ZCARD", keys.rq_started + name)],
+        "scheduled": [("ZCARD", place.key) for place in by_list.delayed_places(store, name)],
+        "failed": [("ZCOUNT", key, int(now), "+inf") for key in (f"{keys.kept}failed {name}", keys.rq_failed + name)],
+        "lanes": [("EXISTS", keys.flow + name, keys.behind + name)],
+        "paused": [("EXISTS", keys.paused + name)],
+    }
 
 
 def furthest_behind(lists: Iterable[TaskListInfo]) -> list[TaskListInfo]:
@@ -166,6 +181,24 @@ def furthest_behind(lists: Iterable[TaskListInfo]) -> list[TaskListInfo]:
 def waiting_jobs(store: Store, names: Sequence[str]) -> list[int]:
     """How many plain RQ jobs are among the `queued` of each of these lists."""
     return store.batch([("LLEN", store.keys.rq_queue + name) for name in names])
+
+
+def headed_by_rq_job(store: Store, lists: Sequence[str]) -> str | None:
+    """The first of these lists whose next job was enqueued with plain RQ, and which no other worker serves."""
+    for name in lists:
+        if (head := store.call("LINDEX", store.keys.rq_queue + name, 0)) and b":" not in head:
+            # Format 1 marked its own tasks so. A heartbeat converts them.
+            is_ours, origin = store.call("HMGET", store.keys.job.encode() + head, "clockout", Job.list)
+            if origin and not is_ours and not store.call("EXISTS", store.keys.rq_workers_of + name):
+                return name
+    return None
+
+
+def lists_with_due_jobs(store: Store, names: Sequence[str]) -> list[str]:
+    """Those of these lists that have a scheduled RQ job which is due."""
+    now = int(store.clock()) if names else 0
+    counts = store.batch([("ZCOUNT", store.keys.rq_scheduled + name, 0, now) for name in names])
+    return [name for name, count in zip(names, counts, strict=True) if count]
 
 
 def _parked(store: Store, names: Sequence[str]) -> tuple[Counter[str], dict[str, list[str]]]:
@@ -221,15 +254,15 @@ def stock_workers(store: Store) -> dict[str, list[str]]:
     }
 
 
+def autoscaled_pools(store: Store) -> list[str]:
+    """The filters of each autoscaler that is acting, as JSON."""
+    now = int(1000 * clocks.read(store).steady)
+    return [it.decode() for it in store.call("ZRANGEBYSCORE", store.keys.pools, now, "+inf")]
+
+
 def _age(task: TaskInfo, now: float) -> float | None:
     return max(now - task.since.timestamp(), 0) if task.since else None
 
 
 def _split(joined: str) -> list[str]:
     return joined.split(",") if joined else []
-
-
-def autoscaled_pools(store: Store) -> list[str]:
-    """The filters of each autoscaler that is acting, as JSON."""
-    now = int(1000 * clocks.read(store).steady)
-    return [it.decode() for it in store.call("ZRANGEBYSCORE", store.keys.pools, now, "+inf")]

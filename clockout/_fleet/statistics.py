@@ -15,7 +15,9 @@ from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 from clockout._redis.vocabulary import FLEET_STATS
 
+_MINUTE = 60
 _WEEK = 7 * 86400
+_MOST_STEPS = 400
 _PAGE = 200
 
 
@@ -97,10 +99,6 @@ def added(totals: Sequence[Totals]) -> Totals:
 def shown(time: datetime, task_list: str, name: str, totals: Totals) -> Stats:
     wait, run = (it / totals.timed / 1e6 if totals.timed else None for it in (totals.waited, totals.ran))
     return Stats(time, task_list, name, totals.completed, totals.failed, totals.retried, totals.cancelled, wait, run)
-
-
-_MINUTE = 60
-_MOST_STEPS = 400
 
 
 class Point(NamedTuple):

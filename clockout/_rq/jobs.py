@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import logging
 import operator
 import threading
 from collections.abc import Callable, Sequence
@@ -26,7 +25,15 @@ from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 from clockout._tasks.claims import Claim
 
+_JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
 _ONLY_FOR_RUNNING = {"perform", "_execute"}
+_TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
+_OUR_FIELDS = (Stored.claim, Stored.cancel, Stored.pending_failure, Stored.deaths, Stored.losses, Stored.group_size)
+
+# What a running job may set on itself, and RQ then stores with its success.
+changeable = operator.attrgetter(
+    "result_ttl", "failure_ttl", "ttl", "timeout", "description", "retries_left", "retry_intervals", "origin", "_data"
+)
 
 
 def overridden(job_class: type[Job]) -> set[str]:
@@ -58,18 +65,6 @@ def check(job_class: type[Job], address: str) -> None:
         raise InvalidInput(
             f"the job class {name} stores no `data` field, so its jobs cannot run here. Keep `rq worker` for them"
         )
-
-
-log = logging.getLogger("clockout.worker")
-
-_JOBS_TIMEOUT = 420  # What `rq worker` allows the commands that a job sends through `job.connection`.
-_TIMES = [(name, name.encode()) for name in ("created_at", "enqueued_at", "started_at", "last_heartbeat")]
-_OUR_FIELDS = (Stored.claim, Stored.cancel, Stored.pending_failure, Stored.deaths, Stored.losses, Stored.group_size)
-
-# What a running job may set on itself, and RQ then stores with its success.
-changeable = operator.attrgetter(
-    "result_ttl", "failure_ttl", "ttl", "timeout", "description", "retries_left", "retry_intervals", "origin", "_data"
-)
 
 
 @script("commit.lua", WhenFull.RUN)

@@ -17,7 +17,6 @@ from clockout._core.ids import new_id
 from clockout._core.limits import millis
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
-from clockout._tasks import listing
 
 _LOCK_SECONDS = 15
 _WATCH = 1.0
@@ -35,13 +34,6 @@ class _DueJobs(ScheduledJobRegistry):
             for id in ids:
                 asking.hexists(self.job_class.key_for(id), "clockout")
             return [id for id, is_task in zip(ids, asking.execute(), strict=True) if not is_task]
-
-
-def lists_with_due_jobs(store: Store) -> list[str]:
-    """Of all the lists that Redis has, in three round trips however many they are."""
-    names, now = listing.list_names(store), int(store.clock())
-    counts = store.batch([("ZCOUNT", store.keys.rq_scheduled + name, 0, now) for name in names])
-    return [name for name, count in zip(names, counts, strict=True) if count]
 
 
 def enqueue_due_jobs(queue: Queue) -> None:

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from clockout import AsyncClient, InvalidInput
-from clockout._fleet.autoscale import autoscaler, leadership, policy
+from clockout._fleet.autoscale import cautions, leadership, policy
 from clockout._fleet.autoscale.goal import ScalingDecision
 from tests.support import app
 from tests.support.fleet import is_alive
@@ -200,7 +200,7 @@ def test_the_command_follows_a_link_that_has_moved(fleet, client, autoscale, mon
 def test_a_worker_that_misses_the_filters_is_named(fleet, autoscale, caplog, monkeypatch):
     autoscale(min=1, labels={"pool": "a"}).runs("1 1")
     fleet.worker(name="unlabelled")
-    monkeypatch.setattr(autoscaler, "_LEAST_TIME_TO_BOOT", 0)
+    monkeypatch.setattr(cautions, "_LEAST_TIME_TO_BOOT", 0)
     wait_until(lambda: 'unlabelled joined, and did not pass the filters {"labels": {"pool": "a"}}' in caplog.text)
 
 

@@ -97,6 +97,6 @@ def test_it_says_how_many_there_was_no_time_for(client, launch, monkeypatch):
     launch(2).says("ready on")
     begin(client, 2)
     launch(4).says("ready on")
-    monkeypatch.setattr("clockout._fleet.shutdown.asking._PATIENCE", 0)
+    monkeypatch.setattr("clockout._fleet.shutdown.left_behind._PATIENCE", 0)
     report = client.shutdown(all=True, build="by2", dry_run=True)
     assert (report.runs_left_behind, report.runs_unchecked) == (0, 2)

@@ -1,4 +1,4 @@
-"""Which of a pool's autoscalers acts, what it remembers for the next, and the decisions that were made."""
+"""Which of a pool's autoscalers acts, what that leader stores for its successor, and the log of decisions."""
 
 import enum
 import hashlib

@@ -1,6 +1,7 @@
-"""The places that the platform holds for workers: those that are filled, those about to be, and those left vacant.
+"""Counting the *places* that the platform holds for workers, such as a deployment's replicas.
 
-The total given to the scale command covers every one that is or may be filled, so that no platform ends a worker.
+A place is filled by a worker, or is about to be, or is vacant because its worker has retired. The total given to the
+scale command covers every place that is or may be filled, so that the platform never ends a worker.
 """
 
 from collections.abc import Mapping

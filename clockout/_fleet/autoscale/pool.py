@@ -30,6 +30,9 @@ from clockout._values.encoding import dumps
 
 _PAGE = 100
 
+# With no timeout at all, a worker would apply its own, and cancel tasks that nothing needs it to hurry.
+_ENDLESS = 365 * 86400.0
+
 
 class Surveyed(NamedTuple):
     """A worker. A member is one that a shutdown with these filters could choose, were it not stopping."""
@@ -114,16 +117,6 @@ def _stuck_runs(store: Store) -> list[_WaitingRun]:
     return _waiting_runs(store, [("ZRANGE", store.keys.stuck, -_PAGE, -1)])
 
 
-def due_rq_jobs(store: Store, lists: Sequence[str], now: float) -> set[Work]:
-    """Only a worker can enqueue RQ's scheduled jobs, since that unpickles them."""
-    due = store.batch([("ZCOUNT", store.keys.rq_scheduled + name, 0, int(now)) for name in lists])
-    return {Work("job", name) for name, count in zip(lists, due, strict=True) if count}
-
-
-# With no timeout at all, a worker would apply its own, and cancel tasks that nothing needs it to hurry.
-_ENDLESS = 365 * 86400.0
-
-
 class Look(NamedTuple):
     sample: Sample
     # Every list of the fleet.
@@ -173,7 +166,7 @@ class Pool:
             runs_jobs = serves is None or serves.rq_jobs
             scheduled = [it.name for it in served if it.scheduled and runs_jobs]
             sample = self._with_backlog(sample, served if runs_jobs else self._without_jobs(served), others)
-            sample = replace(sample, other_work=self._other_work(now, decided, scheduled, others))
+            sample = replace(sample, other_work=self._other_work(decided, scheduled, others))
             if not is_awake:
                 stranded = self._stranded(lists, served, decider_lists, others)
                 sample = replace(sample, stranded=stranded, last_restart=self._last_restart(memory.rest.last_join))
@@ -209,13 +202,14 @@ class Pool:
         """Work that the pool's last workers could not take, that no other worker is taking, and that is not another
         pool's to try."""
         store, served = self._store, _served_by(others)
-        stock = {name for names in overview.stock_workers(store).values() for name in names}
+        own = {it.name for it in ours}
+        taken = own.union(served.task_lists, *overview.stock_workers(store).values())
         for it in lists:
-            if it not in ours and self._waking.is_served_elsewhere(it.name):
+            if it.name not in own and self._waking.is_served_elsewhere(it.name):
                 continue
             if it.parked:
                 return f"task list {it.name} has {counted(it.parked, 'parked task')}"
-            if it.startable and it not in ours and it.name not in served.task_lists | stock:
+            if it.startable and it.name not in taken:
                 return f"task list {it.name} has {counted(it.queued, 'task')} and no worker"
         undecided = [name for name in decider_lists if name not in served.decider_lists]
         decisions = {it.work for it in _stuck_runs(store)} | awaiting_decisions(store, undecided)
@@ -255,9 +249,7 @@ class Pool:
             return min(task_list.oldest_wait or 0, now - min(joins)) > self._goal.wait / 2
         return self._waking.is_ours(Work("task", task_list.name))
 
-    def _other_work(
-        self, now: float, decider_lists: Sequence[str], task_lists: Sequence[str], others: Sequence[Surveyed]
-    ) -> str:
+    def _other_work(self, decider_lists: Sequence[str], task_lists: Sequence[str], others: Sequence[Surveyed]) -> str:
         store, waking, decided = self._store, self._waking, _served_by(others).decider_lists
         undecided = [name for name in decider_lists if name not in decided]
         if any(map(waking.is_ours, awaiting_decisions(store, undecided))):
@@ -265,14 +257,13 @@ class Pool:
         if any(map(waking.is_ours, awaiting_answers(store, undecided))):
             return "a query is waiting for an answer"
         enqueued = _served_by([it for it in others if it.runs_rq_jobs]).task_lists
-        if any(map(waking.is_ours, due_rq_jobs(store, [name for name in task_lists if name not in enqueued], now))):
+        # Only a worker can enqueue RQ's scheduled jobs, since that unpickles them.
+        due = overview.lists_with_due_jobs(store, [name for name in task_lists if name not in enqueued])
+        if any(waking.is_ours(Work("job", name)) for name in due):
             return "a scheduled RQ job is due"
         # Only a worker can see an outbox's rows, so nothing could wake a fleet that had none.
-        silences, has_fixed_worker = (
-            outboxes.silences(store),
-            any(not waking.is_pooled(it.incarnation) for it in others),
-        )
-        if any(is_silent or not has_fixed_worker for is_silent in silences) and waking.keeps_a_relay():
+        has_fixed_worker = any(not waking.is_pooled(it.incarnation) for it in others)
+        if any(is_silent or not has_fixed_worker for is_silent in outboxes.silences(store)) and waking.keeps_a_relay():
             return "an outbox needs a worker to relay it"
         unknown = {it.work for it in _stuck_runs(store) if it.lacks_workflow}
         if waking.has_tasks_come_back() or any(waking.may_have_code(it) and waking.is_ours(it) for it in unknown):

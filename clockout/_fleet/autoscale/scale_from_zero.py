@@ -1,4 +1,4 @@
-"""A pool at zero: when it starts a worker in case the code has changed, and whether the worker it wants is late."""
+"""A pool with no workers: when to start a worker in case the code has changed, and whether a wanted worker is late."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""Telling the platform: the scale command runs once at a time, and less often while it fails."""
+"""Running the user's scale command: one at a time, and less often while it fails."""
 
 import contextlib
 import math
@@ -17,6 +17,9 @@ from clockout._fleet.autoscale.policy import Step
 from clockout._redis.store import Store
 
 _STDERR = 2
+_COMMAND_TIMEOUT = 60.0
+_FIRST_BACKOFF = 2.0
+_LONGEST_BACKOFF = 60.0
 
 
 class ScaleCommand:
@@ -75,11 +78,6 @@ class ScaleCommand:
             process.kill()
             process.wait(1)
         self._process = None
-
-
-_COMMAND_TIMEOUT = 60.0
-_FIRST_BACKOFF = 2.0
-_LONGEST_BACKOFF = 60.0
 
 
 class Ended(NamedTuple):

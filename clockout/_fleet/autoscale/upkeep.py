@@ -23,22 +23,17 @@ from clockout._redis.keys import SHUTDOWN_LIST
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 
-
-@script("stand_in.lua", WhenFull.RUN)
-def keep_types() -> None:
-    """Keep the published types from expiring."""
-
-
-def has_shutdown_decisions(store: Store) -> bool:
-    return bool(store.call("EXISTS", store.keys.decisions + SHUTDOWN_LIST))
-
-
 log = logging.getLogger("clockout.autoscale")
 
 _TURN = 0.2
 _REVIEW_EVERY = 1.0
 _READ_SCHEDULES_EVERY = 5.0
 _KEEP_SCHEDULES_EVERY = 3600.0
+
+
+@script("stand_in.lua", WhenFull.RUN)
+def keep_types() -> None:
+    """Keep the published types from expiring."""
 
 
 class Upkeep:
@@ -133,7 +128,7 @@ class Upkeep:
 
     def _decide_shutdowns(self) -> None:
         """The last worker's report comes too late for it to close the run."""
-        if not has_shutdown_decisions(self._store):
+        if not self._store.call("EXISTS", self._store.keys.decisions + SHUTDOWN_LIST):
             return
         guest = membership.Identity("", lease=5)
         membership.join_as_guest(self._store, guest)

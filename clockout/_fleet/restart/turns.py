@@ -1,6 +1,6 @@
-"""A roll's turns, as its workflow and its workers move them. A worker that reloads has no `roll`.
+"""The state of a rolling restart, or *roll*, in which each chosen worker has a *turn* to restart.
 
-Recent restarts of all workers are kept too, for those that were not there to be chosen.
+A worker that reloads has no roll. Recent restarts of all workers are kept too, for workers that were still starting.
 """
 
 import json

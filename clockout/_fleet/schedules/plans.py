@@ -15,7 +15,7 @@ from clockout._core.models import ScheduleInfo, Status
 from clockout._core.small_tools import pages_of
 from clockout._core.text import suggest
 from clockout._core.times import from_millis
-from clockout._fleet.schedules import standing, ticks
+from clockout._fleet.schedules import status, ticks
 from clockout._fleet.schedules.ticks import NEVER
 from clockout._redis.connections import as_dict
 from clockout._redis.fields import Schedule
@@ -132,7 +132,7 @@ def read_all(store: Store, prefix: str = "", limit: int | None = None, offset: i
     start = offset - passed - (len(in_code) - len(later))
     merged = heapq.merge(later, itertools.chain(first, others))
     names = list(itertools.islice(merged, start, None if limit is None else start + limit))
-    lateness = standing.Lateness(store)
+    lateness = status.Lateness(store)
     return [info for page in pages_of(names, _PAGE) for info in _infos(store, _read(store, page), lateness)]
 
 
@@ -144,7 +144,7 @@ def actions_of_put(store: Store) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def read_one(store: Store, name: str) -> ScheduleInfo:
-    return _infos(store, {name: record(store, name)}, standing.Lateness(store))[0]
+    return _infos(store, {name: record(store, name)}, status.Lateness(store))[0]
 
 
 def record(store: Store, name: str) -> dict[str, str]:
@@ -158,15 +158,15 @@ def no_such(store: Store, name: str) -> NotFound:
     return NotFound(f"there is no schedule named {name}.{suggest(name, _in_code(store))}")
 
 
-def _infos(store: Store, records: Mapping[str, Mapping[str, str]], lateness: standing.Lateness) -> list[ScheduleInfo]:
-    statuses = standing.statuses_of(store, [id for it in records.values() if (id := it.get(Schedule.last_id))])
+def _infos(store: Store, records: Mapping[str, Mapping[str, str]], lateness: status.Lateness) -> list[ScheduleInfo]:
+    statuses = status.statuses_of(store, [id for it in records.values() if (id := it.get(Schedule.last_id))])
     return [
         _info(store, name, it, statuses.get(it.get(Schedule.last_id, "")), lateness) for name, it in records.items()
     ]
 
 
 def _info(
-    store: Store, name: str, found: Mapping[str, str], last_status: Status | None, lateness: standing.Lateness
+    store: Store, name: str, found: Mapping[str, str], last_status: Status | None, lateness: status.Lateness
 ) -> ScheduleInfo:
     tick, is_paused = int(found[Schedule.next_tick]), Schedule.is_paused in found
     action = json.loads(found[Schedule.action])

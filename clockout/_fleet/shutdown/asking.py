@@ -1,62 +1,20 @@
-"""Asking for a shutdown, counting the runs that it would leave with no decider, and following it to its end."""
+"""Asking for a shutdown, and following it to its end."""
 
 import contextlib
-import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
-from clockout._core.ids import new_id
 from clockout._core.models import ChosenWorker, RunsLeftBehind, WorkerInfo
 from clockout._core.reports import ShutdownReport, planned_report
 from clockout._core.small_tools import never
 from clockout._fleet import choosing, following, overview
-from clockout._fleet.choosing import Action, Chosen
+from clockout._fleet.choosing import Action
 from clockout._fleet.requests import SHUTDOWN
 from clockout._fleet.selection import Selection
-from clockout._fleet.shutdown import orders
+from clockout._fleet.shutdown import left_behind, orders
 from clockout._fleet.shutdown.orders import Order
 from clockout._redis.fields import OrderState
 from clockout._redis.store import Store
-from clockout._runs import history
-from clockout._runs.decider import trials
-from clockout._runs.decider.trials import Candidate, Decider
-
-_PATIENCE = 10.0  # In seconds, for the whole count.
-_EXAMPLES = 3
-
-
-def count(store: Store, chosen: Sequence[Chosen]) -> RunsLeftBehind:
-    """It costs nothing much unless the last workers of some build are leaving a decider list."""
-    staying = trials.staying_deciders(store, leaving=[it.incarnation for it in chosen])
-    served = {(it.build, name) for it in staying for name in it.decider_lists.split(",")}
-    given_up = {(it.build, name) for it in chosen for name in it.decider_lists.split(",") if name} - served
-    if not given_up:
-        return RunsLeftBehind()
-    leaving = [Decider("", build, name) for build, name in given_up]
-    until, left_behind, looked_at = time.monotonic() + _PATIENCE, list[str](), 0
-    for ids in history.pages_of_ids(store):
-        failed = _failed_by_all(store, staying, trials.decidable_by(store, deciders=leaving, ids=ids), until)
-        if failed is None:
-            unchecked = max(history.count(store) - looked_at, len(ids))
-            return RunsLeftBehind(len(left_behind), left_behind[:_EXAMPLES], unchecked)
-        left_behind, looked_at = left_behind + failed, looked_at + len(ids)
-    return RunsLeftBehind(len(left_behind), left_behind[:_EXAMPLES])
-
-
-def _failed_by_all(store: Store, staying: list[Decider], runs: list[Candidate], until: float) -> list[str] | None:
-    """None if the time runs out."""
-    for decider in staying:
-        nonce, lists = new_id(), decider.decider_lists.split(",")
-        if not (ids := " ".join(it.id for it in runs if it.decider_list in lists)):
-            continue
-        while not (verdict := trials.ask(store, incarnation=decider.incarnation, nonce=nonce, ids=ids)):
-            if time.monotonic() > until:
-                return None
-            time.sleep(0.01)
-        failed = set(verdict.failed.split())
-        runs = [it for it in runs if it.id in failed or it.decider_list not in lists]
-    return [it.id for it in runs] if time.monotonic() < until else None
-
 
 __all__ = ["Order", "OrderState", "Request", "Shutdown", "with_runs"]
 
@@ -71,7 +29,7 @@ class Shutdown:
 
     def runs_left_behind(self, selection: Selection) -> RunsLeftBehind:
         """By those who would be chosen."""
-        return count(self._store, choosing.choose(self._store, Action.PLAN, selection))
+        return left_behind.count(self._store, choosing.choose(self._store, Action.PLAN, selection))
 
     def run(
         self,
@@ -128,7 +86,7 @@ class Request:
 
     def runs_left_behind(self) -> RunsLeftBehind:
         leaving = [it.worker for it in self._orders if it.state is not OrderState.WITHDRAWN]
-        return count(self._store, leaving)
+        return left_behind.count(self._store, leaving)
 
     def report(self) -> ShutdownReport:
         return orders.report(self.id, self._requested, self._orders)

@@ -1,4 +1,4 @@
-"""The orders of a shutdown, up to each worker's report. lib/orders.lua makes every change of state."""
+"""A shutdown gives each chosen worker an *order*. This reads them, and lib/orders.lua makes every change of state."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
