@@ -1,4 +1,5 @@
 import pickle
+import subprocess
 import sys
 
 import pytest
@@ -77,3 +78,10 @@ def test_version_and_shell_completion(make_fleet, name):
     typed, offered = {"worker": ("--conc", "--concurrency"), "starter": ("shu", "shutdown")}[name]
     env = {f"_{name.upper()}_COMPLETE": "bash_complete", "COMP_WORDS": f"{name} {typed}", "COMP_CWORD": "1"}
     assert fleet.spawn(name, *command, env=env).exits().log == f"plain,{offered}\n"
+
+
+def test_help_waits_for_no_slow_import():
+    command = [sys.executable, "-X", "importtime", "-m", "clockout_worker", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"click", "pydantic", "redis", "asyncio"} == {"click"}

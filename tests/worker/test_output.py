@@ -99,10 +99,10 @@ def test_a_thread_of_the_apps_cannot_keep_a_stopped_worker_alive(fleet):
     fleet.fresh = True
     source = """
         import threading
-        import clockout_worker.leaving
+        import clockout_worker.last_call
         from tests.support.app import app
 
-        clockout_worker.leaving.LAST_CALL = 0.2
+        clockout_worker.last_call.LAST_CALL = 0.2
         threading.Thread(target=threading.Event().wait).start()
     """
     fleet.worker(app=fleet.write("clinging", source)).term().exits()

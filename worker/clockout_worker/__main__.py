@@ -1,6 +1,5 @@
 """The `worker` command's entry point."""
 
-import gc
 import os
 import signal
 from typing import NoReturn
@@ -13,13 +12,10 @@ def main() -> NoReturn:
 
     if signals := launch.current().signals:  # After a restart, though, there is a fleet to leave.
         signals.listen()
-    gc.disable()  # Imports make little garbage, and collecting would add a third to their time.
     from clockout._cli import shared
-    from clockout_worker import leaving
+    from clockout_worker import last_call
     from clockout_worker.cli import command
 
-    gc.freeze()
-    gc.enable()
     status = 1
     try:
         shared.run(command, "worker")
@@ -27,7 +23,7 @@ def main() -> NoReturn:
         status = ending.code if isinstance(ending.code, int) else 1
         raise
     finally:
-        leaving.exit_soon(status)
+        last_call.exit_soon(status)
 
 
 if __name__ == "__main__":

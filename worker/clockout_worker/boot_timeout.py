@@ -1,4 +1,4 @@
-"""A worker that an autoscaler has given up must not linger in its import, holding the place of the next."""
+"""Ending a worker whose app takes longer to import than its autoscaler waits, so that a new worker can be started."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from clockout._core.text import quoted, span
 from clockout._core.threads import spawn
 from clockout._fleet.autoscale.goal import BOOT_TIMEOUT_VARIABLE
 from clockout._values.failures import users_line
-from clockout_worker.process import output
+from clockout_worker import last_call
 
 log = logging.getLogger("clockout.worker")
 
@@ -34,8 +34,7 @@ def enforced() -> Iterator[None]:
             line = users_line(traceback.extract_stack(sys._current_frames()[importer]))  # noqa: SLF001
             late = "the app was not imported within %s, the autoscaler's --boot-timeout%s"
             log.error(late, span(int(text)), f" (at {line})" if line else "")
-            output.flush(1)
-            os._exit(Exit.FAILED)
+            last_call.exit_now(Exit.FAILED)
 
     watcher = spawn("boot-timeout", watch)
     try:

@@ -1,30 +1,18 @@
-"""The `worker` command's flags."""
+"""The `worker` command's flags. The slow imports wait in `starting.py`, so `--help` and a bad flag answer at once."""
 
-import dataclasses
 import gc
-import os
 import re
-from pathlib import Path
 from typing import Any
 
 import click
 
-from clockout import InvalidInput, __version__
+from clockout import __version__
 from clockout._cli.http import parse_address
 from clockout._cli.shared import DURATION, URL_HELP, DurationType
 from clockout._core.limits import MOST_SESSIONS
 from clockout._core.text import quoted
-from clockout_worker import boot_timeout, configuring, devices, leaving
-from clockout_worker.logs.records import name_the_worker
 from clockout_worker.notice.addresses import urls_for
-from clockout_worker.own_import.plan import Baseline, plan
-from clockout_worker.process import output
-from clockout_worker.process.log_queue import LOG_QUEUE
-from clockout_worker.restart import launch, trial
-from clockout_worker.restart.arrival import Arrival, time_to_import
 from clockout_worker.rq import flags as rq_flags
-from clockout_worker.settings import Settings
-from clockout_worker.supervisor.supervisor import Supervisor
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -61,7 +49,13 @@ def _duration(default: float | None = None, least: float = 0) -> dict[str, Any]:
 @click.option("--check", is_flag=True, help="Run nothing: say what open runs and waiting tasks this code would strand.")
 @click.option("--processes", **_count(1024), default=1, help="Child processes that run tasks.  [default: 1]")
 @click.option("--concurrency", **_count(4096), default=1, help="Tasks at once in each child.  [default: 1]")
-@devices.option
+@click.option(
+    "--devices",
+    metavar="ID,...",
+    envvar="CLOCKOUT_DEVICES",
+    multiple=True,
+    help="GPUs, such as 0,1. Each gets one child of tasks.  [default: CLOCKOUT_DEVICES]",
+)
 @click.option(
     "--decider-list", multiple=True, metavar="LIST", help="Serve this decider list, not the app's. Repeatable."
 )
@@ -121,43 +115,9 @@ def command(**flags: Any) -> int:
     With no TASK_LIST it serves every list that the app's activities use, in turns.
     A duration D is 90, 90s, 1.5m or 1h30m.
     """
-    flags = devices.set_aside(flags)
-    output.relay_streams()
-    leaving.flush_at_exit()
-    logs = configuring.set_up_logs(flags, is_first_import=not launch.current().is_trial)
-    started, limit = launch.current(), time_to_import(flags["hook_timeout"])
-    name_the_worker(started.handover.name if started.handover else "")
+    gc.disable()  # Imports make little garbage, and collecting would add a third to their time.
+    from clockout_worker.starting import start
 
-    def load() -> Settings:
-        before = Baseline.now()
-        settings = configuring.load(flags, logs)
-        return dataclasses.replace(settings, own_import=plan(flags, settings.source_roots, before))
-
-    if flags["check"]:
-        from clockout_worker import check
-
-        return check.run(configuring.load(flags, logs))
-    if started.handover and started.is_trial:
-        return trial.undergo(started.handover, limit, lambda: Supervisor(load()).rehearse())
-    if started.handover and started.signals:
-        arrival = Arrival(started.handover, started.signals, flags["lease"])
-        supervisor = arrival.load(lambda: Supervisor(load(), arrival), limit, reloads=flags["reload"])
-    else:
-        with boot_timeout.enforced():
-            supervisor = Supervisor(load())
-    settings = supervisor.settings
-    LOG_QUEUE.start(logs.handler)
-    if settings.http:
-        from clockout_worker.supervisor import http
-
-        started.listener = http.serve(supervisor, *settings.http, started.listener)
-    if flags["pid"] and not started.handover:
-        try:
-            Path(flags["pid"]).expanduser().write_text(str(os.getpid()))
-        except OSError as error:
-            raise InvalidInput(f"cannot write --pid {flags['pid']}: {error.strerror}") from None
-    gc.freeze()  # A child's collections then leave the pages that it shares with the supervisor untouched.
-    try:
-        return supervisor.run()
-    finally:
-        leaving.flush_logs()
+    gc.freeze()
+    gc.enable()
+    return start(flags)

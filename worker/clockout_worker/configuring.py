@@ -20,9 +20,9 @@ from clockout._execute import helper_threads
 from clockout._fleet.membership import Identity
 from clockout._redis import url as urls
 from clockout._redis.cluster import Nodes
-from clockout._redis.keys import BUILT_IN_LISTS, Keys
+from clockout._redis.keys import Keys
 from clockout._values.allowance import max_payload
-from clockout_worker import devices, idle_flags, integrations, loading, source
+from clockout_worker import devices, flag_conflicts, integrations, loading, source
 from clockout_worker.child import process_state
 from clockout_worker.logs import shared_files
 from clockout_worker.logs.records import name_the_worker
@@ -64,7 +64,7 @@ def load(flags: dict[str, Any], logs: Logs) -> Settings:
 
 def _settings_from(flags: dict[str, Any]) -> Settings:
     max_payload()
-    idle_flags.refuse(flags)
+    flag_conflicts.refuse(flags)
     if flags["reload"]:
         reloading.check_installed()
     sys.path[:0] = [*(os.path.abspath(part) for path in flags["path"] for part in path.split(":")), os.getcwd()]
@@ -72,7 +72,7 @@ def _settings_from(flags: dict[str, Any]) -> Settings:
     config = rq_config.read(flags["config"])
     rq_sentry.start(flags, config)
     framework = frameworks.find() if flags["rq_jobs"] else frameworks.Framework()
-    given_url = Sender.usual_url = rq_flags.given_url(flags, config)
+    given_url = Sender.usual_url = rq_config.given_url(flags, config)
     app, app_spec, django_queues = loading.find_app(flags["app"], given_url, rq_jobs=flags["rq_jobs"])
     if not (app_spec or flags["rq_jobs"] or flags["decider_only"]):
         raise click.UsageError(
@@ -92,7 +92,7 @@ def _settings_from(flags: dict[str, Any]) -> Settings:
         *(it.options.task_list for it in registry.activities.values() if not it.is_hook),
     ]
     identity = _identity(flags, config, registry, task_lists or ["default"], source.digest(source_roots))
-    url = Sender.usual_url = given_url or rq_flags.default_url(flags, framework, identity.task_lists)
+    url = Sender.usual_url = given_url or rq_config.default_url(flags, framework, identity.task_lists)
     framework.warn_of_queues_elsewhere(identity.task_lists, url)
     if django_queues and not given_url and urls.place_of(url) != urls.place_of(usual := urls.resolve(None)):
         log.warning("Django's TASKS go to %s, but this worker uses %s", urls.shown(usual), urls.shown(url))
@@ -116,7 +116,7 @@ def _settings_from(flags: dict[str, Any]) -> Settings:
         runs_periodic=bool(registry.periodic) and not flags["decider_only"],
         exit_hooks=flags["exit_hook"],
         host_hooks=flags["host_hook"],
-        rq=rq_flags.settings(flags, framework, identity.task_lists, url),
+        rq=rq_config.settings(flags, framework, identity.task_lists, url),
         **{name: flags[name] for name in as_given},
     )
 
@@ -125,12 +125,6 @@ def _identity(
     flags: dict[str, Any], config: dict[str, Any], registry: Registry, task_lists: list[str], source_digest: str
 ) -> Identity:
     decider_only = flags["decider_only"]
-    if flags["no_decider"] and (decider_only or flags["decider_list"]):
-        raise click.UsageError("--no-decider cannot go with --decider-only or --decider-list.")
-    if decider_only and flags["task_lists"]:
-        raise click.UsageError("--decider-only runs no tasks, so it takes no task list.")
-    for built_in in set(BUILT_IN_LISTS) & set(flags["decider_list"]):
-        raise click.UsageError(f"every worker serves the decider list {built_in} already; leave it out.")
     decider_lists = flags["decider_list"] or [it.options.decider_list for it in registry.workflows.values()]
     if flags["no_decider"]:
         decider_lists = []

@@ -23,14 +23,6 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 _NAME = re.compile(r"\d{1,4}|(GPU|MIG)-[\w/-]{1,96}", re.ASCII)
 
-option = click.option(
-    "--devices",
-    metavar="ID,...",
-    envvar="CLOCKOUT_DEVICES",
-    multiple=True,
-    help="GPUs, such as 0,1. Each gets one child of tasks.  [default: CLOCKOUT_DEVICES]",
-)
-
 
 def set_aside(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Hide the devices from this process. Returns the flags, with the devices' real names and a process for each."""

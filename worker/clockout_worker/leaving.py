@@ -1,15 +1,11 @@
-"""The last moments of the `worker` command and of its forks, which neither the app nor a log reader may draw out."""
+"""Flushing logs and files as the worker or one of its forks exits, in bounded time, whatever their readers do."""
 
 import atexit
-import contextlib
 import logging
 import os
 import signal
-import time
 from typing import NoReturn
 
-from clockout._core.errors import Shortage
-from clockout._core.threads import spawn
 from clockout._execute.invoke import flush_streams
 from clockout_worker import integrations
 from clockout_worker.logs import held_back
@@ -17,7 +13,6 @@ from clockout_worker.process import open_files, output
 from clockout_worker.process.log_queue import LOG_QUEUE
 
 _FLUSH_FOR = 2.0
-LAST_CALL = 5.0
 _FORK_FLUSHES_FOR = 1
 # The longest that `exit_fork` takes, under its alarm.
 TIME_TO_EXIT = integrations.FLUSH_FOR + 2 * _FORK_FLUSHES_FOR
@@ -31,18 +26,6 @@ def flush_at_exit() -> None:
 def flush_logs() -> None:
     if not LOG_QUEUE.flush(_FLUSH_FOR):
         atexit.unregister(logging.shutdown)  # It would wait for the handler that is stuck.
-
-
-def exit_soon(status: int) -> None:
-    """Python waits for the app's threads and `atexit` functions, which may never end."""
-
-    def enforce() -> None:
-        time.sleep(LAST_CALL)
-        output.flush(_FLUSH_FOR)
-        os._exit(status)
-
-    with contextlib.suppress(Shortage):
-        spawn("last-call", enforce)
 
 
 def exit_fork(status: int, *, sets_alarm: bool) -> NoReturn:

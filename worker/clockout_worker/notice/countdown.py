@@ -1,4 +1,4 @@
-"""The notice that a worker is under, if any, and the limit that this puts on each last step of its stop."""
+"""The time left before the platform kills the worker, and the limit which that puts on each last step of a stop."""
 
 import math
 import threading

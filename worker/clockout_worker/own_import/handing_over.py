@@ -1,4 +1,4 @@
-"""Turning a new fork of the supervisor into a new Python, which is told all that it needs to be that child."""
+"""Turning a new fork into a fresh Python, which reads a `Brief` and goes on in `importing_child.py`."""
 
 import contextlib
 import json

@@ -1,1 +1,1 @@
-"""What the supervisor and its children share: forking, and the memory between them."""
+"""What the supervisor and its children share: memory, output, and forking with all that a fork breaks."""

@@ -1,4 +1,4 @@
-"""Finding the threads that the app's import has started, and that a fork would miss."""
+"""Finding the threads that the app's import has started, and that would be missing from a fork."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Where a task's code is. Its child says so, unless C code holds the GIL; its supervisor then has it dumped."""
+"""A running task's stack. Its child reports that, or if C code holds the GIL, the supervisor has it dumped."""
 
 import contextlib
 import faulthandler

@@ -1,1 +1,5 @@
-"""A worker replacing itself with the code on disk: it gives that a trial, drains, and executes itself again."""
+"""A worker replacing itself with the code on disk.
+
+It tries the new code in a fresh process (`trial.py`), drains, and executes itself again (`replacing.py`). The new code
+keeps the lease while it imports the app (`arrival.py`).
+"""

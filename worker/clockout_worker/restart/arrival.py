@@ -30,8 +30,7 @@ from clockout._redis.store import Store
 from clockout._redis.vocabulary import BUILT_IN_POLLER, ORDERS_POLLER
 from clockout._tasks import holdings
 from clockout._values.stored_errors import summary_of
-from clockout_worker import leaving
-from clockout_worker.process import output
+from clockout_worker import last_call
 from clockout_worker.restart import launch, reloading
 from clockout_worker.restart.launch import Handover, SignalLog
 from clockout_worker.restart.replacing import replace_process
@@ -149,14 +148,13 @@ class Arrival:
         while not self._has_loaded.wait(_LOOK_EVERY):
             now = time.monotonic()
             if self._signals.heard():
-                stop_at = min(stop_at, now + leaving.LAST_CALL)
+                stop_at = min(stop_at, now + last_call.LAST_CALL)
             if now > min(stop_at, self._load_by):
                 is_stopped = stop_at < math.inf
                 why = "it was stopped while the app was being imported" if is_stopped else took_too_long(limit)
                 log.error("%s", why)
                 self._give_up(why, TurnState.SKIPPED if is_stopped else TurnState.FAILED)
-                output.flush(1)
-                os._exit(Exit.OK if is_stopped else Exit.FAILED)
+                last_call.exit_now(Exit.OK if is_stopped else Exit.FAILED)
 
     def _keep_lease(self) -> None:
         identity = self._identity

@@ -1,4 +1,4 @@
-"""The exec, which leaves the new code a process as much like the first as can be."""
+"""The exec of a restart. The new code gets the folder, environment and descriptors that the worker began with."""
 
 import atexit
 import contextlib
@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from clockout._core.errors import Refused, Shortage
 from clockout._core.threads import spawn
-from clockout_worker import leaving, source
+from clockout_worker import last_call, leaving, source
 from clockout_worker.process import output
 from clockout_worker.process.forking import STOP_SIGNALS
 from clockout_worker.restart import launch
@@ -23,7 +23,7 @@ def replace_process(handover: Handover, signals: SignalLog) -> NoReturn:
     forget_stale_bytecode(handover.source_roots)
     leaving.flush_logs()
     with contextlib.suppress(Shortage):  # The app may have things to flush, or helpers to end.
-        spawn("atexit", atexit._run_exitfuncs).join(leaving.LAST_CALL)
+        spawn("atexit", atexit._run_exitfuncs).join(last_call.LAST_CALL)
     output.restore_streams()
     passed = {*signals.pipe, *([] if started.listener is None else [started.listener])}
     for number in passed | (launch.inheritable_descriptors() - started.descriptors):

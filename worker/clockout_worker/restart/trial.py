@@ -16,7 +16,7 @@ from clockout._core.errors import Refused
 from clockout._core.text import redact, shorten
 from clockout._fleet.restart import turns
 from clockout._redis.store import Store
-from clockout_worker import leaving
+from clockout_worker import last_call
 from clockout_worker.process.forking import kill_group
 from clockout_worker.restart import launch
 from clockout_worker.restart.arrival import described, took_too_long
@@ -80,7 +80,7 @@ class Trial:
 def undergo(handover: Handover, limit: float, rehearse: Callable[[], None]) -> Exit:
     """The fresh process's side."""
     assert handover.verdict is not None
-    signal.alarm(min(math.ceil(limit + leaving.LAST_CALL), 2**30))  # In case the worker has died, and cannot kill it.
+    signal.alarm(min(math.ceil(limit + last_call.LAST_CALL), 2**30))  # In case the worker has died, and cannot kill it.
     faulthandler.enable(all_threads=False)
     try:
         rehearse()

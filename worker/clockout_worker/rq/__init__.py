@@ -1,1 +1,1 @@
-"""Plain RQ jobs, under `--rq-jobs`. But for the flags, this runs in children."""
+"""Plain RQ jobs, under `--rq-jobs`. `job_work.py` and `serve_chores.py` run them, in children."""

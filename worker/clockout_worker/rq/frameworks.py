@@ -16,7 +16,6 @@ from clockout._core.text import redact
 from clockout._redis import url
 from clockout._values.stored_errors import summary_of
 from clockout_worker.rq import address
-from clockout_worker.rq.flask_context import JobAppContext
 
 log = logging.getLogger("clockout.worker")
 
@@ -88,7 +87,9 @@ def _flask_rq() -> Framework | None:
         queues = dict(app.extensions["rq"].queues)
         for engine in getattr(app.extensions.get("sqlalchemy"), "engines", {}).values():
             engine.dispose()  # Or the children would share the connections that the app's factory has opened.
-    return Framework("Flask-RQ", list(queues), queues.__getitem__, list(queues), job_context=lambda: JobAppContext(app))
+    return Framework(
+        "Flask-RQ", list(queues), queues.__getitem__, list(queues), job_context=lambda: _JobAppContext(app)
+    )
 
 
 def _flask_app() -> Any:
@@ -107,3 +108,27 @@ def _flask_app() -> Any:
             return None
         cause = redact(summary_of(failed_import or error))
         raise InvalidInput(f"cannot load Flask-RQ's app, {named or 'wsgi.py or app.py'}: {cause}") from None
+
+
+class _JobAppContext:
+    """Flask's app context, entered for a job and again for its callbacks, which share `g`. It is left only once."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._context: Any = None
+
+    def __enter__(self) -> None:
+        earlier, self._context = self._context, self._app.app_context()
+        if earlier is not None:
+            self._context.g = earlier.g
+        self._context.push()
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        """Flask-RQ's process ends with its job, so neither a context left pushed nor a teardown can fail that."""
+        current = import_module("flask.globals").app_ctx
+        try:
+            while (top := current._get_current_object()) is not self._context:  # noqa: SLF001
+                top.pop()
+            self._context.pop(error)
+        except Exception:
+            log.exception("Flask's app context could not be torn down")

@@ -11,7 +11,9 @@ import redis
 
 from clockout._core.errors import ClockoutError
 from clockout._core.threads import spawn
+from clockout._fleet import overview
 from clockout._rq import jobs, upkeep
+from clockout._tasks import listing
 from clockout_worker.child import import_locks
 from clockout_worker.child.child import Child
 from clockout_worker.process.shared_status import Phase
@@ -50,7 +52,8 @@ def _enqueue_on_every_list(child: Child, rq: RqSettings) -> None:
     """A decider-only worker has no lists of its own, and may be all that is left of a fleet."""
     due = []
     with _surviving(child, "the lists"):
-        due = upkeep.lists_with_due_jobs(child.store.retrying_for(0))
+        store = child.store.retrying_for(0)
+        due = overview.lists_with_due_jobs(store, listing.list_names(store))
     if due:
         queues = jobs.queues(child.store, due, rq.serializer, rq.job_class)
         for queue in queues:

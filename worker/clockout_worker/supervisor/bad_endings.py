@@ -1,4 +1,4 @@
-"""Logging, counting and reporting the bad endings that this worker's heartbeats take."""
+"""Logging, counting and reporting failed runs and expired tasks. Redis gives each to one worker, in a heartbeat."""
 
 import dataclasses
 import logging

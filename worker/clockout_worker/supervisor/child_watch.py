@@ -1,4 +1,4 @@
-"""When a child is to be killed: it does not start, is stuck past a limit, or has fallen silent."""
+"""When the supervisor kills a child: it does not start, is stuck past a timeout, or has fallen silent."""
 
 import math
 import time

@@ -5,7 +5,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NoReturn
 
@@ -16,6 +16,7 @@ from clockout._core.threads import BackgroundQueue, Waker
 from clockout._fleet.heartbeat import Revocation, StackRequest
 from clockout._incidents.stacks import answer as store_stack
 from clockout._redis.store import Store
+from clockout._tasks import polling
 from clockout._tasks.held_claims import HeldClaims, poller_of
 from clockout_worker.child import serve_decisions
 from clockout_worker.child.child import SUSPECTS_WAIT, Child, detach, log_failure
@@ -39,10 +40,11 @@ _PUT_OFF_FOR = 10.0
 
 
 class ChildPool:
-    def __init__(self, settings: Settings, store: Store, waker: Waker) -> None:
+    def __init__(self, settings: Settings, store: Store, waker: Waker, is_restarting: Callable[[], bool]) -> None:
         self._settings = settings
         self._store = store.retrying_for(0)
         self._waker = waker
+        self._is_restarting = is_restarting
         self._background = BackgroundQueue("release")
         self._watch = ChildWatch(settings)
         self._command = Command.SERVE
@@ -51,12 +53,12 @@ class ChildPool:
         self.deaths = {"crashed": 0, "killed": 0}
         self.all = list(plan_children(settings))
         self._cannot_fork = ""
-        # Whether the stop is for a restart.
-        self.is_restart = False
 
     def start(self) -> None:
         """A worker that cannot have all its children at the start does not start."""
         self._background.reserve()
+        if self.serving(Serves.TASKS):
+            polling.assemble_script(self._store)  # Or each fork would do so again.
         self.supervise()
         if self._cannot_fork:
             raise errors.Shortage(self._cannot_fork)
@@ -105,7 +107,7 @@ class ChildPool:
         """
         has_sessions = self._command == Command.STOP and any(child.status.sessions for child in self.alive())
         for child in self.all:
-            goes_on = has_sessions and (self.is_restart or child.serves is Serves.DECISIONS)
+            goes_on = has_sessions and (self._is_restarting() or child.serves is Serves.DECISIONS)
             command = Command.SERVE if goes_on else self._command
             child.status.opens_no_sessions = self._command > Command.SERVE
             if child.status.command != command:
@@ -218,9 +220,8 @@ class ChildPool:
         if child.stand_in is None:
             status = new_status(child.status.slots, imports=child.imports)
             child.stand_in = ChildProcess(
-                f"{child.name}b", child.serves, child.serve, status, child.info, stand_in=child
+                f"{child.name}b", child.serves, child.serve, status, child.info, imports=child.imports, stand_in=child
             )
-            child.stand_in.imports = child.imports
             self.all.append(child.stand_in)
         if not child.stand_in.pid:
             child.resident, child.stand_in.resident = False, True

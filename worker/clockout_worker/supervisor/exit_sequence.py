@@ -1,4 +1,4 @@
-"""The last rungs of the stop ladder: store the report, run the hooks, leave the fleet."""
+"""The end of a stop, once the children have drained: store the report, run the hooks, and leave the fleet."""
 
 import contextlib
 import logging
@@ -26,13 +26,20 @@ class ExitSequence:
     """Once Redis has been waited for in vain, it is not tried again, and no host hook runs."""
 
     def __init__(
-        self, settings: Settings, store: Store, countdown: Countdown, report: ExitReport, *, reachable: bool
+        self,
+        settings: Settings,
+        store: Store,
+        countdown: Countdown,
+        report: ExitReport,
+        *,
+        is_retired: bool,
+        reachable: bool,
     ) -> None:
         self._settings = settings
         self._store = store.waiting_for_replica(True)
         self._countdown = countdown
         self._report = report
-        self._is_retired = report.reason in ("shutdown", "idle")
+        self._is_retired = is_retired
         self._hooks_to_come = countdown.needs(is_retired=self._is_retired).hooks
         self._hooks: list[HookReport] = []
         self.reachable = reachable

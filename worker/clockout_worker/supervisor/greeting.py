@@ -1,4 +1,4 @@
-"""What a worker says as it starts: what would surprise somebody later, why it is not ready yet, and that it is."""
+"""A worker's log lines as it starts: warnings about its setting, why it is not ready yet, and "ready"."""
 
 import logging
 import time

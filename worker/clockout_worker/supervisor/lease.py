@@ -1,4 +1,4 @@
-"""The supervisor's thread that renews the lease, does the fleet's upkeep, and listens for the bells meant for it."""
+"""The supervisor's thread that sends the heartbeats, which renew the lease. Between them it listens for bells."""
 
 import contextlib
 import logging

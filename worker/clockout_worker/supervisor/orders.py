@@ -1,4 +1,4 @@
-"""A supervisor's part in the built-in workflows: it decides their runs, and runs the activities that they send it."""
+"""A supervisor's part in shutdowns and restarts: it decides those workflows, and runs the activities that they send."""
 
 import math
 import threading
@@ -26,7 +26,7 @@ from clockout_worker.supervisor.restarter import Restarter
 
 
 class Orders:
-    """Each of the two has a thread of its own, so that neither holds up the lease or the stop ladder."""
+    """Decisions have one thread and activities another, so that neither holds up the lease or a stop."""
 
     def __init__(
         self, store: Store, identity: Identity, retire: Callable[[float | None, int], None], restarter: Restarter
@@ -67,7 +67,11 @@ class Orders:
         self._decisions.finish_with(do_nothing, 2)
 
     def _serve(self) -> None:
-        while not self._closing and (claimed := self._poller.settle_and_claim([], 1, [self._identity.own_list])):
+        own_list = self._identity.own_list
+        # The plain look spares a worker that gets no order the assembling of the poller's script.
+        while not self._closing and self._store.call("EXISTS", self._store.keys.task_list + own_list):
+            if not (claimed := self._poller.settle_and_claim([], 1, [own_list])):
+                return
             (claim,), self._accepted = claimed, True
             if claim.activity == restart.restart_worker.name:  # On another thread, so that a shutdown can overtake it.
                 self._restarter.in_turn(partial(self._restart, claim))

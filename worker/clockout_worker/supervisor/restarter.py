@@ -1,7 +1,7 @@
-"""A supervisor's part in a restart, whether a roll or a change to its files asks for one.
+"""A supervisor's part in a restart, which a rolling restart (a *roll*) or `--reload` asks for.
 
-Restarts are made one at a time, on a thread of their own. One that succeeds does not return, since the exec ends that
-thread. It is the new code's `Restarter` that says how it went.
+Restarts are made one at a time, on a thread of their own. A restart that succeeds does not return, since the exec ends
+that thread. The `Restarter` of the new code then stores the outcome.
 """
 
 import contextlib

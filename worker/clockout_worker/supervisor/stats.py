@@ -1,4 +1,4 @@
-"""Adding what the children have counted, and the bad endings, to the fleet's statistics, once in each step."""
+"""Adding the children's counts of tasks to the fleet's statistics in Redis, every ten seconds."""
 
 import operator
 import random

@@ -1,4 +1,4 @@
-"""The first rungs of the stop ladder: drain the children, count what became of their work, and dismiss them."""
+"""The start of a stop: drain the children, count what became of their work, and dismiss them."""
 
 import logging
 import math

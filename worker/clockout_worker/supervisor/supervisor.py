@@ -19,7 +19,6 @@ from clockout._core.text import counted, span
 from clockout._core.threads import Waker, readable, spawn
 from clockout._fleet import membership
 from clockout._fleet.heartbeat import Beat, Standing
-from clockout._fleet.schedules.putting import refuse_taken_names
 from clockout._redis import server_check
 from clockout._rq.commands import Commands
 from clockout._tasks.held_claims import HeldClaims
@@ -40,7 +39,7 @@ from clockout_worker.supervisor.orders import Orders
 from clockout_worker.supervisor.restarter import Restarter
 from clockout_worker.supervisor.rq_commands import obey_rq
 from clockout_worker.supervisor.scheduler import Scheduler
-from clockout_worker.supervisor.start_checks import check_rq_jobs, reserve_descriptors
+from clockout_worker.supervisor.start_checks import check_fleet, reserve_descriptors
 from clockout_worker.supervisor.stats import StatsWriter
 from clockout_worker.supervisor.stop import ExitReason, Reason, Stop
 
@@ -61,7 +60,7 @@ class Supervisor:
         self._store = settings.store(retry_for=10)
         self._waker = Waker()
         self._inbox: deque[Callable[[], None]] = deque()
-        self.children = ChildPool(settings, self._store, self._waker)
+        self.children: ChildPool = ChildPool(settings, self._store, self._waker, lambda: self._stop.reason == "restart")
         self.bad_endings = BadEndings()
         self._lease = Lease(self._store, settings, StatsWriter(self.children, self.bad_endings), self.bad_endings)
         self._scheduler = Scheduler(self._store, settings)
@@ -89,9 +88,9 @@ class Supervisor:
             raise
 
         self._stage = "leaving"
-        report = self._stop.report(reason)
+        report, is_retired = self._stop.report(reason), self._stop.is_retirement
         exit_sequence = ExitSequence(
-            self.settings, self._store, self._countdown, report, reachable=retry_for is not None
+            self.settings, self._store, self._countdown, report, is_retired=is_retired, reachable=retry_for is not None
         )
         exit_sequence.wait_for(self._restarter.close)
         exit_sequence.store_report(retry_for or 0)
@@ -107,7 +106,7 @@ class Supervisor:
 
         if self._fault:
             raise Refused(self._fault)
-        if reported and self.settings.park and (report.reason in ("shutdown", "idle") or self._has_cloud_notice):
+        if reported and self.settings.park and (is_retired or self._has_cloud_notice):
             self._park()
         elif not exit_sequence.reachable:
             log.error("stopped without Redis; if it had not settled a task, that runs again once its lease ends")
@@ -128,11 +127,10 @@ class Supervisor:
 
     def rehearse(self) -> None:
         """In a restart's trial: raise what would keep this worker from joining, and change nothing."""
-        reserve_descriptors(sum(child.resident for child in self.children.all))
+        reserve_descriptors(self.children.all)
         check_same_fleet(self.settings.url, self._store)
         with contextlib.suppress(RedisUnavailable):
-            check_rq_jobs(self.settings, self._store)
-            refuse_taken_names(self._store, self.settings.registry.schedules)
+            check_fleet(self.settings, self._store)
 
     def _watch_for_notice(self) -> None:
         """The first look is waited for, so that a machine which is about to go starts no task."""
@@ -143,7 +141,7 @@ class Supervisor:
             has_looked.wait(0 if self._arrival else _FIRST_LOOK)  # After a restart, its lease is running.
 
     def _join(self) -> None:
-        reserve_descriptors(sum(child.resident for child in self.children.all))
+        reserve_descriptors(self.children.all)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
@@ -153,8 +151,7 @@ class Supervisor:
                 self._on_signal(heard)
             self._arrival.rejoin(self._enrol, lambda: bool(self._signals))
         else:
-            check_rq_jobs(self.settings, self._store)
-            refuse_taken_names(self._store, self.settings.registry.schedules)
+            check_fleet(self.settings, self._store)
             self._enrol()
 
     def _enrol(self) -> None:
@@ -212,7 +209,6 @@ class Supervisor:
         """Stop polling and ticking."""
         is_first = self._stop.reason is None
         self._stop.ask(reason, timeout)
-        self.children.is_restart = self._stop.reason == "restart"
         if self._stop.reason != "restart":
             self._restarter.give_way(self._fault)
         if is_first:

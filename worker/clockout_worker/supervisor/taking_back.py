@@ -1,4 +1,4 @@
-"""Taking back what a child held, once it has ended, and counting what became of that."""
+"""Putting the tasks and decisions of a child that has ended back on their lists, and counting them."""
 
 import math
 import time
