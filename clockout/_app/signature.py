@@ -148,6 +148,10 @@ class Signature:
 
     def schema(self) -> dict[str, Any]:
         """A JSON Schema of the keyword arguments. `x-positions` names those that may be given in order."""
+        return {**self._schema, "properties": dict(self._schema["properties"])}
+
+    @cached_property
+    def _schema(self) -> dict[str, Any]:
         named = [p.name for p in self._parameters if p.kind is not p.VAR_POSITIONAL]
         try:
             found, shared = TypeAdapter.json_schemas(

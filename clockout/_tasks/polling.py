@@ -191,6 +191,11 @@ def _settle_and_claim(
     """
 
 
+def assemble_script(store: Store) -> None:
+    """Ahead of the first poll, which would otherwise spend tens of milliseconds on that."""
+    store.assembled(_settle_and_claim)
+
+
 _WARNINGS = {
     Why.STALE: (
         "task %s is no longer this worker's, so its outcome here was rejected; "

@@ -40,9 +40,14 @@ def write(tmp_path, monkeypatch):
     """Writes a Lua file beside a copy of the real library."""
     shutil.copytree(library.ROOT, tmp_path / "lua", ignore=shutil.ignore_patterns("*.py*", "_console"))
     monkeypatch.setattr(library, "ROOT", tmp_path / "lua")
-    library._definitions.cache_clear()
+    forget_library()
     yield lambda name, text: (tmp_path / "lua" / name).write_text(text)
-    library._definitions.cache_clear()
+    forget_library()
+
+
+def forget_library():
+    for cached in (library._definitions, library._cut_at_names, library._shadowed_in):
+        cached.cache_clear()
 
 
 def test_every_lua_file_is_library_or_a_declared_script():

@@ -20,7 +20,7 @@ import time
 
 # A worker's template leaves out what a worker imports on demand, so that an import which comes too late still shows.
 _IMPORTS = {
-    "clockout_worker": ["clockout_worker.cli"],
+    "clockout_worker": ["clockout_worker.cli", "clockout_worker.starting"],
     "clockout_starter": [
         "clockout_starter.cli",
         "clockout._client.submit",

@@ -6,14 +6,14 @@ import re
 from clockout._redis.scripts.library import NAME_START, STRING, Line, definition_of
 
 _READ = re.compile(r"( *)local (\w+) = ([A-Z]\w*)\.(?:try_)?read\(")
-_TASK_USE = re.compile(rf"{NAME_START}task\.(\w+)|\(task, \{{([^}}]*)")
+_TASK_USE = re.compile(rf"(?=\(?task)(?:{NAME_START}task\.(\w+)|\(task, \{{([^}}]*))")
 _STRING = re.compile(STRING)
 
 
 def refuse_misspelt(code: list[Line]) -> None:
     """A variable named `task` is always a loaded task, whose fields record.lua lists."""
     known = {name[1:-1] for line in definition_of("TASK_FIELDS") for name in _STRING.findall(line.text)}
-    text = "\n".join(_STRING.sub("''", line.text) for line in code)
+    text = _STRING.sub("''", "\n".join(line.text for line in code))
     for use in _TASK_USE.finditer(text):
         for name in [use[1]] if use[1] else re.findall(r"(\w+) = ", use[2]):
             if name not in known:
@@ -65,6 +65,8 @@ def _where_it_is_seen(variable: str, block: list[Line]) -> list[Line]:
     parameter = re.compile(rf"(?:\bfor |\bfunction ?\w*\()(?:\w+, )*{variable}\b")
     seen, hidden_from = [], None
     for number, (place, text) in enumerate(block):
+        if hidden_from is None and variable not in text:
+            continue
         text, depth = _STRING.sub("''", text), len(text) - len(text.lstrip())
         if hidden_from is not None and depth >= hidden_from:
             continue

@@ -1,5 +1,7 @@
 """The layers of the Lua library. A file may use the functions of its own layer and of those before it."""
 
+import functools
+
 LAYERS: dict[str, tuple[str, ...]] = {
     "basics": ("_redis/lua/lib/", "_vault/lua/lib/", "_streams/lua/lib/"),
     "records": (
@@ -14,6 +16,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
 }
 
 
+@functools.cache
 def layer_of(place: str) -> int:
     """The number of the first layer that names this file. A script, which is in none, comes after them all."""
     found = (number for number, starts in enumerate(LAYERS.values()) if place.startswith(starts))

@@ -20,9 +20,10 @@ NAME_START = r"(?:(?<![\w.:])|(?<=\.\.))"
 
 _COMMENT = re.compile(rf"({STRING})|--.*")
 # Outside quotes and comments: a long bracket, or a quote that its line does not close.
-_MAY_SPAN_LINES = re.compile(rf"""{STRING}|((?:--)?\[=*\[|['"])|--.*""")
+_MAY_SPAN_LINES = re.compile(rf"""(?=['"[-])(?:{STRING}|((?:--)?\[=*\[|['"])|--.*)""")
 _DEFINITION = re.compile(r"function (\w+)\(|(\w+) = ")
 _NAME = re.compile(rf"{STRING}|{NAME_START}([A-Za-z_]\w*)\b( = )?")
+_WORD = re.compile(r"\w+")
 
 _LOCALS = re.compile(r"(?:\blocal (?:function )?|\bfor |\bfunction \w*\()(\w+(?:, \w+)*)")
 # Built at once, since a look-up that fails first costs more than building.
@@ -37,14 +38,15 @@ class Line(NamedTuple):
 def read(file: Path) -> list[Line]:
     """Its lines of code, without comments."""
     name = file.relative_to(ROOT).as_posix()
-    texts = file.read_text(encoding="utf-8").splitlines()
-    for number, text in enumerate(texts, 1):
-        if opening := next(filter(None, _MAY_SPAN_LINES.findall(text)), None):
+    whole = file.read_text(encoding="utf-8")
+    for found in _MAY_SPAN_LINES.finditer(whole):
+        if opening := found[1]:
+            number = whole.count("\n", 0, found.start()) + 1
             raise SyntaxError(
                 f"{name}:{number}: {opening} opens a long comment or string, but scripts are read a line at a time. "
                 "Begin each line of a comment with --, and close each quote on its line"
             )
-    lines = [_COMMENT.sub(lambda found: found[1] or "", text).rstrip() for text in texts]
+    lines = [(_COMMENT.sub(r"\1", text) if "--" in text else text).rstrip() for text in whole.splitlines()]
     return [Line(f"{name}:{number}", text) for number, text in enumerate(lines, 1) if text]
 
 
@@ -74,16 +76,11 @@ def link(script: list[Line]) -> list[Line]:
     """
     definitions, reached = _definitions(), dict[str, None]()
 
-    def name_in(found: re.Match[str]) -> str | None:
-        """Before ` = `, the name of a function is that of a table's field."""
-        name = found[1]
-        return name if name in definitions and not (found[2] and _is_function(definitions[name])) else None
-
     def reach(code: list[Line]) -> None:
-        for name in map(name_in, _NAME.finditer("\n".join(line.text for line in code))):
-            if name and layer_of(home := definitions[name][0].place) > layer_of(code[0].place):
+        for name in (name for line in code for name in _cut_at_names(line.text)[1::2]):
+            if layer_of(home := definitions[name][0].place) > layer_of(code[0].place):
                 raise SyntaxError(f"{code[0].place}: {name} is in a higher layer, at {home}. See layers.py")
-            if name and name not in reached:
+            if name not in reached:
                 reached[name] = None
                 reach(definitions[name])
                 reached[name] = reached.pop(name)  # After the values that it is made from.
@@ -99,18 +96,36 @@ def link(script: list[Line]) -> list[Line]:
         lines += _building(lazy, numbers)
         lines.append(_ours("lib[number] = made return made end})"))
 
-    def qualified(found: re.Match[str]) -> str:
-        return f"lib[{numbers[found[1]]}]{found[2] or ''}" if name_in(found) in numbers else found[0]
+    def qualified(line: Line) -> Line:
+        if len(parts := list(_cut_at_names(line.text))) == 1:
+            return line
+        parts[1::2] = [f"lib[{numbers[name]}]" if name in numbers else name for name in parts[1::2]]
+        return Line(line.place, "".join(parts))
 
-    return read(ROOT / PROLOGUE) + [line._replace(text=_NAME.sub(qualified, line.text)) for line in (*lines, *script)]
+    return read(ROOT / PROLOGUE) + [qualified(line) for line in (*lines, *script)]
+
+
+@functools.cache
+def _cut_at_names(text: str) -> tuple[str, ...]:
+    """Every second part is a name of the library's. Before ` = `, the name of a function is that of a table's field."""
+    definitions, parts, at = _definitions(), list[str](), 0
+    for found in () if definitions.keys().isdisjoint(_WORD.findall(text)) else _NAME.finditer(text):
+        if found[1] in definitions and not (found[2] and _is_function(definitions[found[1]])):
+            parts += text[at : found.start()], found[1]
+            at = found.end(1)
+    return *parts, text[at:]
 
 
 def _refuse_shadows(code: list[Line]) -> None:
     """Linking would take such a local for the library's."""
     for line in code:
-        for names in _LOCALS.findall(line.text):
-            for name in _definitions().keys() & set(re.findall(r"\w+", names)):
-                raise SyntaxError(f"{line.place}: {name} is already defined at {_definitions()[name][0].place}")
+        if name := _shadowed_in(line.text):
+            raise SyntaxError(f"{line.place}: {name} is already defined at {_definitions()[name][0].place}")
+
+
+@functools.cache
+def _shadowed_in(text: str) -> str | None:
+    return next((it for names in _LOCALS.findall(text) for it in names.split(", ") if it in _definitions()), None)
 
 
 def _building(names: list[str], numbers: dict[str, int]) -> list[Line]:

@@ -21,7 +21,7 @@ from typing import Any, ClassVar
 from clockout._redis.scripts.library import NAME_START, STRING
 from clockout._redis.scripts.wire import is_record
 
-_USE = re.compile(rf"{STRING}|{NAME_START}(args|[A-Z][a-z]\w*)\b(?! = )(?:\.(\w+))?(\()?")
+_USE = re.compile(rf"{STRING}|(?=[aA-Z]){NAME_START}(args|[A-Z][a-z]\w*)\b(?! = )(?:\.(\w+))?(\()?")
 _PUNCTUATION = re.compile(rf"{STRING}|[(){{}}\[\],]")
 _ENTRY = re.compile(r"(\s*)(?:(\w+)|\[(.*?)\]) =(.*)", re.DOTALL)
 _FIELD = re.compile(r"'(\w+)'")
