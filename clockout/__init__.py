@@ -1,7 +1,7 @@
 """A worker fleet on Redis that scales down without losing work.
 
-The public API is what this module exports, with the modules `activity`, `workflow`, `testing`, `otel`, `console`
-and `django`.
+The public API is what this module exports, with the modules `activity`, `workflow`, `testing`, `otel`, `console`,
+`django` and `outbox`.
 """
 
 from typing import TYPE_CHECKING

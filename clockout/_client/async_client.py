@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 async def _follow(_: object, request: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-    """On a thread of its own, since a drain may take hours. Cancelling the wait leaves the request running."""
+    """Wait for a shutdown or a restart on a new thread, since it may take hours. A cancelled wait leaves it running."""
     left = threading.Event()
     thread = ThreadPoolExecutor(1, "clockout-request", gives_up.set, (left.is_set,))
     try:
@@ -36,6 +36,7 @@ async def _follow(_: object, request: Callable[P, R], /, *args: P.args, **kwargs
 
 
 async def _changing_schedule(service: Service, change: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Make the change on a thread, which is told of the Django transactions that are open around the event loop."""
     from clockout._client import scheduling
 
     token = scheduling.around_the_loop.set(await transactions.open_around_the_loop())
@@ -46,7 +47,22 @@ async def _changing_schedule(service: Service, change: Callable[P, R], /, *args:
 
 
 class AsyncClient:
-    """`Client`, with every method awaited. It is tied to no event loop."""
+    """The `Client` for asyncio. It has the same methods, and you await them.
+
+    It takes `url`, `prefix`, `timeout`, `headers`, `incidental_headers`, `keys`, `blob_url` and `credential_provider`
+    as `Client` does. It is tied to no event loop, so it can be made at import.
+
+    `enqueue` and `start` run on the event loop, eight at a time, and waiting for a result needs no thread either.
+    Other calls run on the client's own threads. `timeout` includes the wait behind other calls, unless Redis is
+    answering those.
+
+    Example:
+        ```python
+        async with AsyncClient() as client:
+            task = await client.enqueue(resize, "a.png", width=200)
+            print(await task.result(timeout=30))
+        ```
+    """
 
     def __init__(
         self,
@@ -70,11 +86,11 @@ class AsyncClient:
             blob_url=blob_url,
             credential_provider=credential_provider,
         )
-        self._take(blocking)
+        self._wrap(blocking)
 
-    def _take(self, blocking: Client) -> None:
+    def _wrap(self, blocking: Client) -> None:
         self._blocking = blocking
-        # Importing them later would fail in a process out of descriptors.
+        # Imported now, since an import fails in a process that is out of descriptors.
         _ = self._blocking._own.inspect.async_wait(), self._blocking._own.async_submit
 
     @overload
@@ -86,6 +102,10 @@ class AsyncClient:
     @overload
     async def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> AsyncTaskHandle[Any]: ...
     async def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> AsyncTaskHandle[Any]:
+        """Store one task that calls `activity` with `args` and `kwargs`, and return its handle.
+
+        Ids, transactions and errors are as for `Client.enqueue`.
+        """
         service = self._blocking._service
         target = self._blocking._target("activity", activity, "enqueue")
         target, call = await service.async_submit.prepare(target, args, kwargs)
@@ -107,6 +127,10 @@ class AsyncClient:
         self, activity: str, inputs: Iterable[Mapping[str, Any]], /
     ) -> list[AsyncTaskHandle[Any]]: ...
     async def enqueue_many(self, activity: Any, inputs: Iterable[Mapping[str, Any]], /) -> list[AsyncTaskHandle[Any]]:
+        """Store a task of `activity` for each mapping of keyword arguments in `inputs`, and return their handles.
+
+        Every input is checked before any is stored, as for `Client.enqueue_many`.
+        """
         connections = await transactions.open_around_the_loop()
         handles = await lengthy(self._blocking._service, self._blocking._enqueue_many, activity, inputs, connections)
         return [AsyncTaskHandle(handle) for handle in handles]
@@ -116,6 +140,10 @@ class AsyncClient:
     @overload
     async def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> AsyncRunHandle[Any]: ...
     async def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> AsyncRunHandle[Any]:
+        """Start a run that calls `workflow` with `args` and `kwargs`, and return its handle.
+
+        Ids, transactions and errors are as for `Client.start`.
+        """
         service = self._blocking._service
         target = self._blocking._target("workflow", workflow, "start")
         target, call = await service.async_submit.prepare(target, args, kwargs)
@@ -125,10 +153,12 @@ class AsyncClient:
         return AsyncRunHandle(RunHandle(service, id, target, is_new, key))
 
     async def task(self, id: str) -> AsyncTaskHandle[Any]:
+        """Return the handle of the task that has this `id`, or raise `NotFound`, as `Client.task` does."""
         transactions.refuse_if_unsent(id, await transactions.open_around_the_loop())
         return AsyncTaskHandle(await short(self._blocking._service, self._blocking.task, id))
 
     async def run(self, id: str) -> AsyncRunHandle[Any]:
+        """Return the handle of the run that has this `id`, or raise `NotFound`, as `Client.run` does."""
         transactions.refuse_if_unsent(id, await transactions.open_around_the_loop())
         return AsyncRunHandle(await short(self._blocking._service, self._blocking.run, id))
 
@@ -164,9 +194,13 @@ class AsyncClient:
         dry_run: bool = False,
         on_decision: Callable[[ScalingDecision], object] | None = None,
     ) -> None:
-        """It runs until it is cancelled, on a thread of its own, which is where a plain `on_decision` is called.
+        """Size the fleet to its work until this call is cancelled, as `starter autoscale` does.
 
-        An `async def` one runs on the caller's loop, and is not waited for.
+        The goal (`min`, `max`, `wait`, `down_after`, `boot_timeout`), the filters (`task_list`, `host`, `labels`,
+        `build`, `except_build`), `scale` and `dry_run` are those of `Client.autoscale`.
+
+        A plain `on_decision` is called on the autoscaler's own thread. An `async def` runs on the caller's event loop,
+        and the autoscaler does not wait for it.
         """
         if inspect.iscoroutinefunction(on_decision):
             on_decision = partial(_start_on, asyncio.get_running_loop(), on_decision)
@@ -202,6 +236,7 @@ class AsyncClient:
     delete_runs = awaited(Client.delete_runs, lengthy)
 
     async def close(self) -> None:
+        """Close the client's connections, as leaving an `async with` block does. A later call opens new connections."""
         self._blocking.close()
 
     async def __aenter__(self) -> Self:
@@ -225,9 +260,9 @@ def _start_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], dec
 
 
 def awaiting(client: Client) -> AsyncClient:
-    """The same client, with its settings and its connections."""
+    """The async form of a client, which shares its settings and its connections."""
     made = object.__new__(AsyncClient)
-    made._take(client)
+    made._wrap(client)
     return made
 
 

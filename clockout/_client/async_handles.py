@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from clockout._client.handles import Handle, RunHandle, TaskHandle, _limit
+from clockout._client.handles import Handle, RunHandle, TaskHandle, wait_limit
 from clockout._client.service import Service
 from clockout._core.limits import Duration
 from clockout._core.models import Chunk
@@ -16,17 +16,22 @@ R = TypeVar("R")
 
 
 async def short(service: Service, call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Make a quick blocking call on one of the client's threads."""
     return await service.async_submit.blocking(partial(call, *args, **kwargs))
 
 
 async def lengthy(service: Service, call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Make a blocking call that may take long, on threads that quick calls do not wait for."""
     return await service.async_submit.lengthy(partial(call, *args, **kwargs))
 
 
 def awaited(
     method: Callable[Concatenate[Any, P], R], run: Callable[..., Awaitable[Any]]
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
-    """The async form of a method of `self._blocking`, with its parameters and its docstring. `run` picks the thread."""
+    """The async form of a method of `self._blocking`. `run` makes the call on a thread.
+
+    Editors and `help` show the blocking method's parameters and docstring for the async form too.
+    """
 
     @wraps(method, assigned=("__name__", "__doc__", "__annotations__"))
     async def forward(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -41,31 +46,40 @@ class _AsyncHandle(Generic[R]):
 
     @property
     def id(self) -> str:
+        """The id of the task or run."""
         return self._blocking.id
 
     @property
     def is_new(self) -> bool:
+        """Whether the call that returned this handle stored new work. It is false for a repeat of stored work."""
         return self._blocking.is_new
 
     async def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the result. Raises a `Failure` if there is none, and `ResultTimeout` if the wait ends first."""
+        """Wait until the task or run has ended, and return its result.
+
+        Raises a `Failure` if there is no result, and `ResultTimeout` if `timeout` passes first. Neither a timeout nor
+        cancelling this wait stops the work.
+        """
         return await self._blocking._result_async(timeout)
 
     def stream(self, after: str | None = None, *, timeout: Duration | None = None) -> AsyncIterator[Chunk]:
-        """Its chunks, for `async for`: from the first or from the one that follows `after`, until it has ended."""
+        """Yield the chunks that the task or run emits, for `async for`, until it has ended.
+
+        It begins after the chunk with the id `after`, or else at the oldest chunk that is kept. Raises `ResultTimeout`
+        if the work has not ended within `timeout`. Await `result()` afterwards to learn how the work ended.
+        """
         handle = self._blocking
-        return aiter(handle._service.inspect.stream(handle.id, handle._key, after, _limit(timeout)))
+        return aiter(handle._service.inspect.stream(handle.id, handle._key, after, wait_limit(timeout)))
 
     status = awaited(Handle.status, short)
     describe = awaited(Handle.describe, short)
-    cancel = awaited(Handle.cancel, short)
 
     def __repr__(self) -> str:
         return f"<Async{repr(self._blocking).removeprefix('<')}"
 
 
 class AsyncTaskHandle(_AsyncHandle[R]):
-    """`TaskHandle`, with every method awaited."""
+    """The `TaskHandle` for asyncio. It has the same methods, and you await them."""
 
     def __init__(self, handle: TaskHandle[R]) -> None:
         self._blocking: TaskHandle[R] = handle
@@ -77,7 +91,7 @@ class AsyncTaskHandle(_AsyncHandle[R]):
 
 
 class AsyncRunHandle(_AsyncHandle[R]):
-    """`RunHandle`, with every method awaited."""
+    """The `RunHandle` for asyncio. It has the same methods, and you await them."""
 
     def __init__(self, handle: RunHandle[R]) -> None:
         self._blocking: RunHandle[R] = handle
@@ -87,6 +101,10 @@ class AsyncRunHandle(_AsyncHandle[R]):
     async def query(
         self, name: str, payload: Any = None, *, type: Any = Any, timeout: Duration | None = QUERY_TIMEOUT
     ) -> Any:
+        """Call the run's query handler `name` with the `payload`, and return its answer.
+
+        `type`, `timeout` and the errors are as for `RunHandle.query`.
+        """
         plain = await self._blocking._service.control.ask_async(*self._blocking._query(name, payload, timeout))
         return result_as(type, name, plain)
 
@@ -99,11 +117,16 @@ class AsyncRunHandle(_AsyncHandle[R]):
         type: Any = Any,
         timeout: Duration | None = UPDATE_TIMEOUT,
     ) -> Any:
-        """If the wait is cancelled, the update may still take effect."""
+        """Have the run's update handler `name` called once with the `payload`, and return its result.
+
+        `id`, `type`, `timeout` and the errors are as for `RunHandle.update`. If you cancel this wait, the update may
+        still take effect.
+        """
         plain = await self._blocking._service.control.ask_async(*self._blocking._update(name, payload, id, timeout))
         return result_as(type, name, plain)
 
+    cancel = awaited(RunHandle.cancel, short)
+    terminate = awaited(RunHandle.terminate, short)
     reset = awaited(RunHandle.reset, lengthy)
     delete = awaited(RunHandle.delete, lengthy)
-    terminate = awaited(RunHandle.terminate, short)
     history = awaited(RunHandle.history, lengthy)

@@ -1,7 +1,8 @@
-"""The handles that `enqueue_many` returns. While one waits for its result, those of the others are kept from expiring.
+"""The handles that `enqueue_many` returns, which keep each other's results from expiring unread.
 
-Redis drops a result after its `keep_result`, and the first task of a batch may take longer than that. So a few times in
-each such period, the reader's wait copies the results that have come in. A short wait copies nothing.
+Redis drops a result after its `keep_result`, and a caller may wait longer than that for the first task. So while one
+handle waits, it copies the other tasks' results out of Redis, a few times in each `keep_result`. A short wait copies
+nothing.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from typing import Any, Self, TypeVar
 
 from clockout._app.definitions import Definition
 from clockout._app.options import Options
-from clockout._client.handles import TaskHandle, _limit
+from clockout._client.handles import TaskHandle, wait_limit
 from clockout._client.inspect import Inspect
 from clockout._client.service import Service
 from clockout._client.submit import Submitted
@@ -35,7 +36,7 @@ Ended = TaskInfo | RunInfo
 
 class BatchResults:
     def __init__(self, service: Service, options: Options, ids: Callable[[], Iterable[str]]) -> None:
-        """`ids` gives those of the tasks that have been stored so far."""
+        """`ids` returns the ids of the tasks that have been stored so far."""
         self._store, self._ids = service._store, ids  # noqa: SLF001
         least = options.given.get("keep_result", LEAST_KEPT)
         retention: float = max(min(least, options.keep_failure), 1)  # Redis keeps it a second at least.
@@ -58,7 +59,7 @@ class BatchResults:
         return copy
 
     def watch_again(self, id: str) -> None:
-        """For a task whose ending no longer holds, or has not come."""
+        """Undo `take`, for a task that was retried or deleted, or whose wait was cut short."""
         self._copies.pop(id, None)
         del self._taken[id]
 
@@ -108,7 +109,7 @@ class BatchResults:
 
 
 def _with_any_large_result(store: Store, task: TaskInfo) -> TaskInfo:
-    """That goes when its task does."""
+    """A large result is stored apart and expires with its task, so the copy must hold the value itself."""
     is_large = envelopes.reference_in(task.result)
     return dataclasses.replace(task, result=packing.shown(store, task.result, math.inf)) if is_large else task
 
@@ -131,7 +132,7 @@ class _BatchHandle(TaskHandle[R]):
         self.batch = sent.batch
 
     def result(self, timeout: Duration | None = None) -> R:
-        return self._unwrap(self._results.wait(self.id, _limit(timeout)))
+        return self._unwrap(self._results.wait(self.id, wait_limit(timeout)))
 
     def retry(self) -> None:
         super().retry()
@@ -142,7 +143,7 @@ class _BatchHandle(TaskHandle[R]):
         self._results.watch_again(self.id)
 
     async def _result_async(self, timeout: Duration | None) -> R:
-        return await self._unwrap_async(await self._results.wait_async(self.id, _limit(timeout)))
+        return await self._unwrap_async(await self._results.wait_async(self.id, wait_limit(timeout)))
 
     def __repr__(self) -> str:
         return f"<TaskHandle {self.id}>"

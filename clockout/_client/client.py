@@ -49,16 +49,38 @@ outboxes: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Client:
-    """Safe to share between threads and across a fork. It connects on first use.
+    """Enqueues tasks, starts runs, and looks at or steers the fleet.
 
-    Without a URL it takes that of Django's task backend, or reads `CLOCKOUT_URL`, `RQ_REDIS_URL` or `REDIS_URL`, and
-    then tries localhost. Without a `prefix` for its keys it reads `RQ_KEY_PREFIX`, and then takes `rq`.
-    `timeout` limits each call to Redis, with its retries. `keys` and `blob_url` stand for `CLOCKOUT_KEYS` and
-    `CLOCKOUT_BLOB_URL`. A `credential_provider`, redis-py's or a function, gives each new connection its login.
+    Make one client for the process. A client connects on first use, and is safe to share between threads and across
+    a fork. For asyncio there is `AsyncClient`.
 
-    `headers` go with all that it enqueues or starts, and may be a function, which is called each time. Calls with
-    different headers are different calls, for an `id` and for `Unique`, but for the `incidental_headers`.
-    In a Django transaction, what it enqueues or starts is sent when that commits.
+    Any method can raise `InvalidInput` for a bad argument, and `RedisUnavailable` if Redis cannot be reached. A client
+    keeps trying for 10 s, or for 60 s while it waits for a result. It fails at once if Redis has never answered it.
+
+    Args:
+        url: Where Redis is. By default it is the URL of Django's task backend, or else `CLOCKOUT_URL`, `RQ_REDIS_URL`
+            or `REDIS_URL`, or else localhost.
+        prefix: What every key in Redis begins with. By default it is `RQ_KEY_PREFIX`, or else `rq`. Fleets with
+            different prefixes share nothing.
+        timeout: The limit for each call to Redis, retries included. Without it, a frozen Redis holds a call for 15 s.
+            With Sentinel, finding the primary can take this long for each sentinel. A limit under about 4 s can run
+            out while writes wait for a silent replica.
+        headers: Text to send with every task and run, or a function that returns that text for each call. Headers
+            from `.options(headers=...)` win over these. Calls with different headers are different calls, for an `id`
+            and for `Unique`.
+        incidental_headers: The names of headers that do not make calls different, such as a request's id.
+        keys: The encryption keys, in place of `CLOCKOUT_KEYS`.
+        blob_url: Where large values are stored, in place of `CLOCKOUT_BLOB_URL`. If that store cannot be reached, a
+            call tries for 10 s, or for `timeout`, and then raises `BlobStoreUnavailable`.
+        credential_provider: A function that returns the password or `(user, password)`, or a redis-py
+            `CredentialProvider`. It is asked for each new connection, so it should cache its answer.
+
+    Example:
+        ```python
+        client = Client("redis://localhost:6379/0", timeout=2)
+        task = client.enqueue(resize, "a.png", width=200)
+        print(task.result(timeout=30))
+        ```
     """
 
     def __init__(
@@ -91,7 +113,7 @@ class Client:
             blob_url=self._blob_url,
             credential_provider=self._credential_provider,
         )
-        _ = service.submit  # Importing it later would fail in a process out of descriptors.
+        _ = service.submit  # Imported now, since an import fails in a process that is out of descriptors.
         return service
 
     @property
@@ -120,9 +142,23 @@ class Client:
     @overload
     def enqueue(self, activity: str, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]: ...
     def enqueue(self, activity: Any, /, *args: Any, **kwargs: Any) -> TaskHandle[Any]:
-        """Store one task. If the `id` option names a stored task of the same call, that one is returned instead.
+        """Store one task for a worker to run, and return its handle.
 
-        So is the one that is waiting under the same key, with `Unique`. Raises `Refused` if anything else has that id.
+        A call can repeat a stored task, by its `id` option or under `Unique`. Then nothing is added, and the handle is
+        that of the stored task, with `is_new` false.
+
+        In a Django transaction, the call is checked at once and sent at the commit. Until then the handle's methods
+        raise `NotFound`. If another call takes the `id` meanwhile, that is logged and they raise `Refused`.
+
+        Args:
+            activity: The activity, or its name. To give options, pass `activity.options(...)`. A call by name is
+                checked against the schema that workers have registered, and your validators run only on the worker.
+            *args: The activity's positional arguments.
+            **kwargs: The activity's keyword arguments.
+
+        Raises:
+            InvalidInput: The arguments do not fit the activity, or cannot be stored.
+            Refused: A different call has this `id`.
         """
         service = self._service
         submit = service.submit
@@ -144,9 +180,21 @@ class Client:
     @overload
     def enqueue_many(self, activity: str, inputs: Iterable[Mapping[str, Any]], /) -> list[TaskHandle[Any]]: ...
     def enqueue_many(self, activity: Any, inputs: Iterable[Mapping[str, Any]], /) -> list[TaskHandle[Any]]:
-        """Store a task for each mapping of keyword arguments. All are checked before any is stored.
+        """Store many tasks of one activity, and return their handles in order.
 
-        With the `id` option the tasks are `<id>-1`, `<id>-2` and so on, so that a repeat adds no duplicates.
+        Every input is checked before any is stored. With the `id` option the tasks are `<id>-1`, `<id>-2` and so on,
+        so a repeat adds only what is missing. While one handle waits in `result()`, it collects the results of the
+        others, so that none expires unread.
+
+        Args:
+            activity: The activity, or its name.
+            inputs: The keyword arguments of each task.
+
+        Example:
+            ```python
+            tasks = client.enqueue_many(resize, [{"path": path, "width": 200} for path in ("a.png", "b.png")])
+            results = [task.result() for task in tasks]
+            ```
         """
         return self._enqueue_many(activity, inputs, transactions.open_now())
 
@@ -162,7 +210,30 @@ class Client:
     @overload
     def start(self, workflow: str, /, *args: Any, **kwargs: Any) -> RunHandle[Any]: ...
     def start(self, workflow: Any, /, *args: Any, **kwargs: Any) -> RunHandle[Any]:
-        """Start a run. Raises `AlreadyRunning` if the `id` option names one that is open, and `if_open` is not set."""
+        """Start a run of a workflow, and return its handle.
+
+        An id has one open run at a time. The options `if_open`, `if_closed` and `signal` say what to do if the `id`
+        is taken. With `"join"`, the handle is that of the existing run, with `is_new` false, and the new arguments and
+        options are not used. In a Django transaction, the run starts at the commit.
+
+        A failed or timed-out run whose id is taken stays listed under a longer id, such as `cart-7.last-5be01c…`, and
+        can be reset by that id.
+
+        Args:
+            workflow: The workflow, or its name. To give options, pass `workflow.options(...)`.
+            *args: The workflow's positional arguments.
+            **kwargs: The workflow's keyword arguments.
+
+        Raises:
+            InvalidInput: The arguments do not fit the workflow, or cannot be stored.
+            AlreadyRunning: A run with this `id` is open.
+            Refused: The run to join has other headers, or `if_closed="refuse"` applies.
+
+        Example:
+            ```python
+            run = client.start(cart.options(id="cart-7", if_open="join"))
+            ```
+        """
         service = self._service
         target = service.submit.resolve(self._target("workflow", workflow, "start"))
         call = service.submit.prepare(target, args, kwargs)
@@ -172,23 +243,65 @@ class Client:
         return RunHandle(service, id, target, is_new, key)
 
     def task(self, id: str) -> TaskHandle[Any]:
-        """The handle of a stored task. Its result comes as plain JSON data."""
-        return cast(TaskHandle[Any], self._expect(id, run=False))
+        """Return the handle of the task that has this `id`.
+
+        The handle does not know the activity's annotations, so a result that is a model arrives as a dict.
+
+        Raises:
+            NotFound: No task has this id, or the task has expired.
+            InvalidInput: The id is a run's.
+        """
+        return cast(TaskHandle[Any], self._handle_of(id, run=False))
 
     def run(self, id: str) -> RunHandle[Any]:
-        """The handle of a stored run. Its result comes as plain JSON data."""
-        return cast(RunHandle[Any], self._expect(id, run=True))
+        """Return the handle of the run that has this `id`.
+
+        The handle does not know the workflow's annotations, so a result that is a model arrives as a dict.
+
+        Raises:
+            NotFound: No run has this id, or its history has expired.
+            InvalidInput: The id is a task's.
+        """
+        return cast(RunHandle[Any], self._handle_of(id, run=True))
 
     def complete(self, token: str, result: Any = None) -> None:
-        """End the task of an activity that called `complete_later`. Raises `Refused` if the token is stale."""
+        """Complete a task that its activity has left open with `activity.complete_later()`.
+
+        Args:
+            token: The attempt's `activity.info().token`. It works even before the activity has returned.
+            result: The task's result.
+
+        Raises:
+            InvalidInput: The result does not fit the JSON Schema of the activity's return annotation. A result that
+                fits, but then fails a validator, reaches a workflow as `ActivityFailed`.
+            Refused: The attempt has ended.
+        """
         self._service.tokens.complete(token, result)
 
     def fail(self, token: str, message: str, *, type: str = "ActivityFailed") -> None:
-        """Fail that attempt, to which the task's `retry` applies. With the type `Cancelled`, the task is cancelled."""
+        """Fail an attempt that its activity has left open. The task's `retry` option applies.
+
+        Args:
+            token: The attempt's `activity.info().token`.
+            message: The error's message.
+            type: The error's type, which `Retry(on=..., never=...)` can name. `"Cancelled"` cancels the task.
+
+        Raises:
+            Refused: The attempt has ended.
+        """
         self._service.tokens.fail(token, message, type)
 
     def heartbeat(self, token: str, details: Any = None) -> None:
-        """As `activity.heartbeat`, for that attempt. Raises `Cancelled` once the task has been asked to stop."""
+        """Say that a task which was left open is still being worked on. This puts off its `heartbeat_timeout`.
+
+        Args:
+            token: The attempt's `activity.info().token`.
+            details: The progress to store, as for `activity.heartbeat`.
+
+        Raises:
+            Cancelled: The task has been asked to stop.
+            Refused: The attempt has ended.
+        """
         self._service.tokens.heartbeat(token, details)
 
     def put_schedule(
@@ -204,15 +317,34 @@ class Client:
         overlap: bool = False,
         catch_up: int = 1,
     ) -> None:
-        """Make a schedule, or replace the one of this name. It stays until it is deleted, through any deploy.
+        """Make a schedule at run time, or replace the schedule of this name.
 
+        The schedule stays until it is deleted, through any deploy. Each tick has the headers that this client has now.
+        Putting the same schedule again changes nothing, and a replaced schedule stays paused if it was paused. In a
+        Django transaction, the change is made at the commit, unless the target has the option `on_commit=False`.
+
+        The target's options follow the deployed code, except for those that you give with `.options(...)`. Any worker
+        fires the schedule, and so does an autoscaler whose fleet is at zero.
+
+        Args:
+            name: The schedule's name, which is unique in the fleet.
+            target: What each tick enqueues or starts: an activity, a workflow, a Django task, or the name of one.
+            every: The time between ticks. Give this or `cron`.
+            cron: A cron line, such as `"0 8 * * MON"`.
+            timezone: The zone in which `cron` is read.
+            args: The target's positional arguments.
+            kwargs: The target's keyword arguments.
+            overlap: Whether a tick fires while the last tick's work is unfinished.
+            catch_up: How many missed ticks to make up after downtime.
+
+        Raises:
+            InvalidInput: The arguments do not fit the target.
+            Refused: An app's code has a schedule of this name, or the schedule was put with other headers.
+
+        Example:
+            ```python
             client.put_schedule("acme-digest", digest, cron="0 8 * * MON", timezone="Europe/Oslo", args=["acme"])
-
-        The keywords are those of `app.schedule`, and each tick has the headers that this client has now. Putting the
-        same again changes nothing, and a schedule that is replaced keeps its pause.
-
-        Raises `InvalidInput` if the arguments do not fit the target, and `Refused` if an app's code has the name, or
-        a schedule that was put with other headers.
+            ```
         """
         from clockout._client import scheduling
 
@@ -225,22 +357,50 @@ class Client:
         scheduling.change(name, put, connections)
 
     def schedules(self, *, prefix: str = "", limit: int | None = None, offset: int = 0) -> list[ScheduleInfo]:
-        """The schedules in code and those made at run time, by name; or those whose names begin with `prefix`."""
+        """List the schedules in code and those made at run time, by name.
+
+        Args:
+            prefix: Only schedules whose names begin with this.
+            limit: The most to return. By default there is no limit.
+            offset: How many to skip first.
+        """
         return self._service.inspect.schedules(prefix, limit, offset)
 
     def delete_schedule(self, name: str, *, on_commit: bool = True) -> None:
-        """Delete a schedule that was made at run time. What it has started goes on.
+        """Delete a schedule that was made at run time. The tasks and runs that it has started go on.
 
-        Raises `NotFound` if there is none of this name, and `Refused` if it is in an app's code.
+        Args:
+            name: The schedule's name.
+            on_commit: Whether to wait for the commit, in a Django transaction.
+
+        Raises:
+            NotFound: No schedule has this name.
+            Refused: The schedule is in an app's code.
         """
         self._change_schedule(name, partial(self._service.control.delete_schedule, name), on_commit)
 
     def pause_schedule(self, name: str, *, on_commit: bool = True) -> None:
-        """Fire none of a schedule's ticks until it is resumed. Raises `NotFound` if there is none of this name."""
+        """Stop a schedule from firing until it is resumed. The pause outlasts deploys.
+
+        Args:
+            name: The schedule's name.
+            on_commit: Whether to wait for the commit, in a Django transaction.
+
+        Raises:
+            NotFound: No schedule has this name.
+        """
         self._change_schedule(name, partial(self._service.control.pause_schedule, name, True), on_commit)
 
     def resume_schedule(self, name: str, *, on_commit: bool = True) -> None:
-        """Go on with a schedule's next tick. Those of its pause are not made up."""
+        """Let a paused schedule fire again. The ticks that fell in the pause are not made up.
+
+        Args:
+            name: The schedule's name.
+            on_commit: Whether to wait for the commit, in a Django transaction.
+
+        Raises:
+            NotFound: No schedule has this name.
+        """
         self._change_schedule(name, partial(self._service.control.pause_schedule, name, False), on_commit)
 
     def _change_schedule(self, name: str, action: Callable[[], object], on_commit: bool) -> None:
@@ -266,9 +426,39 @@ class Client:
         build: str | None = None,
         except_build: str | None = None,
     ) -> ShutdownReport:
-        """Retire workers, as `starter shutdown` does. Raises `Refused`, and changes nothing, if too few are eligible.
+        """Retire workers, as `starter shutdown` does. Each finishes its tasks, runs its exit hooks and exits.
 
-        Without `wait` it returns as soon as the workers are chosen. An `id` alone follows an earlier request.
+        Say how many with exactly one of `count`, `to`, `workers` and `all`. The filters from `task_list` to
+        `except_build` narrow the workers that are eligible. A draining worker is never eligible, and a decider-only
+        worker is eligible only by name.
+
+        Args:
+            count: Exactly this many workers.
+            to: As many workers as it takes to leave this many. This is safe to repeat.
+            workers: The workers with these names.
+            all: Every eligible worker.
+            task_list: Only workers that serve this task list.
+            host: Only workers on this host.
+            labels: Only workers that have all these labels.
+            build: Only workers of this build.
+            except_build: Only workers of any other build.
+            keep: Refuse to leave fewer workers than this.
+            timeout: Cancel and hand back the tasks that are still running after this long.
+            id: A name for the request. A repeat within 7 days joins the first request, and so does an `id` alone.
+            wait: If false, return as soon as the workers are chosen.
+            dry_run: Only report which workers would be chosen.
+
+        Returns:
+            What became of each worker. A lost worker or a failed hook raises nothing, so look at the report's `ok`.
+
+        Raises:
+            Refused: Too few workers are eligible. Nothing was changed.
+
+        Example:
+            ```python
+            report = client.shutdown(count=2, timeout=600)
+            print([worker.name for worker in report.workers])
+            ```
         """
         given = {"count": count, "to": to, "workers": workers, "all": all, "keep": keep, "timeout": timeout}
         given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
@@ -291,20 +481,60 @@ class Client:
         id: str | None = None,
         wait: bool = True,
     ) -> RestartReport:
-        """Restart workers onto the code on their disks, `batch` at a time, as `starter restart` does.
+        """Restart workers in turn onto the code that is on their disks, as `starter restart` does.
 
-        A roll that halts raises nothing: its report is not `ok`. `wait` and `id` are as for `shutdown`.
+        Each worker tries the new code, finishes its tasks, and replaces itself. Its process hooks run, but its exit
+        and host hooks do not. Say how many with exactly one of `count`, `to`, `workers` and `all`.
+
+        Args:
+            count: Exactly this many workers.
+            to: As many workers as it takes to leave this many as they are.
+            workers: The workers with these names.
+            all: Every worker, decider-only workers too. A worker that is still booting restarts by itself, and is not
+                in the report.
+            task_list: Only workers that serve this task list.
+            host: Only workers on this host.
+            labels: Only workers that have all these labels.
+            build: Only workers of this build.
+            except_build: Only workers of any other build.
+            batch: How many workers restart at a time.
+            timeout: Cancel and hand back the tasks that are still running this long into a worker's drain.
+            id: A name for the request. A repeat joins the first request, and so does an `id` alone.
+            wait: If false, return as soon as the workers are chosen.
+
+        Returns:
+            What became of each worker. The first failure halts the restart and raises nothing, so look at the
+            report's `ok`.
+
+        Raises:
+            Refused: Too few workers are eligible. Nothing was changed.
         """
         given = {"count": count, "to": to, "workers": workers, "all": all, "timeout": timeout}
         given |= {"task_list": task_list, "host": host, "labels": labels, "build": build, "except_build": except_build}
         return self._service.restart.run(given, batch, id, wait=wait, gives_up=gives_up.get())
 
     def quiet(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
-        """Make workers take no more tasks, without exiting. It takes the selectors and filters of `shutdown`."""
+        """Make workers take no more tasks or decisions, without exiting. Their periodic functions go on.
+
+        Args:
+            count: Exactly this many workers.
+            **selection: Another way to say how many, and filters, as for `shutdown`.
+
+        Returns:
+            The workers that were chosen.
+        """
         return self._service.control.quiet(Selection.of_keywords(count, selection))
 
     def resume(self, count: int | None = None, **selection: Unpack[SelectionKeywords]) -> list[ChosenWorker]:
-        """Make quiet workers take tasks again."""
+        """Make quiet workers take tasks again.
+
+        Args:
+            count: Exactly this many workers.
+            **selection: Another way to say how many, and filters, as for `shutdown`.
+
+        Returns:
+            The workers that were chosen.
+        """
         return self._service.control.resume(Selection.of_keywords(count, selection))
 
     def autoscale(
@@ -325,9 +555,24 @@ class Client:
         on_decision: Callable[[ScalingDecision], object] | None = None,
         stop: threading.Event | None = None,
     ) -> None:
-        """Size the fleet, as `starter autoscale` does, until `stop` is set.
+        """Size the fleet to its work, as `starter autoscale` does. The call blocks until `stop` is set.
 
-        Each decision goes to `on_decision`, or else to the logger `clockout.autoscale`.
+        Args:
+            min: The fewest workers.
+            max: The most workers.
+            wait: The longest that a task should wait for a slot.
+            scale: A shell command that sets the number of workers on your platform. It gets the total in
+                `CLOCKOUT_WORKERS`, and the difference in `CLOCKOUT_CHANGE`. Only a dry run can do without it.
+            down_after: How long a worker must have been spare before it is retired.
+            boot_timeout: How long to wait for a new worker to join.
+            task_list: Only workers that serve this task list.
+            host: Only workers on this host.
+            labels: Only workers that have all these labels.
+            build: Only workers of this build.
+            except_build: Only workers of any other build.
+            dry_run: Make decisions, but change nothing.
+            on_decision: Called with each decision. Without it, decisions go to the logger `clockout.autoscale`.
+            stop: Set this event, from another thread, to make the call return.
         """
         goal = Goal.of(min=min, max=max, wait=wait, down_after=down_after, boot_timeout=boot_timeout)
         filters = Selection.of(
@@ -339,28 +584,48 @@ class Client:
         autoscaler.run(stop or threading.Event())
 
     def autoscale_history(self) -> list[ScalingDecision]:
-        """The stored decisions of every autoscaler, the oldest first."""
+        """List the last 1,000 decisions of all autoscalers, the oldest first."""
         return self._service.inspect.scaling_decisions()
 
     def workers(self) -> list[WorkerInfo]:
-        """The workers that hold a lease, by name, and what each is running."""
+        """List the live workers by name, with the tasks that each is running."""
         return self._service.inspect.workers()
 
     def lists(self) -> list[TaskListInfo]:
-        """Each task list's depth and oldest wait."""
+        """List the task lists, with how many tasks wait on each and for how long."""
         return self._service.inspect.lists()
 
     def pause_list(self, name: str) -> None:
-        """Start no task of this list until it is resumed, on any worker, present or to come."""
+        """Stop every worker from starting the tasks of the task list `name`, until the list is resumed.
+
+        Running tasks go on, and the list still takes new tasks. The pause also holds for workers that start later, but
+        RQ's own workers ignore it.
+        """
         if unheeding := self._service.control.task_list(name).pause():
             logging.getLogger("clockout").warning("%s will ignore the pause of %s", ", ".join(unheeding), name)
 
     def resume_list(self, name: str, *, lift_retry_after: bool = False) -> None:
-        """End its pause; and with `lift_retry_after`, let the tasks go on that another's `RetryAfter` holds back."""
+        """Let the tasks of a paused task list start again.
+
+        Args:
+            name: The task list's name.
+            lift_retry_after: Also free the tasks that are held back because another task raised `RetryAfter`.
+        """
         self._service.control.task_list(name).resume(lift_retry_after=lift_retry_after)
 
     def purge_list(self, name: str, *, dry_run: bool = False) -> int:
-        """Cancel every task that is waiting on this list, delayed ones too, and return how many that was."""
+        """Cancel every task that is waiting on a task list, delayed tasks too. It does not ask first.
+
+        It takes blocked and parked tasks, and plain RQ jobs, whose dependents stay deferred. It spares `on_end` hooks,
+        and tasks that arrive or start meanwhile. A purged task is kept for its `keep_result`, and can be retried.
+
+        Args:
+            name: The task list's name.
+            dry_run: Only count the tasks.
+
+        Returns:
+            How many tasks were cancelled, or would be.
+        """
         purge = self._service.control.task_list(name).plan_purge()
         return purge.count if dry_run else purge.run()
 
@@ -378,10 +643,31 @@ class Client:
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> list[TaskInfo]:
-        """The tasks that are running, and then those that wait; or those that have ended so, the newest first.
+        """List tasks, with their inputs but without their results.
 
-        `match` takes arguments, dotted paths into them, and headers; under the key `*`, a value in any of those.
-        `status="any"` looks at every task, and `failed=True` is `status="failed"`.
+        By default it lists the running tasks, and then the waiting tasks. Tasks that have ended come the newest first.
+
+        Args:
+            failed: Short for `status="failed"`.
+            task_list: Only tasks on this task list.
+            limit: The most to return. By default there is no limit, and Redis is read in pages.
+            offset: How many to skip first.
+            status: Only tasks with this status. `"failed"` includes those that timed out, `"open"` is the queued and
+                the running, and `"any"` is every task.
+            name: Only tasks of this activity.
+            error: Only tasks whose error's type or message has this text, in any case. A `TaskGroup.label` takes
+                exactly that group. With no `status`, it looks at failed tasks and those that wait for a retry.
+            match: Only tasks that have these values. A key is a header, an argument, a path such as `customer.id`, or
+                `*` for any of those. An argument matches even if it was passed by position or left to its default,
+                unless the default may be a secret. A plain RQ job is matched by its description.
+            since: Only tasks that ended at this time or later. An open task goes by when it was enqueued or started.
+            until: Only tasks from before this time, in the same sense.
+
+        Example:
+            ```python
+            for task in client.tasks(status="failed", match={"customer.id": 7}, since=timedelta(hours=1)):
+                print(task.id, task.error["message"])
+            ```
         """
         status = status_with_failed(status, failed=failed)
         filters: TaskFilters = {"status": status, "task_list": task_list, "name": name, "error": error, "match": match}
@@ -389,27 +675,80 @@ class Client:
         return self._service.incidents.find(wanted, limit=limit, offset=offset)
 
     def group_tasks(self, by: Literal["error", "name"] = "error", **filters: Unpack[TaskFilters]) -> list[TaskGroup]:
-        """Count tasks by activity; or those that failed by activity, error type and line. The largest is first."""
+        """Count tasks in groups, the largest group first.
+
+        Args:
+            by: `"error"` groups failed tasks by activity, error type and line. `"name"` groups tasks by activity.
+            **filters: Which tasks to count, as for `tasks`.
+
+        Example:
+            ```python
+            for group in client.group_tasks("error"):
+                client.retry_tasks(name=group.name, error=group.label)
+            ```
+        """
         return self._service.incidents.groups(self._service.inspect.task_selection(filters), by)
 
     def retry_tasks(self, *, dry_run: bool = False, **filters: Unpack[TaskFilters]) -> int:
-        """Retry every failed task that matches the filters of `tasks`, and return how many that was."""
-        return self._mend("retry", filters, dry_run)
+        """Run failed tasks again, the oldest first. Each keeps its id, and gets its attempts anew. It does not ask.
+
+        Args:
+            dry_run: Only count the tasks.
+            **filters: Which tasks, as for `tasks`. With none, it takes every failed task.
+
+        Returns:
+            How many tasks were retried, or would be.
+        """
+        return self._act_on_tasks("retry", filters, dry_run)
 
     def cancel_tasks(self, *, force: bool = False, dry_run: bool = False, **filters: Unpack[TaskFilters]) -> int:
-        """The same, for cancelling those that are open."""
-        return self._mend("force" if force else "cancel", filters, dry_run)
+        """Cancel queued and running tasks. A running task gets to clean up. It does not ask first.
+
+        Args:
+            force: End running tasks at once, as `TaskHandle.cancel` does with `force`.
+            dry_run: Only count the tasks.
+            **filters: Which tasks, as for `tasks`. With none, it takes every open task except `on_end` hooks.
+
+        Returns:
+            How many tasks were cancelled, or would be.
+        """
+        return self._act_on_tasks("force" if force else "cancel", filters, dry_run)
 
     def delete_tasks(self, *, dry_run: bool = False, **filters: Unpack[TaskFilters]) -> int:
-        """The same, for deleting. Without a `status` it takes all but those that are running."""
-        return self._mend("delete", filters, dry_run)
+        """Remove tasks for good, as `TaskHandle.delete` does. It does not ask first.
+
+        Args:
+            dry_run: Only count the tasks.
+            **filters: Which tasks, as for `tasks`. With none, it takes every task except those that are running
+                and `on_end` hooks that are waiting.
+
+        Returns:
+            How many tasks were deleted, or would be.
+        """
+        return self._act_on_tasks("delete", filters, dry_run)
 
     def stats(self, *, since: Moment = 3600, task_list: str | None = None, name: str | None = None) -> list[Stats]:
-        """For each minute, list and activity that had attempts, the oldest first. A week is kept."""
+        """Count the attempts of each minute, by task list and activity, the oldest minute first.
+
+        Workers add their counts every 10 s, so a worker that is killed loses its last few seconds.
+
+        Args:
+            since: The first minute. The default is an hour ago, and a week is kept.
+            task_list: Only this task list.
+            name: Only this activity.
+        """
         return self._service.statistics.by_minute(since, task_list, name)
 
     def log(self, *, limit: int | None = None, before: str | None = None) -> list[LogEntry]:
-        """Who did what, the newest first. `before` is the id of an entry."""
+        """List who did what to the fleet, the newest entry first.
+
+        The log has the changes made by the console, `starter`, clients and autoscalers, and the workers that were
+        lost. It leaves out a client's ordinary calls on one task or run.
+
+        Args:
+            limit: The most to return. By default it is all that is kept, which is about 10,000.
+            before: Only entries older than the entry with this id. Use it to read the next page.
+        """
         return self._service.inspect.log(limit, before)
 
     def runs(
@@ -423,10 +762,19 @@ class Client:
         until: Moment | None = None,
         waits_for_signal: bool | str | None = None,
     ) -> list[RunInfo]:
-        """The runs that are stored, the newest first; or those with this status, of this workflow, with all these tags.
+        """List runs, the newest first, without their results.
 
-        `since` and `until` are about when a run started. Each is a `datetime`, or how long ago.
-        `waits_for_signal` is a signal's name, or `True` for any.
+        A status, one tag and the times are looked up in indexes. The other filters read each run that is left.
+
+        Args:
+            status: Only runs with this status, or those that are `"stuck"`.
+            name: Only runs of this workflow.
+            limit: The most to return. By default there is no limit, and Redis is read in pages.
+            tags: Only runs that have all these tags.
+            since: Only runs that started at this time or later.
+            until: Only runs that started before this time.
+            waits_for_signal: Only runs that wait for the signal of this name, or with `True`, for any signal. A run
+                in `wait_until` waits for every signal that it has a handler for.
         """
         inspect = self._service.inspect
         given: RunFilters = {"status": status, "name": name, "tags": tags, "since": since, "until": until}
@@ -434,26 +782,52 @@ class Client:
         return [listed.run for listed in inspect.runs(wanted, limit=limit)]
 
     def count_runs(self, **filters: Unpack[RunFilters]) -> int:
-        """It takes the filters of `runs`."""
+        """Count the runs that match the `filters`, which are those of `runs`."""
         return self._service.inspect.count_runs(self._service.inspect.selection(filters))
 
     def cancel_runs(self, *, dry_run: bool = False, **filters: Unpack[RunFilters]) -> int:
-        """Cancel every open run that matches the filters of `runs`, and return how many that was."""
+        """Cancel open runs, as `RunHandle.cancel` does. It does not ask first.
+
+        Args:
+            dry_run: Only count the runs.
+            **filters: Which runs, as for `runs`. Give at least one.
+
+        Returns:
+            How many runs were cancelled, or would be.
+        """
         runs = self._service.control.many_runs(self._service.inspect.selection(filters))
         return runs.count_open if dry_run else runs.cancel()
 
     def reset_runs(self, to: int | str, *, dry_run: bool = False, **filters: Unpack[RunFilters]) -> int:
-        """Reset every run that matches and has such an event, and return how many. Without a status, only open ones."""
+        """Rewind runs, as `RunHandle.reset` does. It does not ask first.
+
+        Args:
+            to: The first event to drop, such as `"last-failure"`. A run that has no such event is left alone.
+            dry_run: Only count the runs.
+            **filters: Which runs, as for `runs`. Give at least one. With no `status`, it takes only open runs.
+
+        Returns:
+            How many runs were reset, or would be.
+        """
         runs = self._service.control.many_runs(self._service.inspect.selection(filters))
         return runs.preview_reset(to)[0] if dry_run else runs.reset(to)
 
     def delete_runs(self, *, dry_run: bool = False, **filters: Unpack[RunFilters]) -> int:
-        """Delete every closed run that matches, as `run.delete()` does, and return how many that was."""
+        """Remove closed runs for good, as `RunHandle.delete` does. It does not ask first.
+
+        Args:
+            dry_run: Only count the runs.
+            **filters: Which runs, as for `runs`. With none, it takes every closed run. Each earlier run of an id is
+                judged by its own tags.
+
+        Returns:
+            How many runs were deleted, or would be.
+        """
         runs = self._service.control.closed_runs(self._service.inspect.selection(filters))
         return runs.count if dry_run else runs.delete()
 
     def close(self) -> None:
-        """Close its connections. It opens new ones if it is used again."""
+        """Close the client's connections, as leaving a `with` block does. A later call opens new connections."""
         self._own.close()
 
     def __enter__(self) -> Self:
@@ -465,28 +839,29 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client {self._own.shown_url}>"
 
-    def _mend(self, action: str, filters: TaskFilters, dry_run: bool) -> int:
+    def _act_on_tasks(self, action: str, filters: TaskFilters, dry_run: bool) -> int:
         from clockout._incidents.task_actions import Action
 
         tasks = self._service.incidents.plan(Action(action), self._service.inspect.task_selection(filters))
         return tasks.count if dry_run else tasks.run()
 
-    def _expect(self, id: str, *, run: bool) -> Handle[Any]:
+    def _handle_of(self, id: str, *, run: bool) -> Handle[Any]:
+        """Looks in Redis, and then in this process's outboxes."""
         transactions.refuse_if_unsent(id, transactions.open_now())
         try:
-            handle = self._stored(id)
+            handle = self._handle_from_redis(id)
         except NotFound:
             ours = [it for ref in outboxes.valuerefs() if (it := ref()) and it._is_for(self)]  # noqa: SLF001
             if not ours or not isinstance(service := self._service, Service):
                 raise
             waiting = next(filter(None, (it._handle_of_row(id) for it in ours)), None)  # noqa: SLF001
             # Redis is read again, since the row may have been relayed meanwhile.
-            handle = waiting or self._stored(standing_for(service._store, id))  # noqa: SLF001
+            handle = waiting or self._handle_from_redis(standing_for(service._store, id))  # noqa: SLF001
         if isinstance(handle, RunHandle) != run:
             kind = "task" if run else "run"
             raise InvalidInput(f"{id} is a {kind}; use client.{kind}()")
         return handle
 
-    def _stored(self, id: str) -> Handle[Any]:
+    def _handle_from_redis(self, id: str) -> Handle[Any]:
         kind = RunHandle if isinstance(self._service.inspect.read(id), RunInfo) else TaskHandle
         return kind(self._service, id, None)

@@ -1,1 +1,1 @@
-"""What everything else builds on: errors, limits, text, events, models and the stop ladder."""
+"""What everything else builds on: errors, limits, the models that users read, and tools for text and threads."""

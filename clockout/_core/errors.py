@@ -17,19 +17,22 @@ class InvalidInput(ClockoutError, ValueError):
 
 
 class Refused(ClockoutError):
-    """A well-formed request cannot be met as things stand. Nothing was changed."""
+    """The request is well formed, but cannot be met now. Nothing was changed."""
 
 
 class AlreadyRunning(Refused):
-    """A run with this id is still open."""
+    """A run with this id is still open. To get that run instead, start with `.options(id=..., if_open="join")`."""
 
 
 class NotFound(Refused):
-    """Nothing is stored under this id: it never existed, or its retention has passed."""
+    """Nothing is stored under this id or name. It never existed, or it has expired or been deleted."""
 
 
 class RedisUnavailable(ClockoutError):
-    """Redis cannot be reached, or is not accepting commands."""
+    """Redis cannot be reached, or is not accepting commands.
+
+    A write may have been stored all the same. Give a task or a run an `id` if you will repeat the call.
+    """
 
 
 class RedisFull(ClockoutError):
@@ -37,7 +40,7 @@ class RedisFull(ClockoutError):
 
 
 class OutOfReach(ClockoutError):
-    """This process cannot read or store a value now. One that has the `ability` may, if that is named."""
+    """This process cannot read or store a value now. If `ability` is given, a process that has that ability can."""
 
     def __init__(self, message: str, ability: str = "") -> None:
         super().__init__(message)
@@ -45,15 +48,18 @@ class OutOfReach(ClockoutError):
 
 
 class BlobStoreUnavailable(OutOfReach):
-    """The folder or the object store for large values cannot be reached, or this process has another, or none."""
+    """The store for large values cannot be reached, or this process has a different `CLOCKOUT_BLOB_URL`, or none."""
 
 
 class MissingKey(OutOfReach, Refused):
-    """A value is sealed with a key that this process does not have."""
+    """A value is encrypted with a key that this process does not have. Add the key to `CLOCKOUT_KEYS`."""
 
 
 class ValueLost(ClockoutError):
-    """A large or sealed value is missing from where it was stored, or has been damaged."""
+    """A stored value is missing or damaged, or a stream's reader has fallen behind the oldest chunk that is kept.
+
+    A task whose input is lost fails with no retry. A run is stuck until the value is put back.
+    """
 
 
 class ShutOut(Refused):
@@ -65,10 +71,22 @@ class ResultTimeout(ClockoutError, TimeoutError):
 
 
 class RetryAfter(ClockoutError):
-    """Raise it in an activity to run the task again after this long, with no attempt spent.
+    """Raise this in an activity to run the task again later, as when an API says to slow down.
 
-    It takes seconds, a `timedelta`, or the text of an HTTP `Retry-After` header. The other tasks under the same `Rate`
-    and key wait as long. With `counts=True` it spends an attempt of the task's `Retry`, and fails the task at the last.
+    The other waiting tasks under the same `Rate` and key wait just as long. If the `Rate` has no `by` and the activity
+    has `fair_by`, only the tasks with the same `fair_by` value wait. Unless `counts` is true, only `schedule_to_close`
+    ends a task that always raises this.
+
+    Args:
+        delay: Seconds, a `timedelta`, or the text of an HTTP `Retry-After` header. It can be up to a year.
+        counts: Whether to spend an attempt of the task's `Retry`, so that the task fails after the last attempt. By
+            default no attempt is spent.
+
+    Example:
+        ```python
+        if response.status_code == 429:
+            raise RetryAfter(response.headers["Retry-After"])
+        ```
     """
 
     def __init__(self, delay: float | timedelta | str, *, counts: bool = False) -> None:
@@ -98,13 +116,24 @@ def _seconds_from_now(delay: float | timedelta | str) -> float:
 
 
 class NonDeterminism(ClockoutError):
-    """Workflow code did not repeat what its history records."""
+    """Replayed workflow code did not make the calls that its history records.
+
+    The usual cause is a change to a workflow that has open runs. Guard such a change with `workflow.patched`.
+    """
 
 
 class Failure(ClockoutError):
     """A task or run ended without a result.
 
-    `type`, `message` and `traceback` describe the cause, which may have been raised on another machine.
+    The original exception may have been raised on another machine, so a failure carries only a description of it.
+    Each argument is also an attribute.
+
+    Args:
+        message: The original exception's message.
+        type: The name of the original exception's class. By default it is the name of this class.
+        traceback: The original traceback, as text.
+        details: Data that goes with the failure, such as the progress in a task's last heartbeat. It needs no
+            annotation, and a model arrives as a dict.
     """
 
     def __init__(self, message: str = "", *, type: str = "", traceback: str = "", details: Any = None) -> None:
@@ -119,7 +148,7 @@ class Failure(ClockoutError):
 
 
 class ActivityFailed(Failure):
-    """An activity raised, and has no attempts left."""
+    """An activity raised an exception, and has no attempts left."""
 
 
 class ActivityTimedOut(ActivityFailed):
@@ -127,25 +156,25 @@ class ActivityTimedOut(ActivityFailed):
 
 
 class ScheduleToStartTimeout(ActivityTimedOut):
-    """No worker took the task in time."""
+    """No worker took the task within its `schedule_to_start`. The task is not retried."""
 
 
 class StartToCloseTimeout(ActivityTimedOut):
-    """An attempt ran for too long."""
+    """An attempt ran for longer than its `start_to_close`, which is one hour by default."""
 
 
 class ScheduleToCloseTimeout(ActivityTimedOut):
-    """The task, with all its waits and attempts, took too long."""
+    """The task, with all its waits and attempts, took longer than its `schedule_to_close`. It is not retried."""
 
 
 class HeartbeatTimeout(ActivityTimedOut):
-    """An attempt went too long without a heartbeat. `details` holds the last ones that it sent."""
+    """An attempt sent no heartbeat for its `heartbeat_timeout`. `details` has the progress that it last sent."""
 
 
 class SessionLost(Failure):
-    """The process that held a `workflow.session` is gone, and with it whatever the session's activities left there.
+    """The process that held a `workflow.session` is gone, and so is whatever the session's activities left there.
 
-    `details` holds the last ones of the activity that was running, from its heartbeat or its `hand_back`.
+    `details` has the progress that the running activity last gave to `heartbeat` or `hand_back`.
     """
 
 
@@ -158,13 +187,13 @@ class WorkflowTimedOut(WorkflowFailed):
 
 
 class Terminated(WorkflowFailed):
-    """A run was terminated."""
+    """Somebody closed the run with `terminate`, so its code did not clean up."""
 
 
 class Cancelled(Failure):
-    """A task or run was cancelled. Inside an activity: it is time to clean up and leave.
+    """A task or run was cancelled. Inside an activity, it means that it is time to clean up and leave.
 
-    The one that tells an activity to leave is not caught by `except Exception`.
+    Inside an activity, `except Exception` does not catch it, but `except Cancelled` does.
     """
 
 
@@ -176,8 +205,8 @@ class _NoException(type):
 class Stop(Cancelled, metaclass=_NoException):
     """The `Cancelled` that is raised inside an activity.
 
-    Callers catch `Cancelled` as a `Failure`, so that must stay an `Exception`. This one leaves out the bases
-    above it, and so passes every handler for bad items, as `KeyboardInterrupt` does.
+    Callers catch `Cancelled` as a `Failure`, so `Cancelled` must stay an `Exception`. This class leaves out the bases
+    above `Cancelled`, and so passes through `except Exception`, as `KeyboardInterrupt` does.
     """
 
     type, traceback, details = "Cancelled", "", None
@@ -203,6 +232,6 @@ class Shortage(Refused):
 
 
 def explain(error: OSError) -> str | None:
-    """None if it is no shortage."""
+    """What the machine has run out of, and what to do. None if the error is not about a shortage."""
     advice = _ADVICE.get(error.errno or 0)
     return advice and f"{error.strerror}. {advice}"

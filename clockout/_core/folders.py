@@ -1,4 +1,4 @@
-"""Following a `current` link that a deploy has moved."""
+"""The current folder's path by way of a link such as `current`, which a deploy may point elsewhere later."""
 
 import contextlib
 import os

@@ -16,7 +16,7 @@ def new_id() -> str:
 
 
 def new_ids() -> Iterator[str]:
-    """Without end. It asks the kernel for many at once."""
+    """An endless supply, which asks the kernel for many ids at once."""
     while True:
         yield from os.urandom(12 * 64).hex(" ", 12).split()
 
@@ -27,12 +27,12 @@ class Token(NamedTuple):
 
 
 def secret_for(claim: str, task_id: str, key: str) -> str:
-    """`key` is random, and known to one worker and to Redis, where a script works this out too. SHA-1 is all it has."""
+    """`key` is random, and only one worker and Redis know it. A script computes the same, and Lua has only SHA-1."""
     return hashlib.sha1(f"{claim} {task_id} {key}".encode()).hexdigest()[:32]
 
 
 def parse(token: str) -> Token:
-    """The error does not repeat it, since a near miss gives most of a real one away."""
+    """The error does not quote the token, since a mistyped token gives most of the real one away."""
     if not isinstance(token, str) or not (found := re.fullmatch(r"([0-9a-f]{32})\.([A-Za-z0-9_-]{1,300})", token)):
         raise InvalidInput("that is not a task's token; an activity gets its own from activity.info().token")
     return Token(*found.groups())

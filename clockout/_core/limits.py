@@ -11,41 +11,51 @@ from clockout._core.text import quoted, suggest
 from clockout._core.wording import Parameter, Wording
 
 HOOK = "on_end "  # How the name of a hook's activity begins.
-# A value of more bytes than this is *large*, and is stored apart from its task or its history.
+
+# Values and streams, in bytes. A value over `LARGE` is stored apart from its task or its history.
 LARGE = 64 * 1024
 MAX_CHUNK = 2**20
-MAX_DEPTH = 64
+MAX_STREAM = 16 * 2**20
 MAX_DETAILS = 64 * 1024
-MAX_DURATION = 100 * 365 * 86400
 MAX_HEADER_BYTES = 8 * 1024
+
+# Text, in characters.
+MAX_NAME = 200
+MAX_MESSAGE = 2_000
+MAX_TRACEBACK = 8_000
+
+# Counts.
+MAX_DEPTH = 64
+MAX_LABELS = 32
+MAX_TAGS = 16
+MOST_SESSIONS = 200  # For one child process, so that one call to Redis can release them all.
+
+# A run's history.
 MAX_HISTORY = 50_000
-MAX_HISTORY_BYTES = 256 * 2**20
-MAX_SIGNAL_BYTES = MAX_HISTORY_BYTES // 4  # The rest is for the calls and the results that they lead to.
 WARN_HISTORY = 10_000
+MAX_HISTORY_BYTES = 256 * 2**20
+MAX_SIGNAL_BYTES = MAX_HISTORY_BYTES // 4  # The rest is for the calls and the results that signals lead to.
 SPLIT_IT = (
     "Split the work among child workflows, go through it a part at a time with workflow.continue_as_new, "
     "or use workflow.map"
 )
-MAX_LABELS = 32
-MAX_MESSAGE = 2_000
-MAX_NAME = 200
-# The seconds for which a task is kept by default. A result may go after the second, if its list has many newer ones.
-RESULTS_KEPT, LEAST_KEPT, FAILURES_KEPT = 86400, 600, 7 * 86400
-MOST_SESSIONS = 200  # That one child may hold, so that one call can give them all up.
-MAX_STALL = 2.0  # The seconds for which workflow code may run without making progress.
-MAX_STREAM = 16 * 2**20
-MAX_TAGS = 16
-MAX_TRACEBACK = 8_000
+
+# Times, in seconds.
+MAX_DURATION = 100 * 365 * 86400
+MAX_STALL = 2.0  # How long workflow code may run without making progress.
+RESULTS_KEPT = 86400
+LEAST_KEPT = 600  # A result may go after this long, if its list has many newer results.
+FAILURES_KEPT = 7 * 86400
 
 Duration = float | timedelta
 
-# Between an id and a run's first key, in the id under which that run is kept once another has taken its own.
+# When a new run takes a failed run's id, the failed run is kept under `<id>.last-<its first key>`.
 SET_ASIDE = ".last-"
 _ID = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")
 
 
 def check_id(value: str) -> str:
-    """Of something that exists, and so perhaps of a run that has been set aside."""
+    """The id of something that exists, which may be the longer id of a run that was set aside."""
     id, _, key = value.partition(SET_ASIDE) if isinstance(value, str) else ("", "", "")
     return value if _ID.fullmatch(id) and _ID.fullmatch(key) else check_new_id(value)
 
@@ -79,7 +89,7 @@ def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_tags(what: str, tags: Iterable[str] | str | None) -> list[str]:
-    """Sorted, and each once. Text counts as one tag."""
+    """Returns the tags sorted, without repeats. A single string counts as one tag."""
     if tags is None or isinstance(tags, str):
         tags = [] if tags is None else [tags]
     if not isinstance(tags, Iterable) or isinstance(tags, Mapping):

@@ -1,4 +1,4 @@
-"""What can be read about a fleet. The fields have the names that `starter --json` gives them."""
+"""The models that a client returns. Their fields have the same names as in `starter --json`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,284 +13,396 @@ SubjectKind = Literal["task", "run", "list", "schedule", "request"]
 @dataclass(frozen=True, kw_only=True)
 class _Progress:
     id: str
+    """The id, which tasks and runs share."""
     status: Status
+    """A delayed task is `queued`, and an open run is `running`."""
     name: str = ""
-    # Plain JSON data. A listing leaves it out.
+    """The name of the activity or workflow."""
     result: Any = None
-    # The `type`, `message` and `traceback` of a failure.
+    """The result in its JSON form. A listing leaves it out."""
     error: dict[str, Any] | None = None
-    # What holds it up, if something does.
+    """The `type`, `message` and `traceback` of a failure."""
     note: str | None = None
+    """What holds the work up, in words."""
     since: datetime | None = None
+    """When the work started. For a waiting task, when the task was enqueued."""
     ended: datetime | None = None
+    """When the work ended."""
 
     @property
     def is_open(self) -> bool:
+        """Whether the status is `queued` or `running`."""
         return self.status in ("queued", "running")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskInfo(_Progress):
-    """How a task stands. `since` is when it was enqueued while it waits, and otherwise when it started."""
+    """One task, as `Client.tasks` lists it."""
 
     task_list: str = ""
+    """The task's list."""
     attempt: int = 1
+    """The number of the current attempt, from 1."""
     worker: str | None = None
-    # Those of its last heartbeat.
+    """The worker that is running the task, or that ended it."""
     details: Any = None
-    # The limit, rate or pause that keeps it from starting.
+    """The progress in the task's last heartbeat."""
     blocked_by: str | None = None
-    # In a listing: when its delay, or its wait for a retry, ends.
+    """The limit, rate or pause that keeps the task from starting."""
     due: datetime | None = None
-    # What its `note` says in words: `delay`, `retry`, `retry after`, `worker` or `token`.
+    """When the task's delay, or its wait for a retry, ends."""
     reason: str | None = None
-    # In a listing: its arguments by name, as JSON data, unless they are large or sealed.
+    """What the task waits for, for a program to read: `delay`, `retry`, `retry after`, `worker` or `token`."""
     input: dict[str, Any] | None = field(default=None, hash=False)
-    # In a listing: the bytes of its `input` if that is large, and whether it is sealed with a key that is not at hand.
+    """The arguments by name, in their JSON form. None if they are `large` or `sealed`."""
     large: dict[str, int] = field(default_factory=dict, hash=False)
+    """The size in bytes under the key `input`, if the input is too large to list."""
     sealed: list[str] = field(default_factory=list, hash=False)
-    # Its key under `ordered_by`, in words; and the earlier task of that key that it waits behind.
+    """Has `input`, if the input is encrypted with a key that this client lacks."""
     order_key: str | None = None
+    """The task's key under `ordered_by`, in words."""
     behind: str | None = None
-    # The most tasks that its batch may have.
+    """The id of the earlier task of that key, which this task waits for."""
     batch: int | None = None
+    """The most tasks that its batch may have."""
     session: str | None = None
+    """The id of the session that the task belongs to."""
     slots: int = 1
-    # Whether it is open, and has been asked to stop.
+    """How many slots the task fills."""
     cancel_requested: bool = False
+    """Whether the task is open, and has been asked to stop."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo(_Progress):
-    """How a run stands. `since` is when it started."""
+    """One run, as `Client.runs` lists it."""
 
     decider_list: str = ""
+    """The list on which the run's decisions wait for a worker."""
     stuck: bool = False
+    """Whether the workflow's code cannot go on, as after a bug. `note` says why."""
     tags: list[str] = field(default_factory=list, hash=False)
-    # Whether it is open, and has been asked to stop.
+    """The tags that the run was started with."""
     cancel_requested: bool = False
-    # For a shutdown that has completed, although a worker was lost or a hook failed. Its `note` says which.
+    """Whether the run is open, and has been asked to stop."""
     went_wrong: bool = False
+    """Whether this is a shutdown that completed although a worker was lost or a hook failed. `note` says which."""
 
     @property
     def standing(self) -> str:
-        """Its status, as an operator is shown it."""
+        """The status as `starter runs` shows it: `stuck` for a stuck run, and `failed` if `went_wrong` is true."""
         return "stuck" if self.stuck else "failed" if self.went_wrong else self.status
 
 
 @dataclass(frozen=True)
 class AttemptInfo:
-    """One try at a task. Its `outcome` is a status, or `retried`, `postponed`, `handed_back`, `split` or `lost`."""
+    """One attempt at a task, in `Description.attempts`."""
 
     number: int
+    """The attempt's number, from 1."""
     outcome: str
+    """A task's status, or else `retried`, `postponed`, `handed_back`, `split` or `lost`."""
     worker: str | None
+    """The worker that ran the attempt."""
     started: datetime | None
+    """When the attempt began."""
     ended: datetime | None = None
+    """When the attempt ended. None while it runs."""
     error: dict[str, Any] | None = None
+    """The attempt's failure, with its `type` and `message`."""
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """One thing that a task or a run has emitted. Give its `id` to `stream(after=...)` to go on from there."""
+    """One value that a task or a run has emitted, as a handle's `stream` yields it."""
 
     id: str
+    """The chunk's place in the stream. Give it to `stream(after=...)` to go on from there."""
     value: Any
-    # From 1. It rises whenever the work begins again, so that a reader can drop what the earlier attempt emitted.
+    """What was emitted. A model arrives as a dict."""
     attempt: int
-    # In a run's stream, the task that emitted it; or None, if the workflow's own code did.
+    """From 1. It rises whenever the work begins again, so that a reader can drop the earlier attempt's chunks."""
     task_id: str | None = None
+    """In a run's stream, the task that emitted the chunk. None if the workflow's own code did."""
 
 
 @dataclass(frozen=True)
 class TaskGroup:
-    """Tasks of one activity; and, if they are grouped by error, of one type and `line`. The rest is of its newest."""
+    """Tasks that are alike, as `Client.group_tasks` counts them."""
 
     name: str
+    """The name of the tasks' activity."""
     error: str | None
+    """The type of their error, if they are grouped by error."""
     count: int
+    """How many tasks the group has."""
     line: str | None
+    """Where the error was raised, such as `billing.py:8`: the traceback's last line that is not a library's."""
     message: str | None
+    """The error's message in the newest task."""
     example: str
+    """The id of the newest task."""
 
     @property
     def label(self) -> str:
-        """As the `error` filter takes it, for exactly this group."""
+        """Text such as `KeyError at billing.py:8`. As the `error` filter, it takes exactly this group."""
         return f"{self.error} at {self.line or 'no line'}" if self.error else ""
 
 
 @dataclass(frozen=True)
 class Stats:
-    """The attempts at one activity on one list that ended in the minute from `time`. The means are in seconds."""
+    """The attempts at one activity on one task list that ended in one minute, from `Client.stats`."""
 
     time: datetime
+    """The start of the minute."""
     task_list: str
+    """The task list."""
     name: str
+    """The activity's name."""
     completed: int
+    """How many attempts completed."""
     failed: int
+    """How many failed for good. A task that expired while it waited counts, and so does a run that ended badly."""
     retried: int
+    """How many failed, and will be tried again."""
     cancelled: int
+    """How many were cancelled. A task that was cancelled while it waited does not count."""
     mean_wait: float | None
+    """The mean seconds that an attempt waited for a slot."""
     mean_run: float | None
+    """The mean seconds that an attempt ran."""
 
 
 @dataclass(frozen=True)
 class LogEntry:
+    """One thing that somebody did to the fleet, from `Client.log`."""
+
     id: str
+    """The entry's id, for `Client.log(before=...)`."""
     time: datetime
+    """When it was done."""
     who: str
+    """The user and host, as the acting process reported them. This is a record, and not proof."""
     action: str
+    """What was done, such as `quiet` or `pause schedule`."""
     what: str
-    # If the entry is about one thing: what kind of thing, and its id or name.
+    """What it was done to, in words. The values of a `match` filter are left out."""
     subject_kind: SubjectKind | None = None
+    """If the entry is about one thing, the kind of that thing."""
     subject: str | None = None
+    """The id or name of that thing."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """All about one task or run. `input`, `progress` and `result` are plain JSON data."""
+    """All about one task or run. A handle's `describe()` returns a description, and an `on_end` hook is given one.
+
+    `input`, `progress` and `result` are in their JSON form, so a `Decimal` is text. A handle's `result()` gives the
+    value itself.
+    """
 
     id: str
+    """The id of the task or run."""
     name: str
+    """The name of the activity or workflow."""
     status: Status
+    """A delayed task is `queued`, and an open run is `running`."""
     input: dict[str, Any] = field(default_factory=dict)
+    """The arguments by name. Any that have no name are in a list under `*args`."""
     headers: dict[str, str] = field(default_factory=dict)
+    """The headers that were sent with the call."""
     attempt: int = 1
-    # The details of a task's last heartbeat. For a run with maps under way: how many of their items are `done`, of
-    # what `total`, and in `maps` the same for each, with its `activity` and how many have `failed` or are `under_way`.
+    """The count that `Retry` goes by, from 1. It leaves out attempts that were handed back or lost with a worker."""
     progress: Any = None
+    """For a task, the details of its last heartbeat.
+
+    For a run with open maps, `done` and `total` count their items. `maps` has the same for each of the first 20 maps,
+    with its `activity`, and how many items have `failed` or are `under_way`.
+    """
     result: Any = None
-    # The `type`, `message` and `traceback` of a failure.
+    """The result, once the status is `completed`."""
     error: dict[str, Any] | None = None
-    # The one that is running a task, or that ended it.
+    """The `type`, `message` and `traceback` of a failure."""
     worker: str | None = None
-    # In words, unless a worker is running it or it has ended.
+    """The worker that is running a task, or that ended it."""
     waits_for: str | None = None
+    """What the work is waiting for, in words. None once it has ended, or while a worker is running the task."""
     enqueued: datetime | None = None
-    # When a delay or the wait for a retry ends.
+    """When the call was stored."""
     due: datetime | None = None
-    # Of a task's latest attempt.
+    """When a delay, or the wait for a retry, ends."""
     started: datetime | None = None
+    """When the run, or the task's latest attempt, began."""
     ended: datetime | None = None
+    """When the work ended."""
     tags: list[str] = field(default_factory=list)
-    # For an open run: the lines at which its code waits, and how many signals of each name it has not taken.
+    """For a run: the tags that it was started with."""
     waits_at: list[str] = field(default_factory=list)
+    """For an open run: the lines at which its code is waiting."""
     unread_signals: dict[str, int] = field(default_factory=dict)
+    """For a run: how many signals of each name its code has not taken."""
     cancel_requested: bool = False
-    # For a task. The attempts are its first and its last 25.
+    """Whether the work is open, and has been asked to stop."""
     task_list: str | None = None
+    """For a task: its list."""
     attempts: list[AttemptInfo] = field(default_factory=list)
-    # The run that a task or a child belongs to.
+    """For a task: its first attempt and its last 25."""
     parent_id: str | None = None
-    # For a task, as in `TaskInfo`. The last two are of its `result` too.
+    """The run that this task or child run belongs to."""
     order_key: str | None = None
+    """For a task: its key under `ordered_by`, in words."""
     behind: str | None = None
+    """For a task: the id of the earlier task of that key, which this task waits for."""
     batch: int | None = None
+    """For a task: the most tasks that its batch may have."""
     session: str | None = None
+    """For a task: the id of the session that it belongs to."""
     slots: int | None = None
+    """For a task: how many slots it fills."""
     large: dict[str, int] = field(default_factory=dict)
+    """For a task: the size in bytes of its `input` or `result`, under that key, if it is too large to show."""
     sealed: list[str] = field(default_factory=list)
+    """For a task: which of `input` and `result` are encrypted with a key that this client lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResetReport:
-    """What a reset does. Work is counted under names such as `task charge` or `child invoice`."""
+    """What `RunHandle.reset` did, or would do. Work is counted under names such as `task charge` or `child invoice`."""
 
     id: str
-    # The first event that is dropped.
+    """The run's id."""
     to: int
-    # What had begun or ended from there on, and is done again if the code still asks for it.
+    """The number of the first event that is dropped."""
     runs_again: dict[str, int]
-    # What began earlier and is still open, which the run keeps.
+    """The work that began or ended from that event on. It is done again if the code still asks for it."""
     goes_on: dict[str, int]
-    # What began later and is still open. It is told to stop, and the run never hears how it ended.
+    """The work that began earlier and is still open, which the run keeps."""
     stops: dict[str, int]
-    # How many later signals and updates are given to the run again.
+    """The work that began later and is still open. It is told to stop, and the run never hears how it ended."""
     signals: int
+    """How many later signals are given to the run again."""
     updates: int
+    """How many later updates are given to the run again."""
 
 
 @dataclass(frozen=True)
 class RunningTask:
-    """What a worker is busy with. A periodic run has no id."""
+    """One thing that a worker is running, in `WorkerInfo.tasks`."""
 
     id: str | None
+    """The task's id. None for a periodic function."""
     name: str
+    """The name of the activity or function."""
     seconds: float
+    """How long it has been running."""
     details: Any = None
+    """The progress in its last heartbeat."""
 
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """One worker. Its `tasks` are the longest-running first."""
+    """One worker, as `Client.workers` lists it."""
 
     name: str
+    """The worker's name, which is unique in the fleet."""
     host: str
+    """Its `--host`, or else its hostname."""
     pid: int
+    """The id of its main process."""
     state: Literal["idle", "busy", "quiet", "draining"]
+    """A `quiet` worker takes no new tasks, and a `draining` worker is finishing its tasks before it exits."""
     running: int
+    """How many tasks it is running."""
     slots: int
+    """How many tasks it can run at once."""
     task_lists: list[str]
+    """The lists that it takes tasks from."""
     decider_lists: list[str]
+    """The lists that it takes workflows' decisions from."""
     labels: dict[str, str]
+    """What `--label` gave it."""
     completed: int
+    """How many tasks it has completed."""
     failed: int
+    """How many of its tasks have failed."""
     uptime: float
+    """The seconds since it started."""
     incarnation: str
+    """A random id, which tells this worker from an earlier worker of the same name."""
     rq_jobs: bool
+    """Whether it also runs plain RQ jobs."""
     tasks: list[RunningTask]
-    # None for a worker whose release has no builds.
+    """What it is running, the longest-running first."""
     build: str | None = None
-    # Whether it is in the middle of a restart, through which it keeps its `state` and its place in the fleet.
+    """The id of its version of the code."""
     restarting: bool = False
-    # Under `--devices`, the `CUDA_VISIBLE_DEVICES` of each of its children of tasks.
+    """Whether it is in the middle of a restart, through which it keeps its `state`."""
     devices: list[str] = field(default_factory=list)
-    # How many of its `slots` are in use: one for a batch, several for a heavy task, and none for a periodic one.
+    """Under `--devices`, the `CUDA_VISIBLE_DEVICES` of each child process that runs tasks."""
     slots_filled: int = 0
-    # How many sessions it holds. With any, it is busy.
+    """How many slots are in use: one for a batch, several for a task with `slots`, and none for a periodic function."""
     sessions: int = 0
-    # The seconds until its platform kills it, once it is under a notice.
+    """How many sessions it holds. A worker that holds a session is busy."""
     notice_left: float | None = None
+    """The seconds until its platform kills it, once the platform has given notice."""
 
 
 @dataclass(frozen=True)
 class TaskListInfo:
-    """One task list. `oldest_wait` is in seconds, and `workers` counts those that are polling it.
+    """One task list, as `Client.lists` lists it.
 
-    `parked` counts the tasks that are off the list because no live worker can run them, and `parked_because` has
-    the commonest reasons. `blocked` and `blocked_because` are the same for those at a full limit or rate. Of the
-    `queued`, which wait for a slot, about `startable` could start together: none while the list is `paused`.
-    A batch counts as one among those, and its other tasks are `batched`. Heavy tasks among those would fill
-    `extra_slots` more. A session counts as one until a worker holds it, and then as none.
+    In `queued` and `startable`, a batch counts as one task. So does a session until a worker holds it, and then the
+    session counts as none.
     """
 
     name: str
+    """The list's name."""
     queued: int
+    """How many tasks are waiting for a slot."""
     oldest_wait: float | None
+    """The seconds for which the oldest queued task has waited."""
     running: int
+    """How many tasks are running."""
     scheduled: int
+    """How many tasks are waiting for a delay, for a retry, or to be completed by token."""
     failed: int
+    """How many failed tasks are kept."""
     workers: int
+    """How many workers are taking tasks from the list."""
     parked: int = 0
+    """How many tasks are set aside because no live worker can run them."""
     parked_because: list[str] = field(default_factory=list)
+    """The commonest reasons for that."""
     blocked: int = 0
+    """How many tasks are held back by flow control, such as a full `Limit` or `Rate`."""
     blocked_because: list[str] = field(default_factory=list)
+    """The commonest reasons for that."""
     startable: int = 0
+    """How many of the queued tasks could start together: exact up to 100 keys, and 0 during a pause."""
     paused: bool = False
+    """Whether the list is paused."""
     batched: int = 0
+    """How many more tasks are in the queued batches, beyond the one that each batch counts as."""
     extra_slots: int = 0
+    """How many more slots the startable tasks would fill, beyond one each."""
 
 
 @dataclass(frozen=True)
 class ChosenWorker:
-    """A worker that was chosen. `last_of` has the task lists that it leaves with no worker."""
+    """A worker that `Client.quiet` or `Client.resume` chose."""
 
     name: str
+    """The worker's name."""
     host: str
+    """Its host."""
     running: int
+    """How many tasks it was running."""
     last_of: list[str]
+    """The task lists that are left with no worker."""
     empties_host: bool
+    """Whether its host is left with no other worker."""
     sessions: int = 0
+    """How many sessions it held."""
 
 
 @dataclass(frozen=True)
@@ -308,24 +420,36 @@ class RunsLeftBehind:
 
 @dataclass(frozen=True)
 class ScheduleInfo:
+    """One schedule, as `Client.schedules` lists it."""
+
     name: str
+    """The schedule's name."""
     rule: str
+    """Its interval or its cron line, in words."""
     target: str
+    """The name of the activity or workflow that each tick calls."""
     paused: bool
+    """Whether the schedule is paused."""
     last: datetime | None
+    """The time of the last tick that fired."""
     last_id: str | None
+    """The id of the task or run that the last tick began."""
     next: datetime | None
+    """The time of the next tick. None while the schedule is paused."""
     skipped: int
+    """How many ticks were skipped because the last tick's work was unfinished."""
     catch_up: int = 1
-    # False if it was made at run time.
+    """How many missed ticks are made up after downtime."""
     in_code: bool = True
+    """True for a schedule from `app.schedule`, and false for a schedule that was made at run time."""
     timezone: str = "UTC"
-    # The arguments of each tick, as in a `Description`. Words stand for large ones.
+    """The zone in which the cron line is read."""
     input: dict[str, Any] = field(default_factory=dict, hash=False)
-    # That of `last_id`, for as long as that task or run is kept.
+    """The arguments of each tick, as in a `Description`. Large arguments are only described in words."""
     last_status: Status | None = field(default=None, compare=False)
-    # Why its `next` tick has not fired, once that is late.
+    """The status of `last_id`, for as long as that task or run is kept."""
     overdue: str | None = field(default=None, compare=False)
+    """Why the next tick has not fired, once it is over 5 s late."""
 
 
 @dataclass(frozen=True)
@@ -342,6 +466,8 @@ class Migration:
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of what `starter doctor` reports."""
+
     level: Literal["ok", "warning", "problem"]
     check: str
     found: str

@@ -1,4 +1,4 @@
-"""Why an attempt is told to stop. The values are stored with tasks, and travel between a worker's processes."""
+"""Why an attempt is told to stop, and why a task is waiting. The values are stored with tasks."""
 
 import enum
 
@@ -28,5 +28,5 @@ class Reason(enum.StrEnum):
 
 TIMEOUTS = (StopReason.TIMEOUT, StopReason.HEARTBEAT_TIMEOUT)
 
-# How the error of such a run begins. Its note follows.
+# How the error begins when a stuck run is cancelled. The reason that it was stuck follows.
 CANCELLED_WHILE_STUCK = "the run was cancelled with no clean-up, since it was "

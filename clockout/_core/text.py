@@ -1,4 +1,4 @@
-"""Making other people's text safe to store and to show."""
+"""Making other people's text safe to store and to show, and putting counts, sizes and times into words."""
 
 import difflib
 import re

@@ -117,7 +117,7 @@ class BackgroundQueue:
 class ForkGate:
     """Keeps a fork apart from C code that holds a lock without the GIL, which the fork would find locked for ever.
 
-    Any number of threads may be inside, `with gate:`. Whoever forks closes it first.
+    Any number of threads may be inside `with gate:` at once. A thread that forks does so in `with gate.closed(...)`.
     """
 
     def __init__(self) -> None:
@@ -146,7 +146,7 @@ class ForkGate:
 
     @contextlib.contextmanager
     def closed(self, timeout: float) -> Iterator[bool]:
-        """Lets nobody in, and says whether those inside left within the timeout."""
+        """Keep new threads out. Yields whether the threads that were inside left within the timeout."""
         try:
             with self._changed:
                 self._is_closed = True
