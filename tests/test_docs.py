@@ -1,11 +1,15 @@
-"""Every example in the docs runs, in order, against a real fleet; and the reference misses nothing."""
+"""Every example in the docs runs, in order, against a real fleet; and the references miss nothing."""
 
+import ast
+import dataclasses
+import inspect
 import re
 import shlex
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 
 import click
 import pytest
@@ -16,8 +20,11 @@ from clockout_starter import cli as starter
 from clockout_worker import cli as worker
 from tests.support.fleet import ROOT
 from tests.support.servers import free_port
+from tools import api_pages
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+API_PAGES = sorted((ROOT / "docs/api").glob("*.md"))
+API_MODULES = ["clockout", *(f"clockout.{name}" for name in api_pages.MODULES)]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A block that uses one of these is left out. CI runs `make` and `pip` itself, and has no Docker engine or cluster.
 ELSEWHERE = re.compile(r"^(make|pip|docker|kubectl) ", re.MULTILINE)
@@ -75,13 +82,80 @@ def test_the_docs_name_every_command_flag_and_error():
     assert [word for word in expected if word not in text] == []
 
 
-def test_the_docs_name_the_whole_python_api():
-    text = "".join((ROOT / "docs" / name).read_text() for name in ("api.md", "reference.md"))
-    modules = [clockout, *(import_module(f"clockout.{name}") for name in ("activity", "workflow", "testing", "otel"))]
-    classes = [clockout.App, clockout.Client, clockout.TaskHandle, clockout.RunHandle, modules[3].Environment]
-    names = [name for module in modules for name in module.__all__]
-    names += [name for kind in classes for name in dir(kind) if not name.startswith("_")]
-    assert [name for name in names if not re.search(rf"(?m)(^|[` ]){name}\b", text)] == []
+def test_the_api_pages_are_up_to_date():
+    on_disk = {page: page.read_text() for page in [ROOT / "docs/api.md", *API_PAGES]}
+    made = api_pages.files()
+    assert [page.name for page in on_disk | made if on_disk.get(page) != made.get(page)] == [], "run `make api`"
+
+
+def public_names(module):
+    """Each public name and method, with its object. The generator parses the source, so this imports it instead."""
+    prefix = module.removeprefix("clockout").removeprefix(".")
+    exported = import_module(module).__all__
+    for name in exported:
+        if inspect.ismodule(value := getattr(import_module(module), name)):
+            continue
+        yield (path := f"{prefix}.{name}".lstrip(".")), value
+        for kind in getattr(value, "__mro__", ()):
+            if kind is not value and (kind.__name__ in exported or not kind.__module__.startswith("clockout")):
+                continue  # A public base has an entry of its own.
+            for member, it in vars(kind).items():
+                if not member.startswith("_") and isinstance(it, FunctionType | property | staticmethod | classmethod):
+                    yield f"{path}.{member}", getattr(value, member)
+
+
+def api_entries():
+    return {it.name: it for page in api_pages.pages() for entry in page.entries for it in (entry, *entry.members)}
+
+
+@pytest.mark.parametrize("module", API_MODULES)
+def test_the_api_pages_have_every_public_name_and_parameter(module):
+    entries, missing = api_entries(), []
+    for name, value in public_names(module):
+        if name not in entries:
+            missing.append(name)
+        elif inspect.isroutine(value):
+            parameters = inspect.signature(value).parameters.keys() - {"self"}
+            missing += [f"{name}({it})" for it in parameters if not re.search(rf"\b{it}\b", entries[name].signature)]
+        elif dataclasses.is_dataclass(value) or hasattr(value, "model_fields"):
+            fields = getattr(value, "model_fields", None) or [it.name for it in dataclasses.fields(value)]
+            missing += [f"{name}.{it}" for it in fields if it not in entries[name].attributes and it[0] != "_"]
+    assert missing == []
+
+
+def test_the_api_pages_cover_every_public_module():
+    modules = [path.stem for path in (ROOT / "clockout").glob("[a-z]*.py")]
+    assert sorted(api_pages.MODULES) == sorted(modules)
+
+
+def test_every_public_name_parameter_and_field_has_a_docstring():
+    entries = api_entries().values()
+    missing = [entry.name for entry in entries if not entry.doc]
+    for entry in entries:
+        for name in (*entry.parameters, *entry.attributes):
+            # As an item of a section such as `Args:`, or in backticks in a sentence.
+            if not re.search(rf"(?m)^ +(\w+, )*\**{name}(, \w+)*:|`\**{name}\b", entry.doc):
+                missing.append(f"{entry.name}: {name}")
+    assert missing == []
+
+
+def test_the_api_pages_show_no_private_names():
+    assert [entry.name for entry in api_entries().values() if re.search(r"\b_[A-Za-z]|Unpack", entry.signature)] == []
+
+
+@pytest.mark.parametrize("kind", ["Client", "TaskHandle", "RunHandle"])
+def test_the_async_form_of_a_class_has_the_same_methods(kind):
+    def public(name):
+        return {member for member in dir(getattr(clockout, name)) if not member.startswith("_")}
+
+    assert public(f"Async{kind}") == public(kind)
+
+
+def test_the_examples_in_docstrings_are_python():
+    examples = [text for entry in api_entries().values() for _, text in BLOCK.findall(api_pages.as_markdown(entry.doc))]
+    assert examples
+    for text in examples:
+        ast.parse(text)
 
 
 def test_the_readme_leads_to_every_page():
@@ -93,10 +167,11 @@ def test_the_docs_name_every_option():
     assert [name for name in (*TaskOptions.declared, *RunOptions.declared) if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *API_PAGES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text()):
+    """In the repository. `make docs` checks the links of the site."""
+    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
         target = page.parent / path if path else page
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+        assert not anchor or anchor in map(api_pages.anchor, headings)
