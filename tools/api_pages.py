@@ -218,7 +218,8 @@ def declared(module: str, name: str, annotation: ast.expr | None, default: ast.e
             return f"{text} = ..."
         case ast.Constant():
             return f"{text} = {ast.unparse(default)}".replace("'", '"')
-    return f"{text} = {shown(module, default)}"
+    value = shown(module, default)
+    return f"{text} = {'...' if value.isupper() else value}"  # A name in capitals is a private marker for "not given".
 
 
 def keywords_of(module: str, function: Function) -> list[str]:
@@ -304,7 +305,7 @@ def class_entry(name: str, source: Source) -> Entry:
     fields, described, constructor = [], [], ""
     for member, it in members_of(source).items():
         match it.node:
-            case ast.FunctionDef(name="__init__") if kind.name not in MADE_BY_CLOCKOUT:
+            case ast.FunctionDef(name="__init__") if it.node in kind.body and kind.name not in MADE_BY_CLOCKOUT:
                 constructor, entry.parameters = signature(it.module, it.node, kind.name), parameters_of(it.node)
             case _ if member.startswith("_"):
                 pass

@@ -1,8 +1,8 @@
 """MkDocs hooks that build the site from Markdown which is written to be read in the repository.
 
 A link in that Markdown is a path from one file to another, and may lead out of docs/. So each outside file that a page
-links to becomes a page too, and every link is rewritten for the site. A link that leads nowhere logs a warning, which fails
-the build.
+links to becomes a page too, and every link is rewritten for the site. A link that leads nowhere logs a warning, which
+fails the build.
 """
 
 import logging
