@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo console test journeys newest lint wheel chaos bench peers ablation notices recipes redis minio
+.PHONY: demo console test journeys newest lint docs api wheel chaos bench peers ablation notices recipes redis minio
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
@@ -34,6 +34,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	luacheck --quiet clockout
+
+# The manual as a site, in site/. A broken link or anchor fails the build. `.venv-docs/bin/mkdocs serve` shows it.
+docs: .venv-docs/.ready
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/mkdocs build
+
+# Writes docs/api.md and docs/api/ again, after a change to a public signature or docstring.
+api:
+	$(PYTHON) tools/api_pages.py
 
 wheel: $(VENV)/.dev redis
 	.ci/check-wheel $(BIN)/python
@@ -79,6 +87,11 @@ $(BIN)/python:
 
 $(VENV)/.demo $(VENV)/.console $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) --editable '.[$(subst .,,$(@F))]'
+	@touch $@
+
+.venv-docs/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/python $(PIP) --editable '.[docs]'
 	@touch $@
 
 .venv-newest/.ready: pyproject.toml

@@ -319,7 +319,7 @@ class Defined(Transparent):
 
     @property
     def given_options(self) -> dict[str, Any]:
-        """Those of its decorator and of `.options(...)`, with every duration in seconds."""
+        """The options that the decorator and `.options(...)` gave, with every duration in seconds."""
         return OPTIONS[self._kind].as_given(self._definition.given)
 
     def __eq__(self, other: object) -> bool:
@@ -354,17 +354,41 @@ def definition_of(defined: Defined) -> Definition:
 
 
 class Activity(Defined, Generic[P, R_co]):
-    """A function that workers run as tasks. Made by `@app.activity`, and still an ordinary function when called."""
+    """A function that workers run as tasks. `@app.activity` makes an `Activity`.
+
+    Calling an activity runs the function here and now, like any other function. `enqueue` has a worker run it.
+
+    An activity can be copied and pickled with its options, as `multiprocessing` needs. The other process imports the
+    module that registered the activity, and without that module knows it only by name.
+
+    Attributes:
+        name: The name that its tasks are stored under. By default it is the function's name.
+    """
 
     _kind = "activity"
 
     @staticmethod
     def named(name: str) -> "Activity[..., Any]":
-        """An activity whose code is elsewhere, for giving options to a call by name."""
+        """Return an activity that is known only by its `name`, to give options to a call whose code is elsewhere.
+
+        Example:
+            ```python
+            client.enqueue(Activity.named("transcode").options(task_list="video"), path="a.mp4")
+            ```
+        """
         return Activity(None, name, {})
 
     def options(self, **options: Unpack[TaskKeywords]) -> Self:
-        """A copy with these options, for one call or many."""
+        """Return a copy of the activity with these `options`, to use for one call or for many.
+
+        The original does not change, and two copies with the same options are equal. `batch` and `slots` go only in
+        the decorator. A `Limit` or a `Rate` that has no `name` keeps the name of the decorator's, and `None` lifts it.
+
+        Example:
+            ```python
+            resize.options(id="resize-7", delay=60).enqueue("a.png", width=200)
+            ```
+        """
         if "batch" in options:
             raise InvalidInput(f"batch says what the function of {self.name} takes, and so goes only in its decorator")
         if "slots" in options:
@@ -379,7 +403,14 @@ class Activity(Defined, Generic[P, R_co]):
     @overload
     def enqueue(self: "Activity[P, R]", /, *args: P.args, **kwargs: P.kwargs) -> "TaskHandle[R]": ...
     def enqueue(self, /, *args: Any, **kwargs: Any) -> "TaskHandle[Any]":
-        """Store one task, through `app.client`. It is short for `app.client.enqueue(activity, ...)`."""
+        """Store one task that calls the function with `args` and `kwargs`, and return the task's handle.
+
+        It is short for `app.client.enqueue(activity, ...)`. In a workflow, use `workflow.execute` instead.
+
+        Raises:
+            InvalidInput: The arguments do not fit the function, or cannot be stored.
+            Refused: A different call has this `id` option.
+        """
         return self._sender.blocking.enqueue(self, *args, **kwargs)
 
     @overload
@@ -389,7 +420,7 @@ class Activity(Defined, Generic[P, R_co]):
     @overload
     async def aenqueue(self: "Activity[P, R]", /, *args: P.args, **kwargs: P.kwargs) -> "AsyncTaskHandle[R]": ...
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> "AsyncTaskHandle[Any]":
-        """As `enqueue`, for asyncio."""
+        """The `enqueue` for asyncio: store one task with `args` and `kwargs`, and return its async handle."""
         return await self._sender.awaited.enqueue(self, *args, **kwargs)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
@@ -398,25 +429,44 @@ class Activity(Defined, Generic[P, R_co]):
 
 
 class Workflow(Defined, Generic[P, R]):
-    """An `async def` function that deciders run durably. Made by `@app.workflow`."""
+    """An `async def` function that runs durably, through crashes and deploys. `@app.workflow` makes a `Workflow`.
+
+    `start` begins a run. If another workflow calls and awaits this one directly, its steps become part of that run.
+
+    Attributes:
+        name: The name that its runs are stored under. By default it is the function's name.
+    """
 
     _kind = "workflow"
 
     @staticmethod
     def named(name: str) -> "Workflow[..., Any]":
-        """A workflow whose code is elsewhere, for giving options to a call by name."""
+        """Return a workflow that is known only by its `name`, to give options to a call whose code is elsewhere."""
         return Workflow(None, name, {})
 
     def options(self, **options: Unpack[RunKeywords]) -> Self:
-        """A copy with these options, for one call or many."""
+        """Return a copy of the workflow with these `options`, to use for one call or for many.
+
+        Example:
+            ```python
+            cart.options(id="cart-7", if_open="join").start()
+            ```
+        """
         return self._with(RunOptions.check(options, RunOptions.declared))
 
     def start(self, /, *args: P.args, **kwargs: P.kwargs) -> "RunHandle[R]":
-        """Start a run, through `app.client`. It is short for `app.client.start(workflow, ...)`."""
+        """Start a run that calls the function with `args` and `kwargs`, and return the run's handle.
+
+        It is short for `app.client.start(workflow, ...)`. In another workflow, use `workflow.child` instead.
+
+        Raises:
+            InvalidInput: The arguments do not fit the function, or cannot be stored.
+            AlreadyRunning: A run with this `id` option is open.
+        """
         return self._sender.blocking.start(self, *args, **kwargs)
 
     async def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> "AsyncRunHandle[R]":
-        """As `start`, for asyncio."""
+        """The `start` for asyncio: start a run with `args` and `kwargs`, and return its async handle."""
         return await self._sender.awaited.start(self, *args, **kwargs)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:

@@ -113,27 +113,35 @@ class Sample:
 
 @dataclass(frozen=True)
 class ScalingDecision:
-    """One thing that an autoscaler did, or in a dry run would do.
-
-    `grow` and `shrink` run the scale command, with `workers` and `change` in its environment, and `failed` says that
-    it failed. `retire` starts the shutdown `request` that comes before a `shrink`, and leaves `workers`.
-    """
+    """One thing that an autoscaler did, or in a dry run would do."""
 
     time: datetime
+    """When it was decided."""
     action: ScalingAction
+    """`grow` and `shrink` run the scale command, and `failed` says that the command failed. `retire` starts the
+    shutdown that comes before a `shrink`.
+    """
     workers: int
+    """The number of workers after the change."""
     change: int
+    """How many workers are added. It is negative when workers are removed."""
     reason: str
+    """Why, in words."""
     filters: dict[str, Any]
+    """The autoscaler's filters, which say which workers it looks after."""
     request: str | None = None
+    """For `retire`, the id of the shutdown."""
     dry_run: bool = False
+    """Whether the autoscaler only said what it would do."""
 
     @classmethod
     def load(cls, plain: Mapping[str, Any]) -> Self:
+        """Make a decision from the JSON data `plain`, such as a line of `starter autoscale --json`."""
         given = {**plain, "time": datetime.fromisoformat(plain["time"])}
         return cls(**given)
 
     def plain(self) -> dict[str, Any]:
+        """Return the decision as JSON data, as `starter autoscale --json` prints it."""
         return {**vars(self), "time": self.time.isoformat(timespec="milliseconds")}
 
     def __str__(self) -> str:
