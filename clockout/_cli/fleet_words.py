@@ -40,6 +40,6 @@ def turn_status(turn: Turn, busy: WorkerInfo | None) -> str:
 
 
 def outcome_of(worker: WorkerReport) -> str:
-    """The stored word stays one that every release can read."""
+    """A report has no outcome `killed`, but people are shown that if no task could be handed back."""
     only_killed = worker.outcome == "handed_back" and worker.tasks_killed and not worker.tasks_handed_back
     return "killed" if only_killed else worker.outcome

@@ -5,7 +5,7 @@ from clockout._core.text import counted
 
 
 def notes_on(task_list: TaskListInfo) -> list[tuple[str, str]]:
-    """Each has its kind, and then its text."""
+    """Each note is a kind, such as `blocked`, and a text."""
     notes = [("blocked", why) for why in task_list.blocked_because]
     notes += [("parked", why) for why in task_list.parked_because]
     if task_list.batched:

@@ -72,7 +72,7 @@ class DurationType(click.ParamType):  # type: ignore[type-arg]  # It is generic 
         return seconds(param.opts[0] if param else "a duration", total, zero=True)
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return "D"
+        return "DURATION"
 
 
 DURATION = DurationType()

@@ -43,12 +43,18 @@ ARGUMENTS_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_f
 
 def with_numbers(published: Published, value: Any, place: tuple[Any, ...] = ()) -> Any:
     """With each number as the type that its place in the arguments takes: a `Decimal` keeps all its digits."""
-    if isinstance(value, dict) and len(place) <= MAX_DEPTH:
-        return {key: with_numbers(published, it, (*place, key)) for key, it in value.items()}
-    if isinstance(value, list) and len(place) <= MAX_DEPTH:
-        return [with_numbers(published, it, (*place, at)) for at, it in enumerate(value)]
-    if not isinstance(value, _Written):
+    if type(value) not in (dict, list, _Written):
         return value
+    if isinstance(value, _Written):
+        return _number_for(published, value, place)
+    if len(place) > MAX_DEPTH:
+        return value
+    if isinstance(value, dict):
+        return {key: with_numbers(published, it, (*place, key)) for key, it in value.items()}
+    return [with_numbers(published, it, (*place, at)) for at, it in enumerate(value)]
+
+
+def _number_for(published: Published, value: _Written, place: tuple[Any, ...]) -> float | Decimal:
     choices, number = [it for it in published.at(place) if it.get("type") == "number"], float(value)
     decimals = [it for it in choices if it.get("title") == DECIMAL_TITLE]
     takes_float, is_kept = len(choices) > len(decimals), fits_a_float(value)

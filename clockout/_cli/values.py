@@ -21,12 +21,12 @@ def between(start: datetime | None, end: datetime) -> str:
 
 
 def plain(model: Any) -> Any:
-    """A dataclass, or a list of them, as JSON data."""
-    if isinstance(model, list):
+    """A dataclass, or a list of them, as JSON data. Users' values inside it are not copied."""
+    if dataclasses.is_dataclass(model):
+        return {it.name: plain(getattr(model, it.name)) for it in dataclasses.fields(model)}
+    if isinstance(model, list) and model and dataclasses.is_dataclass(model[0]):
         return list(map(plain, model))
-    return dataclasses.asdict(
-        model, dict_factory=lambda it: {k: iso(v) if isinstance(v, datetime) else v for k, v in it}
-    )
+    return iso(model) if isinstance(model, datetime) else model
 
 
 def compact(value: Any) -> str:

@@ -21,8 +21,6 @@ from clockout._core.models import (
     WorkerInfo,
 )
 from clockout._core.small_tools import do_nothing
-from clockout._fleet.autoscale.goal import ScalingDecision
-from clockout._incidents.selection import TaskFilters, TaskSelection
 from clockout._redis.keys import BUILT_IN_LISTS, OWN_LIST
 from clockout._redis.store import Store
 from clockout._results import reading, waiting
@@ -36,7 +34,9 @@ from clockout._vault.packing import MOST_SHOWN
 if TYPE_CHECKING:
     from clockout._app.calls import Kind
     from clockout._client.run_views import RunViews
+    from clockout._fleet.autoscale.goal import ScalingDecision
     from clockout._fleet.outcomes import Outcome
+    from clockout._incidents.selection import TaskFilters, TaskSelection
     from clockout._streams.reading import Reader
 
 
@@ -91,7 +91,9 @@ class Inspect:
 
         return Activities(self._store).named(task.name, None, task.input)
 
-    def task_selection(self, given: TaskFilters) -> TaskSelection:
+    def task_selection(self, given: "TaskFilters") -> "TaskSelection":
+        from clockout._incidents.selection import TaskSelection
+
         return TaskSelection.of(given, self.now)
 
     def busiest_keys(self, task_list: str, most: int) -> list[tuple[str, int]]:
@@ -155,6 +157,12 @@ class Inspect:
         """A `key` is the first key of a run, which is then found even if another has taken its id."""
         found = reading.read(self._store, check_id(id), key)
         return self._with_outcome(found) if isinstance(found, RunInfo) else found
+
+    def ended_among(self, ids: Sequence[str]) -> list[TaskInfo]:
+        """Those of these tasks that have ended, with their results."""
+        from clockout._tasks.listing import ended_among
+
+        return list(ended_among(self._store, ids))
 
     def whole(self, result: Any) -> Any:
         """The `result` of what `read` or `wait` returns is still packed."""
@@ -260,7 +268,7 @@ class Inspect:
 
         return plans.is_unheard_of(self._store, name)
 
-    def scaling_decisions(self) -> list[ScalingDecision]:
+    def scaling_decisions(self) -> list["ScalingDecision"]:
         from clockout._fleet.autoscale import leadership
 
         return leadership.decisions(self._store)

@@ -1,10 +1,12 @@
-"""One fleet, and all that can be done with it."""
+"""One fleet, and all that can be done with it. `Client`, the commands and the console all work through this.
+
+Most parts are imported on first use, so that a short command starts quickly.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, ClassVar
 
-from clockout._client.control import Control
 from clockout._client.inspect import Inspect
 from clockout._core.small_tools import cached_property
 from clockout._redis import credentials
@@ -13,6 +15,7 @@ from clockout._values.settings import ValueSettings
 
 if TYPE_CHECKING:
     from clockout._client.async_submit import AsyncSubmit
+    from clockout._client.control import Control
     from clockout._client.submit import Submit
     from clockout._core.models import Migration
     from clockout._fleet.autoscale.autoscaler import Autoscaler
@@ -57,7 +60,12 @@ class Service:
         # Equal for the clients of one fleet.
         self.place: object = (self.url, self._store.prefix)
         self.inspect = Inspect(self._store)
-        self.control = Control(self._store)
+
+    @cached_property
+    def control(self) -> "Control":
+        from clockout._client.control import Control
+
+        return Control(self._store)
 
     @cached_property
     def incidents(self) -> "Incidents":
@@ -70,8 +78,6 @@ class Service:
         from clockout._fleet.statistics import Statistics
 
         return Statistics(self._store)
-
-    # These bring pydantic, which a command that only reads has no need of.
 
     @cached_property
     def submit(self) -> "Submit":

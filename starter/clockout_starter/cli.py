@@ -1,4 +1,4 @@
-"""The `starter` command. Each group of commands is imported only when one of them is used."""
+"""The `starter` command. A command's module is imported only when that command is used, so `--help` imports none."""
 
 import atexit
 import gc
@@ -11,13 +11,55 @@ from clockout import __version__
 from clockout._cli import shared
 from clockout._core.text import suggest
 
-# In the order in which the help shows them.
-_NAMES = [
-    *("enqueue", "start", "result", "history", "runs", "tasks", "show", "stack", "signal", "query"),
-    *("update", "complete", "retry", "cancel", "delete", "terminate", "reset", "workers", "lists", "shutdown"),
-    *("restart", "quiet", "resume", "autoscale", "schedules", "doctor", "migrate", "stats", "log", "console"),
-    *("keys", "server", "demo"),
-]
+# What `starter --help` says of each command, under its headings.
+_SECTIONS = {
+    "Send work": {
+        "enqueue": "Enqueue a task, or one for each row of a file.",
+        "start": "Start a run of a workflow.",
+        "schedules": "List, make, pause or delete schedules.",
+    },
+    "Look at tasks and runs": {
+        "result": "Print the result of a task or run, or its status.",
+        "show": "Show everything about one task or run.",
+        "history": "Show a run's events, and a timeline of its steps.",
+        "tasks": "List or search tasks.",
+        "runs": "List runs.",
+        "stack": "Show where a running task's code is.",
+    },
+    "Act on tasks and runs": {
+        "retry": "Run failed or cancelled tasks again.",
+        "cancel": "Ask tasks or runs to stop.",
+        "terminate": "End a run at once, with no clean-up.",
+        "reset": "Rewind a run to an earlier event.",
+        "delete": "Delete tasks, or runs that have ended.",
+        "signal": "Send a run a signal.",
+        "query": "Ask a run a question.",
+        "update": "Send a run an update, and print its answer.",
+        "complete": "Finish a task that called complete_later.",
+    },
+    "Watch the fleet": {
+        "workers": "List the workers and what they are running.",
+        "lists": "Show the task lists, or pause, resume or purge one.",
+        "stats": "Show counts, waits and run times.",
+        "log": "Show who did what to the fleet.",
+        "doctor": "Check Redis and the fleet, and say what to fix.",
+        "console": "Serve the web console.",
+    },
+    "Change the fleet": {
+        "shutdown": "Retire workers, once they have finished their tasks.",
+        "restart": "Restart workers in turn, onto new code.",
+        "quiet": "Make workers take no more tasks.",
+        "resume": "Make quiet workers take tasks again.",
+        "autoscale": "Add and retire workers as the load changes.",
+    },
+    "Set up": {
+        "demo": "Retire 2 of 4 busy workers, and see that nothing is lost.",
+        "server": "Run a local Redis.",
+        "keys": "Make an encryption key, or stop requiring one.",
+        "migrate": "Convert what an earlier release stored in Redis.",
+    },
+}
+_NAMES = [name for section in _SECTIONS.values() for name in section]
 
 
 def _module_of(name: str) -> ModuleType:
@@ -36,7 +78,7 @@ def _module_of(name: str) -> ModuleType:
         case "signal" | "query" | "update" | "complete":
             from clockout_starter.commands import messages as home
         case "retry" | "cancel" | "delete" | "terminate":
-            from clockout_starter.commands import mend as home
+            from clockout_starter.commands import actions as home
         case "reset":
             from clockout_starter.commands import reset as home
         case "workers":
@@ -82,19 +124,26 @@ class _Commands(click.Group):
             ctx.fail(f"there is no command {cmd_name!r}.{suggest(cmd_name, _NAMES)}")
         return None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _NAMES))
+        for heading, commands in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="clockout %(version)s")
 def command() -> None:
     """Give a Clockout fleet work, watch it, and restart or retire workers.
 
-    Every command takes --url and --json after its name. Exit status: 0 done, 1 refused or failed, 2 bad input,
-    3 Redis unreachable.
+    `starter COMMAND --help` explains a command. Every command takes --url and --json after its name.
+
+    Exit status: 0 done, 1 refused or failed, 2 bad input, 3 Redis unreachable.
     """
 
 
 def main() -> NoReturn:
-    # Most commands are mostly imports, to which collections would add a third, there and at the exit.
+    # A command spends most of its time on imports. Garbage collections, then and at the exit, would add a third.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     shared.stop_on_term()

@@ -46,7 +46,7 @@ def command(function: Callable[..., int | None]) -> click.Command:
     made = click.command()(run)
     made.params += [
         click.Option(["-u", "--url"], metavar="URL", help=URL_HELP),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
     ]
     return made
 
@@ -64,5 +64,5 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 id_argument = click.argument("id", callback=lambda _, __, value: check_id(value))
 limit_option = click.option(
-    "--limit", type=click.IntRange(1, 10_000), default=50, metavar="N", help="At most this many.  [default: 50]"
+    "--limit", type=click.IntRange(1, 10_000), default=50, metavar="N", help="Show at most N.  [default: 50]"
 )

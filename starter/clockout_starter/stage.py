@@ -1,4 +1,4 @@
-"""What a demo plays on: a folder, a Redis and workers of its own, which all go when it ends."""
+"""A demo's own folder, Redis and workers, which all go when the demo ends."""
 
 import contextlib
 import importlib.util

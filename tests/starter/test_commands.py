@@ -54,6 +54,12 @@ def test_bad_input_gives_one_message_and_changes_nothing(fleet, server):
     assert server.key_names() == before
 
 
+def test_a_retry_of_a_delayed_task_says_when_it_will_run(fleet):
+    fleet.starter("enqueue", "later", "--task-list", "default", "--id", "t1", "--delay", "1h")
+    fleet.starter("cancel", "t1")
+    assert fleet.starter("retry", "t1").stdout.startswith("t1 will run again at 2")
+
+
 def test_looking_at_tasks_and_retrying_one(fleet):
     queued = fleet.json("enqueue", "fails_until", "gate=fixed", "--task-list", "default", "--id", "t1")
     assert (queued["id"], queued["status"], fleet.starter("result", "t1").stdout) == ("t1", "queued", "queued\n")

@@ -31,15 +31,20 @@ _POSITIVE = DurationType(least=0.001)
 
 
 @command
-@click.option("--min", type=int, default=0, metavar="N", help="The fewest workers.  [default: 0]")
-@click.option("--max", type=int, metavar="N", help="The most workers.")
-@click.option("--wait", type=_POSITIVE, help="The longest that a task should wait for a slot.")
-@click.option("--scale", metavar="CMD", help="Run in /bin/sh, with CLOCKOUT_WORKERS and CLOCKOUT_CHANGE set.")
+@click.option("--min", type=int, default=0, metavar="N", help="The fewest workers to keep.  [default: 0]")
+@click.option("--max", type=int, metavar="N", help="The most workers to have. Required.")
+@click.option("--wait", type=_POSITIVE, help="The longest that a task should wait to start. Required.")
+@click.option(
+    "--scale", metavar="CMD", help="A shell command that adds workers. It gets CLOCKOUT_WORKERS and CLOCKOUT_CHANGE."
+)
 @click.option(
     "--down-after", type=DURATION, default=DOWN_AFTER, help="Retire workers that were spare this long.  [default: 30s]"
 )
 @click.option(
-    "--boot-timeout", type=_POSITIVE, default=BOOT_TIMEOUT, help="Give up on a worker to join.  [default: 5m]"
+    "--boot-timeout",
+    type=_POSITIVE,
+    default=BOOT_TIMEOUT,
+    help="How long a new worker may take to join.  [default: 5m]",
 )
 @worker_filters
 @click.option("--http", "address", metavar="[HOST:]PORT", callback=parse_address, help="Serve /metrics.")
@@ -56,8 +61,11 @@ def autoscale(
 ) -> None:
     """Size the fleet to its work, until stopped.
 
-    It grows through --scale, and shrinks by retiring workers once they have finished their tasks. It fires timers and
-    schedules too, so the fleet can rest at zero. With --json, each decision is a document on a line of its own.
+    \b
+      starter autoscale --max 10 --wait 30s --scale ./add-workers.sh
+
+    The fleet grows through --scale, and shrinks by retiring workers once they have finished their tasks. The
+    autoscaler fires timers and schedules too, so the fleet can shrink to zero. With --json, each decision is one line.
     """
     if history:
         refuse_beside("--history", "scale", "label", "address", "dry_run", *flags)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from clockout._app.definitions import Definition
 from clockout._client.batch_handles import BatchResults
@@ -11,11 +12,12 @@ from clockout._core.models import RunInfo, TaskInfo
 from clockout._values.failures import record
 from clockout_starter.commands import waiting
 
+_READ_AHEAD = 200
 _GONE = "it is no longer kept: it was deleted, or had ended too long ago"
 
 
 class BatchWait:
-    """It begins while the file is being enqueued, since the first results may expire before the last row is stored."""
+    """The wait begins during the enqueueing, since the first results may expire before the last row is stored."""
 
     def __init__(self, service: Service, target: Definition, id: str) -> None:
         self._inspect, self._id, self._stored = service.inspect, id, 0
@@ -27,20 +29,24 @@ class BatchWait:
         self._results.copy_if_due()
 
     def endings(self, twins: Mapping[str, str], timeout: float | None) -> Iterator[TaskInfo | RunInfo]:
-        """One for each row. After the `timeout`, a task is given although it is open."""
+        """The task of each row, once it has ended; or still open, after the `timeout`."""
         self._twins, began, found = twins, time.monotonic(), dict[str, TaskInfo | RunInfo]()
         shared = set(twins.values())  # Each of these tasks may stand for several rows.
-        for id in self._ids():
-            left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
-            ending = found.get(id) or self._wait_for(id, left)
-            if id in shared:
-                found[id] = ending
-            yield ending
+        ids = self._ids()
+        while page := list(islice(ids, _READ_AHEAD)):
+            ended = {task.id: task for task in self._inspect.retrying_for(waiting.OUTAGE_WAITED_OUT).ended_among(page)}
+            for id in page:
+                left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
+                ending = found.get(id) or self._wait_for(id, left, ended.get(id))
+                if id in shared:
+                    found[id] = ending
+                yield ending
 
-    def _wait_for(self, id: str, timeout: float | None) -> TaskInfo | RunInfo:
+    def _wait_for(self, id: str, timeout: float | None, ended: TaskInfo | None) -> TaskInfo | RunInfo:
+        """`ended` is the task, if it had ended when its page was read."""
         self._results.copy_if_due()
         try:
-            return self._results.take(id) or waiting.wait_for(self._inspect, id, timeout, self._results)
+            return self._results.take(id) or ended or waiting.wait_for(self._inspect, id, timeout, self._results)
         except NotFound:
             return TaskInfo(id=id, status="failed", error=record("NotFound", _GONE, ""))
 

@@ -1,4 +1,4 @@
-"""What the commands share that take some ids, or `--all` and filters."""
+"""What the commands share that act on some ids, or on `--all` that match some filters."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from clockout._core.errors import RedisFull, RedisUnavailable
 from clockout_starter.progress_bar import progress_bar
 from clockout_starter.session import together
 
-# It is given a function to tell its progress to, and returns how many it did.
+# An action on many. It takes a function to report its progress to, and returns how many it changed.
 Work = Callable[[Callable[[int], object]], int]
 
 
@@ -20,9 +20,9 @@ class Many(Protocol):
 
 
 options = together(
-    click.option("--all", "many", is_flag=True, help="All that the filters choose, in place of an ID."),
-    click.option("--dry-run", is_flag=True, help="Only say what it would do."),
-    click.option("-y", "--yes", is_flag=True, help="Do it without asking."),
+    click.option("--all", "many", is_flag=True, help="Act on all that match the filters, in place of an ID."),
+    click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation."),
 )
 
 

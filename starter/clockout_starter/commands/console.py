@@ -15,7 +15,7 @@ serving_options = together(
         callback=parse_address,
         help="Where the console listens.  [default: 127.0.0.1:8089]",
     ),
-    click.option("--no-token", is_flag=True, help="Let anybody on this machine in. On loopback only."),
+    click.option("--no-token", is_flag=True, help="Let anybody on this machine in with no token. For loopback only."),
 )
 
 
@@ -23,14 +23,18 @@ serving_options = together(
 @serving_options
 @click.option("--read-only", is_flag=True, help="Refuse every change.")
 @click.option(
-    "--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that browsers reach it by. Repeatable."
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    metavar="NAME",
+    help="A host name by which browsers reach the console. Repeatable.",
 )
 def console(
     session: Session, address: tuple[str, int], no_token: bool, read_only: bool, hosts: tuple[str, ...]
 ) -> None:
     """Serve the web console, until stopped.
 
-    It asks for the token in CLOCKOUT_CONSOLE_TOKEN. If that is not set, it makes one, and prints a link that signs in.
+    Users sign in with the token in CLOCKOUT_CONSOLE_TOKEN. If that is not set, a link that signs in is printed.
     """
     server = serving.ConsoleServer(session.url, address, hosts=hosts, read_only=read_only, no_token=no_token)
     session.emit(server.document, lambda: server.in_words)

@@ -32,14 +32,12 @@ _LONG, _SHORT = 2.5, 0.4
 
 
 @command
-@click.option(
-    "--console", is_flag=True, help="Instead, keep a lifelike fleet busy behind the web console, until Ctrl+C."
-)
+@click.option("--console", is_flag=True, help="Show a busy fleet in the web console instead, until Ctrl+C.")
 @serving_options
 def demo(session: Session, console: bool, address: tuple[str, int], no_token: bool) -> Exit:
     """Retire 2 of 4 busy workers, and count that nothing is lost.
 
-    It starts a Redis of its own, and leaves nothing behind.
+    The demo starts a Redis of its own, and leaves nothing behind.
     """
     if session.url:
         raise click.UsageError("--url would do nothing, since the demo starts a Redis of its own.")

@@ -6,6 +6,7 @@ import click
 
 from clockout._app.definitions import Activity, Definition, Workflow, definition_of
 from clockout._app.keywords import IfClosed, IfOpen
+from clockout._cli.quick_schema import with_quick_checks
 from clockout._cli.shared import DURATION, Exit, parse_pairs, say
 from clockout._cli.typing_text import parse_payload
 from clockout._cli.values import compact
@@ -26,26 +27,26 @@ _call = together(
     click.argument("name"),
     click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]..."),
     click.option("--input", metavar="JSON", help="The arguments as a JSON object, or an array for positional ones."),
-    click.option("--header", multiple=True, metavar="K=V", help="A header to send with it. Repeatable."),
+    click.option("--header", multiple=True, metavar="K=V", help="A header to send with the call. Repeatable."),
 )
-_priority = click.option(
-    "--priority", type=int, metavar="N", help="From -100 to 100, higher first, instead of its own."
-)
+_priority = click.option("--priority", type=int, metavar="N", help="From -100 to 100; higher runs first.")
 
 
 @command
 @_call
+@click.option("--file", metavar="FILE", help="Enqueue a task for each JSON object or CSV row. - is standard input.")
+@click.option("--encoding", metavar="NAME", help="The file's encoding, such as cp1252, unless it is UTF-8 or UTF-16.")
 @click.option(
-    "--file", metavar="FILE", help="A task for each JSON object or CSV row in this file, or in standard input for -."
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark of a CSV file, for a number such as 1,234."
 )
-@click.option("--encoding", metavar="NAME", help="Of a file that is not UTF-8 or UTF-16, as in cp1252.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark, where 1,234 is in doubt.")
-@click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order of its dates, where 1/2/2030 is in doubt.")
 @click.option(
-    "--task-list", metavar="LIST", help="Instead of the activity's own. Needed if no worker has registered it."
+    "--dates", type=click.Choice(["dmy", "mdy"]), help="Whether the day or the month comes first in 1/2/2030."
 )
-@click.option("--id", help="Repeating an id adds nothing. With --file, the tasks are ID-1, ID-2 and so on.")
-@click.option("--delay", type=DURATION, help="Put it on its list only after this long.")
+@click.option(
+    "--task-list", metavar="LIST", help="The list to put the task on. Needed if no worker has registered the activity."
+)
+@click.option("--id", help="The task's id; a repeat adds nothing. With --file, the ids are ID-1, ID-2 and so on.")
+@click.option("--delay", type=DURATION, help="Run the task no sooner than this, such as 90s or 2h.")
 @_priority
 @waiting.options
 def enqueue(
@@ -58,7 +59,12 @@ def enqueue(
     timeout: float | None,
     **options: Any,
 ) -> Exit:
-    """Enqueue a task of the activity NAME, and print its id."""
+    """Enqueue a task of the activity NAME, and print its id.
+
+    \b
+      starter enqueue resize photo=cat.png width=200 --wait
+      starter enqueue resize --file photos.csv
+    """
     locale = Locale(*(options.pop(it) for it in Locale._fields))
     if any(locale) and file is None:
         raise click.UsageError("--encoding, --decimal and --dates go with --file.")
@@ -86,14 +92,27 @@ def enqueue(
 @command
 @_call
 @click.option(
-    "--decider-list", metavar="LIST", help="Instead of the workflow's own. Needed if no worker has registered it."
+    "--decider-list",
+    metavar="LIST",
+    help="The list of the workers that run its code. Needed if no worker has registered the workflow.",
 )
-@click.option("--id", help="By default it is refused while a run with this id is open.")
+@click.option("--id", help="The run's id. By default, a start is refused while a run with this id is open.")
 @click.option("--if-open", type=click.Choice(get_args(IfOpen)), help="What to do if a run with this id is open.")
-@click.option("--if-closed", type=click.Choice(get_args(IfClosed)), help="What to do if one has closed.")
-@click.option("--signal", nargs=2, metavar="NAME JSON", help="Start or join, and send this signal, in one step.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="In place of the workflow's own. Repeatable.")
-@click.option("--delay", type=DURATION, help="Begin only after this long.")
+@click.option("--if-closed", type=click.Choice(get_args(IfClosed)), help="What to do if a run with this id has ended.")
+@click.option(
+    "--signal",
+    nargs=2,
+    metavar="NAME JSON",
+    help="Send this signal too. If the run is open already, only send the signal.",
+)
+@click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG",
+    help="A tag to find the run by, in place of the workflow's own. Repeatable.",
+)
+@click.option("--delay", type=DURATION, help="Begin no sooner than this, such as 90s or 2h.")
 @_priority
 @waiting.options
 def start(
@@ -105,7 +124,11 @@ def start(
     timeout: float | None,
     **options: Any,
 ) -> Exit:
-    """Start a run of the workflow NAME, and print its id."""
+    """Start a run of the workflow NAME, and print its id.
+
+    \b
+      starter start checkout order=42 --id order-42 --wait
+    """
     if signal := options["signal"]:
         options["signal"] = signal[0], parse_payload(signal[1])
     target = _target(session, Workflow.named(name), options | {"tags": options["tags"] or None})
@@ -125,7 +148,7 @@ def _target(session: Session, named: Activity[..., Any] | Workflow[..., Any], fl
         given["headers"] = headers
     target, submit = definition_of(named.options(**given)), session.service.submit
     waiting.for_starting_worker(target.name, lambda: submit.is_unheard_of(target))
-    return submit.resolve(target)
+    return with_quick_checks(submit.resolve(target))
 
 
 def _arguments(target: Definition, pairs: tuple[str, ...], input: str | None) -> tuple[list[Any], dict[str, Any]]:

@@ -54,7 +54,7 @@ _FLAGS = {
         multiple=True,
         metavar="KEY=VALUE",
         callback=_match,
-        help="Only tasks with this argument or header. The key * is any of them. Repeatable.",
+        help="Only tasks with this argument or header. The key * stands for any. Repeatable.",
     ),
     "workflow": click.option("--type", "workflow", metavar="NAME", help="Only runs of this workflow."),
     "tags": click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Repeatable."),
@@ -63,10 +63,14 @@ _FLAGS = {
         is_flag=False,
         flag_value=ANY_SIGNAL,
         metavar="[NAME]",
-        help="Only runs that wait for a signal, or for this one.",
+        help="Only runs that wait for a signal, or for the signal NAME.",
     ),
-    "since": click.option("--since", metavar="D|TIME", callback=moment, help="Only those from then on."),
-    "until": click.option("--until", metavar="D|TIME", callback=moment, help="Only those from before then."),
+    "since": click.option(
+        "--since", metavar="WHEN", callback=moment, help="Only those since 2h ago, say, or since 2030-01-31T09:00."
+    ),
+    "until": click.option(
+        "--until", metavar="WHEN", callback=moment, help="Only those before then, written as for --since."
+    ),
 }
 
 
@@ -92,7 +96,7 @@ task_filters = filters(TASK_STATUSES, OF_TASKS)
 
 
 def for_runs(given: dict[str, Any]) -> Any:
-    """As the service names them."""
+    """The filters, under the names that a `RunSelection` has for them."""
     return {"name" if name == "workflow" else name: value for name, value in given.items()}
 
 

@@ -11,9 +11,12 @@ from clockout_starter.session import Session, command
 @click.argument("action", type=click.Choice(["new", "unseal"]))
 @click.option("-y", "--yes", is_flag=True, help="Unseal without asking.")
 def keys(session: Session, action: str, yes: bool) -> None:
-    """Print a new key for CLOCKOUT_KEYS; or unseal the fleet, so that it takes processes with no key again.
+    """Make an encryption key, or stop requiring one.
 
-    Unsealing decrypts nothing, and the next worker that has a key seals the fleet again.
+    `keys new` prints a key for CLOCKOUT_KEYS. Once a worker has a key, the fleet is sealed: it refuses processes that
+    have none.
+
+    `keys unseal` lets those in again. It decrypts nothing, and the next worker that has a key seals the fleet again.
     """
     if action == "new":
         key = new_key()

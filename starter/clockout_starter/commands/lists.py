@@ -27,9 +27,10 @@ _RUNS_SHOWN = 3
 def lists(
     session: Session, action: str | None, name: str | None, yes: bool, dry_run: bool, lift_retry_after: bool
 ) -> None:
-    """Show each task list's depth and oldest wait, or pause, resume or purge one.
+    """Show how many tasks each list has, or pause, resume or purge the list NAME.
 
-    A paused list takes new tasks, and starts none. A purge cancels all that are waiting, delayed ones too.
+    A paused list still accepts tasks, but no worker starts them. A purge cancels every task that is waiting on the
+    list, delayed ones too.
     """
     if action != "purge" and (yes or dry_run):
         raise click.UsageError(f"{'--yes' if yes else '--dry-run'} is only for `lists purge`.")

@@ -22,9 +22,13 @@ _payload = click.argument("payload", metavar="[JSON]", default="null", callback=
 @id_argument
 @click.argument("name")
 @_payload
-@click.option("--id", "signal_id", metavar="KEY", help="A repeat with the same key is dropped.")
+@click.option("--id", "signal_id", metavar="KEY", help="A second signal with the same KEY is dropped.")
 def signal(session: Session, id: str, name: str, payload: Any, signal_id: str | None) -> None:
-    """Send a run a signal, with a JSON payload."""
+    """Send the run ID the signal NAME, with a JSON payload.
+
+    \b
+      starter signal order-42 approve '{"by": "ada"}'
+    """
     session.service.control.signal(id, message_payloads.signal(name, payload, signal_id))
     session.service.control.log("signal", f"{name} to {id}", ("run", id))
     show_done(session, id, f"sent {name} to {id}")
@@ -36,7 +40,7 @@ def signal(session: Session, id: str, name: str, payload: Any, signal_id: str | 
 @_payload
 @click.option("--timeout", type=DURATION, default=QUERY_TIMEOUT, help="Wait for this long at most.  [default: 10s]")
 def query(session: Session, id: str, name: str, payload: Any, timeout: float) -> Exit:
-    """Ask a run, open or closed, a question. It changes nothing."""
+    """Send the run ID the query NAME, and print the answer. A query changes nothing, and the run may have ended."""
     return _ask(session, "query", id, message_payloads.message("query", name, payload), timeout)
 
 
@@ -44,10 +48,10 @@ def query(session: Session, id: str, name: str, payload: Any, timeout: float) ->
 @id_argument
 @click.argument("name")
 @_payload
-@click.option("--id", "update_id", metavar="KEY", help="A repeat with the same key gets the first one's outcome.")
+@click.option("--id", "update_id", metavar="KEY", help="A second update with the same KEY gets the first one's answer.")
 @click.option("--timeout", type=DURATION, default=UPDATE_TIMEOUT, help="Wait for this long at most.  [default: 60s]")
 def update(session: Session, id: str, name: str, payload: Any, update_id: str | None, timeout: float) -> Exit:
-    """Have a run handle an update, and print the result."""
+    """Send the run ID the update NAME, wait until the run has handled it, and print the answer."""
     ending = _ask(session, "update", id, message_payloads.update(name, payload, update_id), timeout)
     session.service.control.log("update", f"{name} to {id}", ("run", id))
     return ending
@@ -58,7 +62,7 @@ def update(session: Session, id: str, name: str, payload: Any, update_id: str | 
 @_payload
 @click.option("--fail", metavar="MESSAGE", help="Fail the attempt instead. The task's retries apply.")
 def complete(session: Session, token: str, payload: Any, fail: str | None) -> None:
-    """End a task that its activity has left open, with a JSON result."""
+    """Finish a task whose activity called complete_later, with its TOKEN and a JSON result."""
     if fail is not None and payload is not None:
         raise click.UsageError("give a result or --fail, not both.")
     id = ids.parse(token).task_id

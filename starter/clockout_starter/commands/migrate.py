@@ -15,10 +15,10 @@ _SAY_EVERY = 2.0
 @command
 @click.option("--dry-run", is_flag=True, help="Say what would be migrated, and change nothing.")
 def migrate(session: Session, dry_run: bool) -> None:
-    """Bring what an earlier release stored to this release's format.
+    """Convert what an earlier release stored in Redis to this release's format.
 
-    Stop the earlier release's workers and autoscalers first. Its producers may go on enqueueing. It is safe to
-    interrupt and to repeat, but there is no way back.
+    Stop the earlier release's workers and autoscalers first. Its producers may go on enqueueing. A migration is
+    safe to interrupt and to repeat, but cannot be undone.
     """
     said_at = time.monotonic()
 

@@ -12,16 +12,16 @@ from clockout_starter.session import Session, command
 
 
 @command
-@selectors("As many as it takes to leave N polling.")
+@selectors("Quiet workers until N are left taking tasks.")
 def quiet(session: Session, **flags: Any) -> None:
-    """Make workers take no more tasks, without exiting."""
+    """Make workers take no more tasks, without exiting. `starter resume` undoes it."""
     chosen = session.service.control.quiet(Selection.of(**keywords(**flags)))
     _show(session, chosen, "is quiet", "no worker needed to be quieted")
     warn_of_last_workers(chosen)
 
 
 @command
-@selectors("As many as it takes to have N polling.")
+@selectors("Resume workers until N are taking tasks.")
 def resume(session: Session, **flags: Any) -> None:
     """Make quiet workers take tasks again."""
     chosen = session.service.control.resume(Selection.of(**keywords(**flags)))

@@ -29,13 +29,18 @@ _REFUSALS_SHOWN = 3
     "--to",
     required=True,
     metavar="EVENT",
-    help="The first event to drop: its number, start, last-decision, last-failure, or build:ID for that build's first.",
+    help="The first event to drop: a number from `starter history`, start, last-decision, last-failure or build:ID.",
 )
 @run_filters
 def reset(session: Session, id: str | None, many: bool, to: str, dry_run: bool, yes: bool, filters: Any) -> None:
-    """Rewind a run, open or closed, to just before an event. Later signals and updates are given to it again.
+    """Rewind a run to just before an event, and run it again from there.
 
-    It says first what will run again, and asks on a terminal. With --all it needs --yes elsewhere.
+    \b
+      starter reset order-42 --to last-failure
+
+    The run may have ended. It gets its later signals and updates again. build:ID is that build's first event.
+
+    The command first says what will run again, and on a terminal it asks. In a script, --all needs --yes.
     """
     bulk.check_choice([] if id is None else [id], many, filters)
     place = parse_place(to)

@@ -14,16 +14,16 @@ from clockout_starter.session import Session, command
 
 
 @command
-@selectors("As many as it takes to leave N as they are.", all="Every worker, the decider-only ones too.")
+@selectors("Restart all but N workers.", all="Choose every worker, even those that only run workflows.")
 @click.option("--batch", type=int, default=1, metavar="N", help="Restart N workers at a time.  [default: 1]")
-@click.option("--timeout", type=DURATION, help="Cancel and hand back tasks still running this long into a drain.")
-@click.option("--id", metavar="KEY", help="A repeat with the same key joins the first request.")
+@click.option("--timeout", type=DURATION, help="Cancel and requeue a worker's tasks that take longer than this.")
+@click.option("--id", metavar="KEY", help="Names the request. A repeat with the same KEY only follows the first.")
 @click.option("--no-wait", is_flag=True, help="Return as soon as the workers are chosen.")
 def restart(session: Session, batch: int, id: str | None, no_wait: bool, **flags: Any) -> Exit:
     """Restart workers in turn, onto the code that is on their disks.
 
-    Each tries the new code, finishes what it is running, and replaces itself under the same pid and name. The first
-    that fails halts the roll.
+    Each worker tries the new code, finishes its tasks, and replaces itself under the same pid and name. If one fails,
+    the rest are not restarted.
     """
     roll = session.service.restart.request(Selection.unless_joining(id, **keywords(**flags)), batch, id)
     if roll.was_made_before:

@@ -24,9 +24,9 @@ from clockout_starter.session import Session, command, id_argument
 @command
 @id_argument
 @waiting.options
-@click.option("--follow", is_flag=True, help="Print its chunks as they come, and then the result.")
+@click.option("--follow", is_flag=True, help="Print the chunks that it emits as they come, and then the result.")
 def result(session: Session, id: str, wait: bool, timeout: float | None, follow: bool) -> Exit:
-    """Print the result of a task or run, or how it stands."""
+    """Print the result of a task or run, or its status if it has not ended."""
     if follow:
         began, session.indent = time.monotonic(), None
         with contextlib.suppress(ResultTimeout):
@@ -41,12 +41,12 @@ def result(session: Session, id: str, wait: bool, timeout: float | None, follow:
     standing = {"waits_for": about.waits_for, "waits_at": about.waits_at, "unread_signals": about.unread_signals}
     status = waiting.show(session, found, standing | {"due": iso(about.due)})
     if not session.as_json:
-        for line in _standing(about, found.note):
+        for line in _what_it_waits_for(about, found.note):
             say(line)
     return status
 
 
-def _standing(run: Description, note: str | None) -> Iterator[str]:
+def _what_it_waits_for(run: Description, note: str | None) -> Iterator[str]:
     waits_for = (run.waits_for or "").removesuffix(f"; {note}")
     if waits_for and not (note or "").endswith(waits_for):
         yield f"waits for: {waits_for}"
@@ -63,10 +63,10 @@ def _standing(run: Description, note: str | None) -> Iterator[str]:
 @command
 @id_argument
 @click.option("--events", is_flag=True, help="List every event and every step, however many there are.")
-@click.option("--after", type=int, default=0, metavar="N", help="Only the events that follow this one.")
-@click.option("--limit", type=int, metavar="N", help="At most this many events.")
+@click.option("--after", type=int, default=0, metavar="N", help="Show only the events after number N.")
+@click.option("--limit", type=int, metavar="N", help="Show at most N events.")
 @click.option(
-    "--earlier", type=int, default=0, metavar="N", help="The history that many continuations, resets or reuses ago."
+    "--earlier", type=int, default=0, metavar="N", help="Show the history from N continuations or resets ago."
 )
 def history(session: Session, id: str, events: bool, after: int, limit: int | None, earlier: int) -> None:
     """Show a run's events, and a timeline of its activities.

@@ -21,7 +21,7 @@ from clockout_starter.session import Session, command, limit_option
 @run_filters
 @click.option("--count", is_flag=True, help="Only say how many there are.")
 @limit_option
-@click.option("--before", metavar="CURSOR", help="The next page, as the last one said.")
+@click.option("--before", metavar="CURSOR", help="Show the next page. Each page prints this cursor.")
 def runs(session: Session, filters: Any, count: bool, limit: int, before: str | None) -> None:
     """List runs, the newest first. Shutdowns and restarts are runs too."""
     wanted = session.service.inspect.selection(for_runs(filters))

@@ -33,14 +33,18 @@ _FOR_LISTING = ("prefix", "limit", "offset")
 @click.option("--task-list", metavar="LIST", help="For put: TARGET is an activity, and goes to this list.")
 @click.option("--decider-list", metavar="LIST", help="For put: TARGET is a workflow, and goes to this list.")
 @click.option("--priority", type=int, metavar="N", help="For put: from -100 to 100, instead of the target's own.")
-@click.option("--prefix", metavar="TEXT", help="Show only those whose names begin so.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="At most this many.  [default: 1000 in a table]")
+@click.option("--prefix", metavar="TEXT", help="List only the schedules whose names begin with TEXT.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="List at most N.  [default: 1000 in a table]")
 @click.option("--offset", type=click.IntRange(0), metavar="N", help="Leave out the first N.")
 def schedules(session: Session, action: str | None, name: str | None, call: tuple[str, ...], **flags: Any) -> None:
-    """Show the schedules, or put, delete, pause, resume or trigger one.
+    """List the schedules, or put, delete, pause, resume or trigger the schedule NAME.
 
-    `put NAME TARGET` makes or replaces a schedule of the activity or workflow TARGET, which stays until it is deleted.
-    A trigger fires a schedule now, even if it is paused, and does not move its next tick.
+    \b
+      starter schedules put nightly report region=eu --cron "0 3 * * *"
+
+    `put` makes or replaces a schedule of the activity or workflow TARGET. The schedule stays until it is deleted.
+
+    `trigger` fires a schedule now, even if it is paused, and does not move its next tick.
     """
     given = {flag: value for flag, value in flags.items() if value not in (None, ())}
     for flag in given:

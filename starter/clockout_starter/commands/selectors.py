@@ -17,12 +17,12 @@ worker_filters = together(
 )
 
 
-def selectors(to: str, all: str = "Every worker that runs tasks.") -> Callable[[F], F]:
+def selectors(to: str, all: str = "Choose every worker that runs tasks.") -> Callable[[F], F]:
     """`to` and `all` are the help of those flags."""
     return together(
-        click.option("--count", type=int, metavar="N", help="Exactly N workers."),
+        click.option("--count", type=int, metavar="N", help="Choose exactly N workers."),
         click.option("--to", type=int, metavar="N", help=to),
-        click.option("--worker", multiple=True, metavar="NAME...", help="These workers."),
+        click.option("--worker", multiple=True, metavar="NAME...", help="Choose these workers."),
         click.argument("more_workers", nargs=-1, metavar=""),
         click.option("--all", is_flag=True, help=all),
         worker_filters,

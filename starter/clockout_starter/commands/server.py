@@ -15,7 +15,12 @@ from clockout_starter.session import Session, command
 
 
 @command
-@click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="[default: that of --url, or 6379]")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="The port to listen on.  [default: that of --url, or 6379]",
+)
 @click.option(
     "--dir",
     "folder",
@@ -25,7 +30,7 @@ from clockout_starter.session import Session, command
     help="Where its data and log go.",
 )
 def server(session: Session, port: int | None, folder: Path) -> None:
-    """Run a local Redis, with append-only persistence, until Ctrl+C."""
+    """Run a local Redis that saves its data to disk, until Ctrl+C."""
     program = local_redis.find_server()
     if program is None:
         raise Refused(f"there is no redis-server or valkey-server on PATH. {local_redis.INSTALL}.")

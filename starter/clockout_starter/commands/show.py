@@ -13,7 +13,7 @@ from clockout_starter.session import Session, command, id_argument
 @command
 @id_argument
 def show(session: Session, id: str) -> None:
-    """Show all about a task or run: its input, its times, and every attempt."""
+    """Show everything about a task or run: its input, its times, and every attempt."""
     about = session.service.inspect.describe(id)
     session.emit(plain(about), lambda: _lines(about))
 

@@ -23,29 +23,32 @@ from clockout_starter.session import Session, command
 
 
 @command
-@selectors("As many as it takes to leave N. Safe to repeat.")
-@click.option("--keep", type=int, metavar="N", help="Refuse to leave fewer than N.")
-@click.option("--timeout", type=DURATION, help="Cancel and hand back tasks that are still running after this long.")
-@click.option("--id", metavar="KEY", help="A repeat with the same key joins the first request.")
-@click.option("--dry-run", is_flag=True, help="Say who would be chosen, and why.")
+@selectors("Retire workers until N are left. Safe to repeat.")
+@click.option("--keep", type=int, metavar="N", help="Refuse to leave fewer than N workers.")
+@click.option("--timeout", type=DURATION, help="Cancel and requeue tasks that are still running after this long.")
+@click.option("--id", metavar="KEY", help="Names the request. A repeat with the same KEY only follows the first.")
+@click.option("--dry-run", is_flag=True, help="Say which workers would be chosen, and why.")
 @click.option("--no-wait", is_flag=True, help="Return as soon as the workers are chosen.")
 def shutdown(session: Session, id: str | None, dry_run: bool, no_wait: bool, **flags: Any) -> Exit:
     """Retire workers, once they have finished their tasks.
 
-    Each stops polling, finishes what it is running, reports back, runs its exit hooks and exits.
+    \b
+      starter shutdown --count 2
+
+    Each worker takes no more tasks, finishes those that it has, reports back, runs its exit hooks and exits.
     """
     if dry_run:
         selection, service = Selection.of(**keywords(**flags)), session.service
         _show_plan(session, service.shutdown.plan(selection), service.shutdown.runs_left_behind(selection))
         return Exit.OK
-    report = retire(session.service, Selection.unless_joining(id, **keywords(**flags)), id, wait=not no_wait)
+    report = _retire(session.service, Selection.unless_joining(id, **keywords(**flags)), id, wait=not no_wait)
     session.emit(report.model_dump(mode="json"), lambda: report_lines(report))
     if no_wait and any(worker.outcome == "draining" for worker in report.workers):
         say(_how_to_follow(report.id))
     return Exit.OK if report.ok else Exit.FAILED
 
 
-def retire(service: Service, selection: Selection | None, id: str | None, *, wait: bool) -> ShutdownReport:
+def _retire(service: Service, selection: Selection | None, id: str | None, *, wait: bool) -> ShutdownReport:
     request = service.shutdown.request(selection, id)
     if request.was_made_before:
         say(f"request {request.id} was made before, so this joins it and retires no more")

@@ -13,10 +13,12 @@ from clockout_starter.session import Session, command, limit_option
 
 
 @command
-@click.option("--since", metavar="D|TIME", default="1h", callback=moment, help="A week is kept.  [default: 1h]")
-@click.option("--task-list", metavar="LIST", help="Only this list's.")
-@click.option("--name", metavar="NAME", help="Only this activity's.")
-@click.option("--by-minute", is_flag=True, help="A row for each minute, as --json always has.")
+@click.option(
+    "--since", metavar="WHEN", default="1h", callback=moment, help="How far back, up to a week.  [default: 1h]"
+)
+@click.option("--task-list", metavar="LIST", help="Only this list's tasks.")
+@click.option("--name", metavar="NAME", help="Only tasks of this activity.")
+@click.option("--by-minute", is_flag=True, help="Show a row for each minute. --json always does.")
 def stats(session: Session, since: datetime | float, task_list: str | None, name: str | None, by_minute: bool) -> None:
     """Show counts, waits and run times, by list and activity."""
     statistics = session.service.statistics
@@ -37,7 +39,7 @@ def stats(session: Session, since: datetime | float, task_list: str | None, name
 
 @command
 @limit_option
-@click.option("--before", metavar="ID", help="The next page, as the last one said.")
+@click.option("--before", metavar="ID", help="Show the next page. Each page prints this id.")
 def log(session: Session, limit: int, before: str | None) -> None:
     """Show who did what to the fleet, and which workers it lost, the newest first."""
     found = session.service.inspect.log(limit + 1, before)

@@ -17,15 +17,22 @@ from clockout_starter.session import Session, command, limit_option
 
 
 @command
-@click.option("--failed", is_flag=True, help="The same as --status failed, which takes in those that timed out.")
+@click.option("--failed", is_flag=True, help="Short for --status failed, which includes tasks that timed out.")
 @task_filters
 @click.option(
-    "--group-by", type=click.Choice(["error", "name"]), help="Count them by activity, or by error and line too."
+    "--group-by",
+    type=click.Choice(["error", "name"]),
+    help="Count the tasks by their error, or by their activity's name.",
 )
 @limit_option
 @click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Leave out the first N.")
 def tasks(session: Session, failed: bool, filters: Any, group_by: GroupBy | None, limit: int, offset: int) -> None:
-    """List the tasks that are running or waiting; or, the newest first, those that have ended."""
+    """List the tasks that are running or waiting. With --status, list those that have ended, the newest first.
+
+    \b
+      starter tasks --failed --group-by error
+      starter tasks --status any --match customer=42
+    """
     given: Any = {name: value for name, value in filters.items() if (name, value) != ("task_list", "")}
     status = status_with_failed(given.get("status"), failed=failed)
     wanted = session.service.inspect.task_selection(given | {"status": status})

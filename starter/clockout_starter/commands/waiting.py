@@ -1,4 +1,4 @@
-"""Showing how a task or run stands, and `--wait` for the commands that have it."""
+"""Printing the result or the status of a task or run, and `--wait` for the commands that have it."""
 
 import contextlib
 import dataclasses
@@ -21,6 +21,8 @@ from clockout._values.notes import json_form
 from clockout_starter.render.progress import document, error_lines, summary
 from clockout_starter.session import F, Session, together
 
+# In seconds.
+OUTAGE_WAITED_OUT = 60
 _TIME_TO_START = 10.0
 
 
@@ -53,7 +55,7 @@ def wait_for(inspect: Inspect, id: str, timeout: float | None, batch: BatchResul
     Meanwhile the results of the rest of its `batch` are kept.
     """
     turn = min(batch.copy_every, 1) if batch else 1
-    inspect, told = inspect.retrying_for(60), None
+    inspect, told = inspect.retrying_for(OUTAGE_WAITED_OUT), None
     until = time.monotonic() + (math.inf if timeout is None else timeout)
     try:
         while True:

@@ -11,7 +11,7 @@ from clockout_starter.session import Session, command
 
 
 @command
-@click.option("--watch", is_flag=True, help="A live view, with the task lists and throughput, until q or Ctrl+C.")
+@click.option("--watch", is_flag=True, help="Show a live view, with the task lists and throughput, until q or Ctrl+C.")
 def workers(session: Session, watch: bool) -> None:
     """List the workers and what they are running."""
     if watch:

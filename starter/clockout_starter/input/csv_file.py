@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import json
+import operator
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -45,7 +46,7 @@ def records(text: Iterable[str], published: Published, shared: Mapping[str, Any]
         say(f"note: left out {', '.join(left_out)}, since {published.name} has no such argument")
     cells, headings = Cells(published, locale, delimiter if len(header) > 1 else None), list(map(plain, header))
     # Joined files repeat the header.
-    rows = (it for it in rows if len(it[1]) != len(header) or list(map(plain, it[1])) != headings)
+    rows = (it for it in rows if len(it[1]) != len(header) or any(map(operator.ne, map(plain, it[1]), headings)))
     for line, row in _surveyed(rows, columns, cells):
         with _naming(line):
             arguments = _arguments(columns, row, cells, shared)

@@ -1,4 +1,4 @@
-"""What follows from a choice of workers."""
+"""Warnings about the task lists and the runs that are left without a worker when some workers stop."""
 
 from collections.abc import Iterable
 

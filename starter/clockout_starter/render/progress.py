@@ -1,4 +1,4 @@
-"""How a task or run stands, as words and as a JSON document."""
+"""The status of a task or run, as words and as a JSON document."""
 
 from typing import Any
 

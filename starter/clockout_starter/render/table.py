@@ -8,7 +8,7 @@ from clockout._core.text import inert
 
 
 def width(text: str) -> int:
-    if text.isascii():
+    if text.replace("…", "").isascii():
         return len(text)
     from rich.cells import cell_len
 

@@ -7,6 +7,7 @@ import click
 
 from clockout._cli.shared import Exit, say
 from clockout._cli.steps import ended_run
+from clockout._cli.values import local
 from clockout._core.errors import NotFound, Refused
 from clockout._core.limits import check_id
 from clockout._core.models import RunInfo, TaskInfo
@@ -28,27 +29,38 @@ _ids = click.argument("ids", metavar="[ID]...", nargs=-1, callback=lambda _, __,
 @bulk.options
 @task_filters
 def retry(session: Session, ids: tuple[str, ...], many: bool, dry_run: bool, yes: bool, filters: Any) -> Exit:
-    """Run failed or cancelled tasks again. With --all it takes the failed ones, unless --status says otherwise."""
+    """Run failed or cancelled tasks again.
+
+    \b
+      starter retry --all --name charge --error "timed out"
+
+    --all takes the failed tasks, unless --status says otherwise.
+    """
     bulk.check_choice(ids, many, filters)
     if len(ids) != 1 or dry_run:
-        return _mend(session, Action.RETRY, ids, filters, dry_run=dry_run, yes=yes)
+        return _act_on_tasks(session, Action.RETRY, ids, filters, dry_run=dry_run, yes=yes)
     session.service.control.retry(ids[0])
     session.service.control.log("retry", f"1 task: {ids[0]}", ("task", ids[0]))
-    return show_done(session, ids[0], f"{ids[0]} is back on its list")
+    task = read_or(session.service.inspect, TaskInfo(id=ids[0], status="queued"))
+    due = task.due if isinstance(task, TaskInfo) else None
+    outcome = f"will run again at {local(due)}" if due else "is back on its list"
+    session.emit(document(task), lambda: [f"{task.id} {outcome}"])
+    return Exit.OK
 
 
 @command
 @_ids
 @bulk.options
-@click.option("--runs", is_flag=True, help="With --all: closed runs, not tasks. --type and --tag imply it.")
+@click.option("--runs", is_flag=True, help="With --all: delete runs, not tasks. --type and --tag imply it.")
 @filters((*TASK_STATUSES, "terminated"), (*OF_TASKS, *OF_RUNS))
 def delete(
     session: Session, ids: tuple[str, ...], many: bool, dry_run: bool, yes: bool, runs: bool, filters: Any
 ) -> Exit:
-    """Remove tasks, or closed runs with their earlier histories, their values and their streams.
+    """Delete tasks, or runs that have ended.
 
-    A run that waits for a deleted task is told that it failed. With --all it takes all tasks but those that are
-    running, unless --status says otherwise.
+    A run's earlier histories, values and streams go with it. A run that waits for a deleted task gets an error.
+
+    --all takes every task that is not running, unless --status says otherwise.
     """
     bulk.check_choice(ids, many, filters | ({"runs": True} if runs else {}))
     if runs or filters.get("status") == "terminated" or not filters.keys().isdisjoint(OF_RUNS):
@@ -60,19 +72,22 @@ def delete(
     found = [_last_to_have(session, id) for id in dict.fromkeys(ids)]
     if any(isinstance(it, RunInfo) for it in found):
         return _delete_each_run(session, found, dry_run=dry_run)
-    return _mend(session, Action.DELETE, ids, filters, dry_run=dry_run, yes=yes)
+    return _act_on_tasks(session, Action.DELETE, ids, filters, dry_run=dry_run, yes=yes)
 
 
 @command
 @_ids
-@click.option("--force", is_flag=True, help="End a running task at once, and replace its process if it does not leave.")
+@click.option("--force", is_flag=True, help="End a running task at once, and kill its process if need be.")
 @bulk.options
 @click.option("--runs", is_flag=True, help="With --all: runs, not tasks. --type, --tag and --status stuck imply it.")
 @filters((*OPEN, "stuck"), (*OF_TASKS, *OF_RUNS))
 def cancel(
     session: Session, ids: tuple[str, ...], force: bool, many: bool, dry_run: bool, yes: bool, runs: bool, filters: Any
 ) -> Exit:
-    """Ask tasks or runs to stop. Each gets to clean up, unless it is a run that is stuck."""
+    """Ask tasks or runs to stop.
+
+    Their code gets to clean up first. A stuck run cannot, and ends at once.
+    """
     bulk.check_choice(ids, many, filters | ({"runs": True} if runs else {}))
     if runs or filters.get("status") == "stuck" or not filters.keys().isdisjoint(OF_RUNS):
         if force or not filters.keys().isdisjoint(OF_TASKS):
@@ -88,15 +103,15 @@ def cancel(
         if any(isinstance(it, RunInfo) for it in found):
             return _would_cancel(session, found)
     if force or many or dry_run:
-        return _mend(session, Action.FORCE if force else Action.CANCEL, ids, filters, dry_run=dry_run, yes=yes)
+        return _act_on_tasks(session, Action.FORCE if force else Action.CANCEL, ids, filters, dry_run=dry_run, yes=yes)
     return _cancel_each(session, ids)
 
 
 @command
 @id_argument
-@click.option("--reason", default="", help="Recorded in its history.")
+@click.option("--reason", default="", help="Why, for the run's history.")
 def terminate(session: Session, id: str, reason: str) -> Exit:
-    """Close a run at once, with no clean-up."""
+    """End a run at once, with no clean-up. `starter cancel` lets its code clean up."""
     session.service.control.terminate(id, reason)
     session.service.control.log("terminate", id, ("run", id))
     return show_done(session, id, f"terminated {id}")
@@ -168,7 +183,9 @@ def _act_on_runs(
     return Exit.OK
 
 
-def _mend(session: Session, action: Action, ids: tuple[str, ...], given: Any, *, dry_run: bool, yes: bool) -> Exit:
+def _act_on_tasks(
+    session: Session, action: Action, ids: tuple[str, ...], given: Any, *, dry_run: bool, yes: bool
+) -> Exit:
     incidents = session.service.incidents
     with searching() as on_search:
         wanted = session.service.inspect.task_selection(given)
