@@ -19,7 +19,7 @@ from clockout._console.api import run_actions, run_messages, workers
 from clockout._console.api import runs as runs_api
 from clockout._console.api import tasks as tasks_api
 from clockout._console.guard import Authorise, Guard, is_public
-from clockout._console.pages import fleet, lists, log, new_work, overview, requests, runs, tasks
+from clockout._console.pages import fleet, lists, new_work, overview, requests, runs, tasks
 from clockout._console.pages.rendering import render
 from clockout._console.state import State
 from clockout._core.errors import ClockoutError
@@ -46,7 +46,7 @@ def build(
     )
     for api in (fleet_api, workers, lists_api, tasks_api, new_work_api, runs_api, run_messages, run_actions):
         app.include_router(api.router, prefix="/api")
-    for pages in (overview, fleet, requests, lists, tasks, runs, new_work, log):
+    for pages in (overview, fleet, requests, lists, tasks, runs, new_work):
         app.include_router(pages.router, include_in_schema=False)
     if isinstance(authorise, signing_in.Token):
         app.include_router(signing_in.router(authorise), include_in_schema=False)

@@ -53,7 +53,9 @@ class Plan:
     details: list[str] = field(default_factory=list)
     # By field or topic. A page asks before any action that has one.
     warnings: dict[str, str] = field(default_factory=dict)
-    # What must be the same at the confirmation, as JSON data. The topics of the warnings must be, too.
+    # Further warnings that are slow to find. They are looked for only for a preview, and bind no confirmation.
+    doubts: Callable[[], dict[str, str]] = dict
+    # What must be the same at the confirmation, as JSON data. The topics of the `warnings` must be, too.
     facts: Any = None
     # The fields that pin a confirmation to what was shown. It is called only for a preview.
     pin: Callable[[], dict[str, Any]] = dict
@@ -69,8 +71,8 @@ class Plan:
         return _digest(self.facts, sorted(self.warnings))
 
     def preview(self) -> Outcome:
-        confirm = self.pin() | {"seen": self.fingerprint}
-        return Outcome(self.message, self.count, self.details, "preview", self.warnings, confirm, result=self.result)
+        warnings, confirm = self.warnings | self.doubts(), self.pin() | {"seen": self.fingerprint}
+        return Outcome(self.message, self.count, self.details, "preview", warnings, confirm, result=self.result)
 
 
 Planner = Callable[[Doing], Plan]

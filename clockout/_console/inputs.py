@@ -34,7 +34,7 @@ def checked_by(check: Callable[[Any], object]) -> AfterValidator:
 def duration(text: str | None) -> float | None:
     if text is None:
         return None
-    if (seconds := parse_duration(text.strip())) is None:
+    if (seconds := parse_duration(text)) is None:
         raise InvalidInput(f"{quoted(text)} is not a duration such as 90s, 5m or 1h30m")
     return seconds
 
@@ -45,7 +45,7 @@ def moment(text: str | None) -> datetime | float | None:
     with contextlib.suppress(ValueError):
         if (time := datetime.fromisoformat(text.strip())).tzinfo:
             return time
-    if (ago := parse_duration(text.strip())) is None:
+    if (ago := parse_duration(text)) is None:
         raise InvalidInput(f"{quoted(text)} is not a duration such as 2h, or a time and zone such as 2030-01-31T09:00Z")
     return ago
 

@@ -1,6 +1,7 @@
 """Hiding what looks like a secret, by the name that it goes under."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -21,6 +22,9 @@ _SECRET_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 
+# The rows of a large value have the same few keys.
+_is_secret_key = functools.lru_cache(maxsize=1024)(is_secret)
+
 
 def masked_text(text: str) -> str:
     return _SECRET_IN_TEXT.sub(_hide, redact(text)) if is_secret(text) else redact(text)
@@ -35,8 +39,10 @@ def masked(value: Any) -> Any:
     """A model, or anything that holds some, as JSON data."""
     if isinstance(value, str):
         return masked_text(value)
-    if isinstance(value, Mapping):
-        return {key: HIDDEN if is_secret(key) and it is not None else masked(it) for key, it in value.items()}
+    if value is None or type(value) in (int, float, bool):
+        return value
+    if isinstance(value, (dict, Mapping)):
+        return {key: HIDDEN if _is_secret_key(key) and it is not None else masked(it) for key, it in value.items()}
     if isinstance(value, list | tuple):
         return list(map(masked, value))
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):

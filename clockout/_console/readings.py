@@ -1,4 +1,7 @@
-"""What has been read from Redis lately, so that ten tabs cost what one does, and a long search holds no page up."""
+"""A short cache of reads from Redis.
+
+Ten tabs then cost what one tab does. Each read has a thread of its own, so a page can show a long search's progress.
+"""
 
 import threading
 import time
@@ -28,7 +31,7 @@ class Reading(Generic[T]):
     def __init__(self, read: Callable[[Tell], T], earlier: "Reading[T] | None") -> None:
         self.done = self.total = 0
         self.wanted_at = self._began = self._ended = time.monotonic()
-        # The last to have ended, which is shown until this one has.
+        # The last reading that ended, which is shown until this one ends.
         self.earlier = earlier
         self._outcome: tuple[T] | Exception | None = None
         self._has_ended = threading.Event()
@@ -79,7 +82,7 @@ class Readings:
         self._latest: dict[Hashable, Reading[Any]] = {}
 
     def get(self, key: Hashable, read: Callable[[Tell], T]) -> Reading[T]:
-        """The latest that is whole, if one is, and otherwise the one under way."""
+        """The latest reading that has ended; or, if there is none, the one under way."""
         with self._lock:
             now = time.monotonic()
             self._latest = {k: it for k, it in self._latest.items() if now - it.wanted_at < _ABANDONED_AFTER}

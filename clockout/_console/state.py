@@ -1,4 +1,4 @@
-"""What every request shares."""
+"""What every request shares: the service, the console's settings, and what has been read lately."""
 
 from collections.abc import Callable, Hashable
 from typing import Annotated, TypeVar
@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from clockout._client.service import Service
 from clockout._console.readings import Reading, Readings, Tell
 from clockout._core.models import TaskListInfo, WorkerInfo
+from clockout._streams.latest import Latest
 
 T = TypeVar("T")
 
@@ -32,6 +33,10 @@ class State:
 
     def lists(self) -> list[TaskListInfo]:
         return self.read("lists", lambda: self.service.inspect.lists(self.workers()))
+
+    def stream(self, id: str) -> Latest:
+        """The last chunks of a task or a run."""
+        return self.read(("stream", id), lambda: self.service.inspect.run_views.latest_chunks(id))
 
 
 async def _of_request(request: Request) -> State:

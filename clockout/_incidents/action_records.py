@@ -27,7 +27,7 @@ _TURN = 15
 _STORING_TRIED_FOR = 3600
 
 
-class Standing(enum.StrEnum):
+class TurnState(enum.StrEnum):
     OURS = "ours"
     TAKEN = "taken"  # Another try has the turn.
     ENDED = "ended"
@@ -35,7 +35,7 @@ class Standing(enum.StrEnum):
 
 
 class Turn(NamedTuple):
-    standing: Standing
+    state: TurnState
     # The plan that a try has begun to run, if one has, and how many milliseconds ago.
     plan: str | None
     age: int
@@ -67,19 +67,19 @@ class Try:
 
     def begin(self, on_wait: Callable[[], object]) -> bytes | None:
         """Returns the outcome of an earlier try; or None, once this one has the turn."""
-        while (turn := self._take_turn()).standing is Standing.TAKEN:
+        while (turn := self._take_turn()).state is TurnState.TAKEN:
             on_wait()
             time.sleep(0.05)
-        if turn.standing is Standing.ANOTHER:
+        if turn.state is TurnState.ANOTHER:
             raise Refused("that idempotency key has been used for another request")
         if turn.plan:
             self.earlier_plan, self.since_earlier = turn.plan, turn.age / 1000
-        if turn.standing is Standing.OURS:
+        if turn.state is TurnState.OURS:
             self._keeper = spawn("console turn", self._keep_turn)
         return turn.outcome
 
     def begin_changing(self, plan: str) -> None:
-        if self._take_turn(plan).standing is not Standing.OURS:
+        if self._take_turn(plan).state is not TurnState.OURS:
             raise Refused("another try at this action has taken over")
 
     def holding_the_log(self) -> contextlib.AbstractContextManager[None]:

@@ -29,7 +29,7 @@ class Pinned(NamedTuple):
     """One run, and no later one that takes its id."""
 
     id: str
-    # Its first.
+    # The run's first key.
     key: str
 
 
@@ -41,22 +41,33 @@ def pin(store: Store, id: str) -> tuple[RunInfo, str]:
     return run, key.decode()
 
 
-class ManyRuns:
-    """Those that matched when it was made. Each is looked at again in its turn.
+def _with_first_keys(store: Store, runs: Sequence[RunInfo]) -> list[tuple[RunInfo, str]]:
+    """A run that has gone meanwhile is left out."""
+    found = []
+    for page in pages_of(runs, 500):
+        keys = store.batch([("HGET", store.keys.run + run.id, Run.first_key) for run in page])
+        found += [(run, key.decode()) for run, key in zip(page, keys, strict=True) if key]
+    return found
 
-    It never takes a shutdown or a restart.
+
+class ManyRuns:
+    """The runs that matched when this was made. Each is checked again just before it is acted on.
+
+    A shutdown or a restart is never among them.
     """
 
-    def __init__(self, store: Store, wanted: RunSelection, found: Iterable[RunInfo]) -> None:
+    def __init__(self, store: Store, wanted: RunSelection, found: Sequence[tuple[RunInfo, str]]) -> None:
+        """Each run comes with its first key."""
         self._store, self._wanted = store, wanted
-        found = list(found)
-        runs = [run for run in found if run.decider_list not in BUILT_IN_LISTS]
-        self._runs = [it for page in pages_of(runs, 500) for it in self._pinned(page)]
+        runs = [run for run, _ in found if run.decider_list not in BUILT_IN_LISTS]
+        self._runs = [Pinned(run.id, key) for run, key in found if run.decider_list not in BUILT_IN_LISTS]
         self.count, self.count_open = len(self._runs), sum(run.is_open for run in runs)
         self.by_name = Counter(run.name for run in runs)
         # How many it has come past, how many of those it has changed, and why it passed the others over.
         self.reached = self.done = 0
-        self.refusals = [f"{run.id} is a shutdown or a restart" for run in found if run.decider_list in BUILT_IN_LISTS]
+        self.refusals = [
+            f"{run.id} is a shutdown or a restart" for run, _ in found if run.decider_list in BUILT_IN_LISTS
+        ]
         self._refused: dict[str, str] = {}  # A run that the preview refused was not counted, and so stays refused.
         self._shown_resets: dict[str, str] = {}
 
@@ -64,7 +75,8 @@ class ManyRuns:
     def matching(cls, store: Store, wanted: RunSelection) -> Self:
         """Only open ones, unless a status is named."""
         wanted = wanted.for_action()
-        return cls(store, wanted, {run.id: run for _, run in listing.newest_first(store, wanted)}.values())
+        found = {run.id: run for _, run in listing.newest_first(store, wanted)}
+        return cls(store, wanted, _with_first_keys(store, [*found.values()]))
 
     @classmethod
     def closed(cls, store: Store, wanted: RunSelection) -> Self:
@@ -72,7 +84,7 @@ class ManyRuns:
             raise InvalidInput("only closed runs can be deleted; cancel or terminate those that are open first")
         found = {run.id: run for _, run in listing.newest_first(store, wanted)}
         found |= {run.id: run for run in listing.set_aside(store, wanted)}
-        return cls(store, wanted, (run for run in found.values() if not run.is_open))
+        return cls(store, wanted, _with_first_keys(store, [run for run in found.values() if not run.is_open]))
 
     @classmethod
     def among(cls, store: Store, ids: Iterable[str], *, are_open: bool | None) -> Self:
@@ -80,10 +92,10 @@ class ManyRuns:
         found, refusals = [], []
         for id in dict.fromkeys(ids):
             try:
-                run, _ = pin(store, id)
+                run, key = pin(store, id)
                 if are_open not in (None, run.is_open):
                     raise Refused(f"{id} is still open" if run.is_open else f"{id} has ended")
-                found.append(dataclasses.replace(run, id=id))
+                found.append((dataclasses.replace(run, id=id), key))
             except Refused as refusal:
                 refusals.append(str(refusal))
         many = cls(store, RunSelection(), found)
@@ -139,10 +151,6 @@ class ManyRuns:
 
         rewinding.check_place(to)
         return self._each(preview_one, on_progress), dict(again)
-
-    def _pinned(self, runs: Sequence[RunInfo]) -> list[Pinned]:
-        keys = self._store.batch([("HGET", self._store.keys.run + run.id, Run.first_key) for run in runs])
-        return [Pinned(run.id, key.decode()) for run, key in zip(runs, keys, strict=True) if key]
 
     def _each(self, action: Callable[[Pinned], object], on_progress: OnProgress, logged_as: str = "") -> int:
         self.reached, self.done, self.refusals = 0, 0, []

@@ -29,13 +29,15 @@ class Taken(NamedTuple):
     schema: Mapping[str, Any]
 
 
-class Fate(NamedTuple):
+class Delivery(NamedTuple):
+    """What became of a signal."""
+
     state: Literal["read", "unread", "dropped", "stored"]
-    # It goes on from "The run".
+    # The rest of a sentence that begins "The run".
     in_words: str
 
 
-_STORED = Fate("stored", "has stored it, and is not yet known to have read it")
+_STORED = Delivery("stored", "has stored it, and is not yet known to have read it")
 
 
 class Messenger:
@@ -66,30 +68,30 @@ class Messenger:
             return {"payload": f"The run would drop this signal, since its payload does not fit{misfit}"}
         return {}
 
-    def send(self, signal: Event) -> Fate:
+    def send(self, signal: Event) -> Delivery:
         """The signal needs an id. It waits a moment, to see what the run does with it."""
         store = self._store
         keys, until = store.keys, time.monotonic() + self._patience()
         run_key, before = store.snapshot(("HGET", keys.run + self._id, Run.run_key), ("LLEN", keys.history + self._id))
         signals.signal(store, self._id, signal, self._key)
         try:
-            while not (fate := self._fate(signal, run_key, before)) and time.monotonic() < until:
+            while not (delivery := self._delivery(signal, run_key, before)) and time.monotonic() < until:
                 time.sleep(0.03)
         except (NotFound, RedisUnavailable):
             return _STORED
-        return fate or _STORED
+        return delivery or _STORED
 
     def _patience(self) -> float:
         run = reading.read(self._store, self._id, self._key)
         is_served = signals.has_decider(self._store, run_id=self._id, requirement=f"workflow {run.name}")
         return _PATIENCE if is_served and not (run.is_open and run.note) else _LITTLE_PATIENCE
 
-    def _fate(self, signal: Event, run_key: bytes, start: int) -> Fate | None:
+    def _delivery(self, signal: Event, run_key: bytes, start: int) -> Delivery | None:
         """None until a decision has seen the signal."""
         store = self._store
         later = history.parse(history.read_stored(store, self._id, start, start + _MOST_EVENTS))
         if store.call("HGET", store.keys.run + self._id, Run.run_key) != run_key:
-            return Fate("stored", "has stored it, and has gone on in a new history")
+            return Delivery("stored", "has stored it, and has gone on in a new history")
         ours = (at for at, it in enumerate(later, start + 1) if it.get("signal_id") == signal["signal_id"])
         if (number := next(ours, None)) is None:  # It is a repeat, or it waits outside the history.
             return _STORED
@@ -98,10 +100,10 @@ class Messenger:
             return None
         markers = (it for it in later if it["type"] == "MarkerRecorded" and it["name"] == PASSED_OVER)
         if any(packing.opened_event(store, it)["value"] == number for it in markers):
-            return Fate("dropped", "dropped it, since its payload does not fit the type that the code waits for")
+            return Delivery("dropped", "dropped it, since its payload does not fit the type that the code waits for")
         if signal["name"] in seen[-1].get("waits", {}).get("unread", {}):
-            return Fate("unread", "keeps it unread, until its code waits for a signal of that name")
+            return Delivery("unread", "keeps it unread, until its code waits for a signal of that name")
         run = reading.read(store, self._id, self._key)
         if not run.is_open and "unread signal" in (run.note or "") and signal["name"] in (run.note or ""):
-            return Fate("dropped", "ended without reading it")
-        return Fate("read", "has read it")
+            return Delivery("dropped", "ended without reading it")
+        return Delivery("read", "has read it")

@@ -18,7 +18,7 @@ _TRIES = 5
 
 
 class Reset:
-    """One that has been planned, and of which `report` says what it will do."""
+    """A reset that has been planned. `report` says what it will do."""
 
     def __init__(self, store: Store, id: str, to: int | str, key: str | None = None, *, is_logged: bool = True) -> None:
         rewinding.check_place(to)
@@ -72,7 +72,7 @@ def delete_run(store: Store, id: str, key: str | None) -> None:
 
 
 def remove_blobs(store: Store) -> None:
-    """There may be no worker to do that. If their store is down, one will."""
+    """Do it now, since there may be no worker. If the blob store is down, a worker will do it later."""
     with contextlib.suppress(BlobStoreUnavailable):
         while removing.remove_some(store):
             pass

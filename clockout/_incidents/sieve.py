@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from clockout._incidents.matching import Matcher, Sought
+from clockout._incidents.matching import Matcher, Sought, without_last_zeros
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 from clockout._tasks import record
@@ -106,12 +106,13 @@ def _clue(sought: Sought) -> Clue:
     as_text = dumps(sought.text)[1:-1]
     in_headers = [Sign(as_text, b'^[" ]%s[" ]' % _escaped(as_text))]
     words = _spellings(sought)
-    anywhere = [Sign(word, b"^%%W%s%%W" % _escaped(word)) for word in words]
+    patterns = {word: _escaped(word) + (b"0*" if b"." in word else b"") for word in words}  # As a Decimal may end.
+    anywhere = [Sign(word, b"^%%W%s%%W" % patterns[word]) for word in words]
     in_named = anywhere
     if sought.key and _PLAIN.fullmatch(sought.key):
         # A value that has a note, such as a Decimal, is under `form`.
         keys = [f'{it}":'.encode() for it in (sought.key.rpartition(".")[2], "form")]
-        in_named = [Sign(key, b'^.%s[" ]*%s%%W' % (_escaped(key), _escaped(word))) for key in keys for word in words]
+        in_named = [Sign(key, b'^.%s[" ]*%s%%W' % (_escaped(key), patterns[word])) for key in keys for word in words]
     may_be_escaped = not _PLAIN.fullmatch(sought.text)
     return Clue(in_headers, in_named, anywhere, may_be_escaped, None if may_be_escaped or len(words) != 1 else words[0])
 
@@ -121,7 +122,7 @@ def _spellings(sought: Sought) -> list[bytes]:
     value = sought.values[-1]
     if isinstance(value, dict | list):
         return []
-    words = {dumps(sought.text)[1:-1]}
+    words = {dumps(it)[1:-1] for it in (sought.text, without_last_zeros(sought.text))}
     if value is None or isinstance(value, bool):
         words.add(repr(value).encode())
     elif not isinstance(value, str):

@@ -41,20 +41,20 @@ class Chosen(NamedTuple):
     stored_status: str
 
 
-class Mended(NamedTuple):
+class Acted(NamedTuple):
     changed: int
     # How many of those were running, and so were only asked to stop.
     asked: int
 
 
-@script("mend.lua", WhenFull.REFUSE)
-def _mend(*, action: Action, tasks: list[Chosen], counted_at: int, nonce: str) -> Mended:
-    """Do it to those of these tasks that still allow it, and count them."""
+@script("act_on_tasks.lua", WhenFull.REFUSE)
+def _act(*, action: Action, tasks: list[Chosen], counted_at: int, nonce: str) -> Acted:
+    """Do the action to those of these tasks that still allow it, and count them."""
 
 
-def mend(store: Store, action: Action, tasks: Sequence[Chosen], counted_at: int) -> Iterator[tuple[int, Mended]]:
-    """For each step, how many tasks it came past, and what it did."""
-    script = _mend if action is Action.RETRY else _mend.even_when_full
+def mend(store: Store, action: Action, tasks: Sequence[Chosen], counted_at: int) -> Iterator[tuple[int, Acted]]:
+    """Act in steps. For each step: how many tasks it came past, and what it did."""
+    script = _act if action is Action.RETRY else _act.even_when_full
     for page in pages_of(tasks, _STEP):
         yield len(page), script(store, action=action, tasks=page, counted_at=counted_at, nonce=new_id())
 
@@ -197,7 +197,7 @@ class Incidents:
 
 
 class ManyTasks:
-    """Those that matched when it was planned, and no later ones. Each step is whole, so it is safe to interrupt."""
+    """An action on the tasks that matched when it was planned. Each step is atomic, so it is safe to interrupt."""
 
     why_passed_over = "it has changed meanwhile, or is a plain RQ job that only RQ's own tools can do that to"
 
@@ -277,10 +277,10 @@ class ManyTasks:
     def run(self, on_progress: Callable[[int], object] = do_nothing) -> int:
         """Returns how many it changed."""
         try:
-            for size, mended in mend(self._store, self._action, self._tasks, self._counted_at):
+            for size, acted in mend(self._store, self._action, self._tasks, self._counted_at):
                 self.reached += size
-                self.done += mended.changed
-                self.asked += mended.asked
+                self.done += acted.changed
+                self.asked += acted.asked
                 on_progress(self.reached)
             if self._preview:
                 previews.forget(self._store, self._preview)

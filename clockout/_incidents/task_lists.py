@@ -1,4 +1,4 @@
-"""Steering one task list."""
+"""Pausing, resuming and purging one task list."""
 
 from collections.abc import Callable
 
@@ -51,7 +51,7 @@ class TaskList:
 
 
 class Purge:
-    """Of the tasks that were waiting when it was planned, and no later ones."""
+    """A purge of the tasks that were waiting when it was planned, and of no later ones."""
 
     def __init__(
         self, store: Store, task_list: str, ids: list[bytes], counted_at: int, preview: str | None = None

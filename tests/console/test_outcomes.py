@@ -3,8 +3,11 @@
 import json
 import re
 
+from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
+from clockout import console
+from clockout._incidents.messages import Messenger
 from clockout._values.sealing import new_key
 from tests.console import till
 from tests.console.browsing import confirm, dialog, errors, fill, press, talk, toast
@@ -193,3 +196,13 @@ def test_a_signal_after_which_the_run_continues_as_new_is_not_said_to_be_unread(
     fleet.worker(app=entities.__name__)
     client.start(entities.cart.options(id="cart")).query("contents")
     assert "gone on in a new history" in web.post("/api/runs/cart/signal", json={"name": "renew"}).json()["message"]
+
+
+def test_a_confirmed_signal_does_not_ask_the_run_again_what_it_takes(fleet, client, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Messenger, "what_it_takes", lambda _: asked.append(True) or [])
+    client.start(till.order.options(id="order"))
+    web = TestClient(console.app(fleet.url, authorise=lambda _: "ada"), base_url="http://localhost")
+    preview = web.post("/api/runs/order/signal", json={"name": "approve", "dry_run": True}).json()
+    web.post("/api/runs/order/signal", json={"name": "approve", **preview["confirm"]}).raise_for_status()
+    assert asked == [True]

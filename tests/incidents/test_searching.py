@@ -182,6 +182,22 @@ def test_few_tasks_that_do_not_match_leave_redis(client, hand, monkeypatch, matc
     assert len(examined) <= 101
 
 
+@pytest.mark.usefixtures("hand")
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_decimal_is_found_by_its_value_and_text_only_by_its_spelling(fleet, is_sealed):
+    client = Client(fleet.url, keys=new_key() if is_sealed else None)
+    client.enqueue(shop.ship.options(id="annotated"), 1, price=Decimal("20.90"))
+    client.enqueue(shop.ship.options(id="whole"), 1, price=Decimal("20.00"))
+    client.enqueue(shop.ship.options(id="other"), 1, price=Decimal("20.901"))
+    client.enqueue(shop.charge.options(id="bare"), 1, extra=Decimal("20.90"))
+    client.enqueue(shop.charge.options(id="inner"), 1, extra={"a": Decimal("20.90")})
+    client.enqueue(shop.charge.options(id="text"), 1, "20.90", extra="20.90")
+    assert found(client, {"price": 20.9}) == found(client, {"price": "20.900"}) == ["annotated"]
+    assert found(client, {"price": 20}) == ["whole"]
+    assert (found(client, {"extra": 20.9}), found(client, {"extra.a": 20.9})) == (["bare"], ["inner"])
+    assert found(client, {"*": 20.9}) == ["annotated", "bare", "inner"]
+
+
 def test_a_listing_says_that_an_input_is_large_and_does_not_fetch_it(client, monkeypatch):
     client.enqueue(shop.charge, 1, extra="x" * 200_000)
     monkeypatch.delattr(large, "read")

@@ -52,7 +52,7 @@ def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
     service = console.service
 
     def plan(doing: Doing) -> Plan:
-        target, call = _call(service, Activity.named(given.name), given)
+        call, warnings = _call(service, Activity.named(given.name), given)
         own_id = given.id or doing.id
 
         def run() -> Outcome:
@@ -73,7 +73,7 @@ def enqueue(request: Request, console: Console, given: Enqueueing) -> Response:
             return Outcome(f"no new task was made: task {id} {why}", 0, notes, "merged", id=id, page=f"/tasks/{id}")
 
         waiting = TaskInfo(id="", status="queued", task_list=call.options.task_list)
-        return Plan(f"enqueue {call.name}", run, warnings=_doubts(service, target, given, waiting))
+        return Plan(f"enqueue {call.name}", run, warnings=warnings | _doubts(service, given, waiting))
 
     return change(request, given, plan)
 
@@ -83,7 +83,7 @@ def start(request: Request, console: Console, given: Starting) -> Response:
     service = console.service
 
     def plan(doing: Doing) -> Plan:
-        target, call = _call(service, Workflow.named(given.name), given)
+        call, warnings = _call(service, Workflow.named(given.name), given)
         with only_at("id"):
             try:
                 if doing.since_cut_off is None:
@@ -97,12 +97,15 @@ def start(request: Request, console: Console, given: Starting) -> Response:
             return Outcome(f"started {id}", 1, id=id, page=f"/runs/{id}")
 
         waiting = RunInfo(id="", status="running", decider_list=call.options.decider_list)
-        return Plan(f"start a run of {call.name}", run, warnings=_doubts(service, target, given, waiting))
+        return Plan(f"start a run of {call.name}", run, warnings=warnings | _doubts(service, given, waiting))
 
     return change(request, given, plan)
 
 
-def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], given: NewWork) -> tuple[Definition, Call]:
+def _call(
+    service: Service, named: Activity[..., Any] | Workflow[..., Any], given: NewWork
+) -> tuple[Call, dict[str, str]]:
+    """The checked call, and any warnings about its arguments."""
     checks = Checks()
     own = given.model_dump(exclude={"name", "input", "texts", *inputs.Previewed.model_fields}, exclude_none=True)
     for option, text in own.items():
@@ -114,7 +117,11 @@ def _call(service: Service, named: Activity[..., Any] | Workflow[..., Any], give
     arguments = _arguments(target.published, given, checks) if target and target.published else {}
     checks.finish()
     assert target
-    return target, target.prepare((), arguments)
+    warnings = {}
+    for key in given.texts:
+        if target.published and (unknown := target.published.unknown_fields(arguments[key], (key,))):
+            warnings[f"texts.{key}"] = f"Its type has no field {first_few(unknown)}, which would be ignored."
+    return target.prepare((), arguments), warnings
 
 
 def _arguments(published: Published, given: NewWork, checks: Checks) -> dict[str, Any]:
@@ -150,12 +157,8 @@ _READERS: Mapping[str, Callable[[Any], Any]] = {
 }
 
 
-def _doubts(service: Service, target: Definition, given: NewWork, waiting: TaskInfo | RunInfo) -> dict[str, str]:
+def _doubts(service: Service, given: NewWork, waiting: TaskInfo | RunInfo) -> dict[str, str]:
     found = {}
-    for key, text in given.texts.items():
-        assert target.published
-        if unknown := target.published.unknown_fields(typed(target.published, key, text), (key,)):
-            found[f"texts.{key}"] = f"Its type has no field {first_few(unknown)}, which would be ignored."
     if why := service.inspect.why_unserved(waiting):
         found["task_list" if isinstance(waiting, TaskInfo) else "decider_list"] = f"It would wait, since {why}."
     with contextlib.suppress(NotFound):

@@ -106,15 +106,15 @@ def signal(request: Request, console: Console, id: str, given: Message) -> Respo
 
         def run() -> Outcome:
             with only_at("payload"):
-                fate = messenger.send(message)
+                delivery = messenger.send(message)
             control.log("signal", f"{given.name} to {id}", ("run", id))
-            said = f"sent {given.name}. The run {fate.in_words}"
-            return Outcome(
-                said, state="done" if fate.state == "read" else "dropped" if fate.state == "dropped" else "asked"
-            )
+            said = f"sent {given.name}. The run {delivery.in_words}"
+            if delivery.state == "dropped":
+                return Outcome(said, state="dropped")
+            return Outcome(said, state="done" if delivery.state == "read" else "asked")
 
         what = f"send the signal {given.name} to {id}"
-        return Plan(what, run, warnings=messenger.doubts(message), facts=key, subject=("run", id))
+        return Plan(what, run, doubts=lambda: messenger.doubts(message), facts=key, subject=("run", id))
 
     return change(request, given, plan)
 

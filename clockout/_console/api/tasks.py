@@ -1,4 +1,4 @@
-"""Finding and mending tasks."""
+"""Finding tasks; and retrying, cancelling and deleting them."""
 
 import dataclasses
 from typing import Annotated, Literal
@@ -10,9 +10,9 @@ from pydantic import Field
 from clockout._console import inputs
 from clockout._console.api import bulk
 from clockout._console.changes import Doing, Plan, change
-from clockout._console.readings import Reading
+from clockout._console.readings import Tell
 from clockout._console.replies import Outcome, as_json
-from clockout._console.state import Console, State
+from clockout._console.state import Console
 from clockout._core.errors import InvalidInput, Refused
 from clockout._core.models import Description, TaskGroup, TaskInfo
 from clockout._core.text import counted
@@ -21,7 +21,7 @@ from clockout._incidents.task_actions import ONLY_ASKED, Action, ManyTasks
 router = APIRouter(tags=["tasks"])
 
 
-class Mending(inputs.TaskFilters, inputs.Counted):
+class TaskChoice(inputs.TaskFilters, inputs.Counted):
     """Either `ids`, or `all` and any filters."""
 
     ids: list[str] = Field([])
@@ -29,25 +29,15 @@ class Mending(inputs.TaskFilters, inputs.Counted):
     at_most: int | None = Field(None, description="Refuse if more than this many match.")
 
 
-def found(console: State, page: inputs.TaskPage) -> Reading[list[TaskInfo]] | Reading[list[TaskGroup]]:
-    """With one more than the page holds, if there are more."""
-    service, by = console.service, page.group_by
-    if by:
-        return console.search(
-            page.key,
-            lambda tell: service.incidents.groups(page.selection(service), by, tell)[page.offset :][: page.limit + 1],
-        )
-    return console.search(
-        page.key,
-        lambda tell: service.incidents.find(
-            page.selection(service), limit=page.limit + 1, offset=page.offset, on_search=tell
-        ),
-    )
-
-
 @router.get("/tasks", response_model=list[TaskInfo] | list[TaskGroup])
 def tasks(console: Console, page: Annotated[inputs.TaskPage, Query()]) -> Response:
-    return as_json(found(console, page).whole()[: page.limit])
+    def search(tell: Tell) -> list[TaskInfo] | list[TaskGroup]:
+        incidents, wanted = console.service.incidents, page.selection(console.service)
+        if page.group_by:
+            return incidents.groups(wanted, page.group_by, tell)[page.offset :][: page.limit]
+        return incidents.find(wanted, limit=page.limit, offset=page.offset, on_search=tell)
+
+    return as_json(console.search(page.key, search).whole())
 
 
 @router.get("/tasks/{id}", response_model=Description)
@@ -61,8 +51,8 @@ def stack(console: Console, id: str) -> Response:
 
 
 @router.post("/tasks/{verb}", response_model=Outcome)
-def mend(
-    request: Request, console: Console, verb: Literal["retry", "cancel", "force", "delete"], given: Mending
+def act_on_tasks(
+    request: Request, console: Console, verb: Literal["retry", "cancel", "force", "delete"], given: TaskChoice
 ) -> Response:
     """`force` cancels by force."""
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request
@@ -123,9 +124,7 @@ def restart(request: Request, console: Console, given: Restarting) -> Response:
 @router.post("/workers/{switch}", response_model=Outcome)
 def quiet_or_resume(request: Request, console: Console, switch: Literal["quiet", "resume"], given: Choice) -> Response:
     control = console.service.control
-
-    def choose(selection: Selection) -> list[ChosenWorker]:
-        return control.plan_switch(switch, selection)
+    choose = partial(control.plan_switch, switch)
 
     def plan(_: Doing) -> Plan:
         asked_for = choose(given.selection(console.service, choose))

@@ -1,4 +1,4 @@
-"""The workers."""
+"""The page of the workers, with the autoscaler's decisions and the last shutdowns and restarts."""
 
 from collections import Counter
 from collections.abc import Sequence

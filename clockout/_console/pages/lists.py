@@ -1,4 +1,4 @@
-"""The task lists, and the schedules."""
+"""The page of the task lists, and the page of the schedules."""
 
 import re
 from typing import Annotated, NamedTuple

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from clockout._console.pages.charts import Chart, chart
-from clockout._console.pages.rendering import render
+from clockout._console.pages.rendering import PAGE, render
 from clockout._console.state import Console
 from clockout._core.text import span
 from clockout._fleet.overview import furthest_behind
@@ -40,6 +40,12 @@ def overview(request: Request, console: Console, last: Literal["10m", "1h", "6h"
         findings=findings,
         workflows=console.read(("names", "workflow"), lambda: service.inspect.registered("workflow")),
     )
+
+
+@router.get("/log")
+def log(request: Request, console: Console, before: str | None = None) -> Response:
+    found = console.read(("log", before), lambda: console.service.inspect.log(PAGE + 1, before))
+    return render(request, "log.html", entries=found[:PAGE], before=before, has_more=len(found) > PAGE)
 
 
 def _since_the_fleet_began(points: list[Point]) -> list[Point]:

@@ -1,4 +1,4 @@
-"""A shutdown or a restart, as it goes."""
+"""The page that follows a shutdown or a restart."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,5 +1,6 @@
-"""Runs: a list of them, and one with its timeline."""
+"""The page that lists runs, and the page of one run, with its timeline."""
 
+import json
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -16,7 +17,6 @@ from clockout._console.api.runs import search
 from clockout._console.masking import masked
 from clockout._console.pages.rendering import PAGE, render
 from clockout._console.pages.steps import StepView, table_of, unfiltered
-from clockout._console.pages.streams import stream_of
 from clockout._console.pages.tasks import find
 from clockout._console.state import Console, State
 from clockout._core.models import RUN_STATUSES, Description, RunInfo
@@ -26,6 +26,8 @@ from clockout._results.timeline import MOST_LOOKED_UP, Timeline
 from clockout._runs.events import Event
 
 router = APIRouter()
+
+_MOST_OF_AN_EVENT = 10_000  # Characters.
 
 
 class _View(StepView):
@@ -44,7 +46,7 @@ class _History:
     withheld: dict[str, str | None]
 
 
-# Each is here for as long as a reading has it, so that the next need read only its new events.
+# A history stays here for as long as a reading holds it, so that the next reading need fetch only the new events.
 _histories = WeakValueDictionary[Hashable, _History]()
 
 
@@ -85,7 +87,7 @@ def run(request: Request, console: Console, id: str, view: Annotated[_View, Quer
         run=history.about,
         withheld=history.withheld,
         run_key=console.read(("run key", id), lambda: console.service.control.pin_run(id)[1]),
-        stream=None if view.earlier else stream_of(console, id),
+        stream=None if view.earlier else console.stream(id),
         timeline=timeline,
         table=table_of(console, timeline, history.unfiltered, view),
         most_looked_up=MOST_LOOKED_UP,
@@ -114,4 +116,15 @@ def _first_shown(view: _View, length: int) -> int:
 
 def _row(number: int, event: Event, timeline: Timeline) -> dict[str, Any]:
     safe = masked(event)
-    return {"number": number, "event": safe, "detail": shorten(steps.detail(safe, timeline.steps), 200)}
+    detail = shorten(steps.detail(safe, timeline.steps), 200)
+    return {"number": number, "event": safe, "detail": detail, "text": _start_of_json(safe)}
+
+
+def _start_of_json(value: Any) -> str:
+    """Indenting is slow, so the part that would be cut off is never made."""
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > _MOST_OF_AN_EVENT:
+            return text[:_MOST_OF_AN_EVENT] + "\N{HORIZONTAL ELLIPSIS}"
+    return text

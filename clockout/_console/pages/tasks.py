@@ -1,4 +1,4 @@
-"""Tasks: a list of them, and one whole."""
+"""The page that lists tasks, and the page of one task."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,6 @@ from clockout._cli import task_words
 from clockout._console import inputs, replies
 from clockout._console.masking import masked
 from clockout._console.pages.rendering import render
-from clockout._console.pages.streams import stream_of
 from clockout._console.readings import Tell
 from clockout._console.state import Console
 from clockout._core.errors import OutOfReach
@@ -84,5 +83,5 @@ def task(request: Request, console: Console, id: str) -> Response:
         input=inspect.named_input(about),
         words=task_words,
         most=MOST_SHOWN,
-        stream=stream_of(console, id),
+        stream=console.stream(id),
     )

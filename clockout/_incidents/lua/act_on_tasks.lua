@@ -19,6 +19,6 @@ for _, chosen in ipairs(args.tasks) do
   end
 end
 if has_added_chore then do_chores() end
-local reply = Mended({changed = changed, asked = asked})
+local reply = Acted({changed = changed, asked = asked})
 remember_reply(args.nonce, cjson.encode(reply))
 return reply
