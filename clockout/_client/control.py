@@ -1,7 +1,7 @@
 """Steering what is already there: tasks, runs, lists, schedules, and whether workers poll.
 
 What only an operator needs is imported when it is used, so that a producer does not pay for it.
-A `key` is the first key of a run, and keeps a call from any other that has its id.
+A `key` is the first key of a run. With a key, a call never reaches a later run that has taken the same id.
 """
 
 from collections.abc import Iterable

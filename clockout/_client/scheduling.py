@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from clockout._app.definitions import Defined, Definition, definition_of
 from clockout._app.schedule import Schedule, as_target
 from clockout._client import transactions
-from clockout._client.handles import Handle
 from clockout._client.service import Service
-from clockout._client.transactions import Connection, Unsent
+from clockout._client.transactions import Connection
 from clockout._core.errors import InvalidInput
 from clockout._core.limits import check_name
 from clockout._core.text import quoted
@@ -51,23 +50,4 @@ def to_wait_for(on_commit: bool) -> list[Connection]:
 
 
 def change(name: str, action: Callable[[], object], connections: list[Connection]) -> None:
-    if not connections:
-        action()
-        return
-    handles = [cast(Handle[Any], _Change(f"a change of schedule {name}"))]
-
-    def send() -> list[Handle[Any]]:
-        action()
-        return handles
-
-    Unsent(connections, handles, send, {})
-
-
-class _Change:
-    """Stands where a call that is held back has its handle."""
-
-    def __init__(self, id: str) -> None:
-        self.id = id
-
-    def _become(self, _: object) -> None:
-        pass
+    transactions.after_commits(connections, f"a change of schedule {name}", action)

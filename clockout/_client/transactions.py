@@ -207,7 +207,7 @@ def id_so_far(handle: Handle[Any]) -> str:
 
 
 def after_commits(connections: list[Connection], id: str, action: Callable[[], object]) -> None:
-    """For a call that is not sent through a service. With no connections, that is at once."""
+    """Call `action` once these have all committed, or at once if there are none. Errors name it by the `id`."""
     handle = Handle[Any](cast(Service, None), id, None)
 
     def send() -> list[Handle[Any]]:

@@ -14,7 +14,7 @@ from clockout._client.service import Service
 from clockout._core.errors import NotFound, Refused, ResultTimeout
 from clockout._core.models import Description, RunInfo, TaskInfo
 from clockout._outbox import bodies
-from clockout._outbox.table import Database, State, opened
+from clockout._outbox.table import Database, Row, State, opened
 from clockout._redis.store import Store
 from clockout._tasks.merged import standing_for
 from clockout._values import failures
@@ -23,15 +23,19 @@ _LOOK_EVERY = 0.02
 _ACTIONS_WAIT = 10.0
 
 
-def describe_row(store: Store, database: Database, id: str) -> Description | None:
-    """None unless the outbox has this row. One that was refused has failed."""
+def _read_row(store: Store, database: Database, id: str) -> tuple[Row, bodies.Body] | None:
     with opened(database) as table:
         row = table.find(id)
         body = row and table.body_of(row)
-    if not (row and body):
+    return (row, bodies.opened(store.keyring, body)) if row and body else None
+
+
+def describe_row(store: Store, database: Database, id: str) -> Description | None:
+    """None unless the outbox has this row. One that was refused has failed."""
+    if not (found := _read_row(store, database, id)):
         return None
-    call, is_refused = bodies.opened(store.keyring, body), row.state == State.REFUSED
-    reason = store.keyring.shown_text(row.reason or "")
+    row, call = found
+    is_refused, reason = row.state == State.REFUSED, store.keyring.shown_text(row.reason or "")
     return Description(
         id=call["options"].get("id") or id,
         name=row.name,
@@ -57,12 +61,10 @@ def handle_for(service: Service, database: Database | None, row: str, call: Call
 
 def handle_of_row(service: Service, database: Database, id: str) -> Handle[Any] | None:
     """None unless the outbox has this row."""
-    with opened(database) as table:
-        row = table.find(id)
-        body = row and table.body_of(row)
-    if not (row and body):
+    if not (found := _read_row(service._store, database, id)):
         return None
-    chosen = bodies.opened(service._store.keyring, body)["options"].get("id")
+    row, call = found
+    chosen = call["options"].get("id")
     handle: Handle[Any] = (TaskHandle if row.kind == "activity" else RunHandle)(service, chosen or id, None)
     handle._service = cast(Service, _UntilRelayed(service, database, id, handle))
     return handle

@@ -19,7 +19,7 @@ from clockout._core.limits import check_id, check_limit
 from clockout._execute import integrations
 from clockout._outbox import bodies
 from clockout._outbox.handles import handle_for, handle_of_row
-from clockout._outbox.table import Database, NewRow, State, opened
+from clockout._outbox.table import Database, NewRow, State, Table, opened
 
 
 @dataclass(frozen=True)
@@ -62,21 +62,15 @@ class BaseOutbox:
 
     def retry(self, id: str) -> None:
         """Have a call of `held()` sent again. Raises `NotFound` if no such call is held."""
-        self._expect_held(id)
         with opened(self._database) as table:
+            _expect_held(table, id)
             table.put_in(State.WAITING, [id])
 
     def discard(self, id: str) -> None:
         """Delete a call of `held()` without sending it. Raises `NotFound` if no such call is held."""
-        self._expect_held(id)
         with opened(self._database) as table:
+            _expect_held(table, id)
             table.delete([id])
-
-    def _expect_held(self, id: str) -> None:
-        with opened(self._database) as table:
-            row = table.find(check_id(id))
-        if row is None or row.state == State.WAITING:
-            raise NotFound(f"the outbox holds no call with the id {id}; held() lists those that it does")
 
     def _is_for(self, client: Client) -> bool:
         """It makes no client for an app that has none yet."""
@@ -109,6 +103,12 @@ class BaseOutbox:
             body = service.allowing(bodies.written, keyring, call.with_options(traced), is_checked=is_checked)
         row = NewRow(id, kind, call.name, time.time(), body)
         return Written(handle_for(service, self._database, id, call, target), row)
+
+
+def _expect_held(table: Table, id: str) -> None:
+    row = table.find(check_id(id))
+    if row is None or row.state == State.WAITING:
+        raise NotFound(f"the outbox holds no call with the id {id}; held() lists those that it does")
 
 
 def _prepare(target: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
