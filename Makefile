@@ -50,6 +50,7 @@ bench: $(VENV)/.dev peers ablation notices
 	$(BIN)/python -m benchmarks.maps
 	$(BIN)/python -m benchmarks.outbox
 	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.migration
 	$(BIN)/python -m benchmarks.paired
 	$(BIN)/python -m benchmarks.autoscale

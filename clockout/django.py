@@ -187,9 +187,8 @@ def _read(config: Config, id: str) -> tuple[Description, Any]:
         if config.database and (found := describe_row(store, config.database, id)):
             return found, None
         id = merged.standing_for(store, id)
-    handle = config.client.task(id)
     found = service.inspect.describe(id, most=math.inf)
-    return found, handle.result(0) if found.status == "completed" else None
+    return found, Handle[Any](service, id, None).result(0) if found.status == "completed" else None
 
 
 def _create_tables(using: str, **_: Any) -> None:

@@ -91,7 +91,7 @@ class Client:
             blob_url=self._blob_url,
             credential_provider=self._credential_provider,
         )
-        _ = service.submit  # Importing it later would fail in a process out of descriptors.
+        _ = service.submit, service.control  # Importing them later would fail in a process out of descriptors.
         return service
 
     @property

@@ -23,7 +23,7 @@ def test_it_logs_and_stores_its_decisions_and_stops_cleanly(fleet, stop):
     starter.says(f"given 2 2 {url}").signal(stop)
     (printed,) = (json.loads(line) for line in starter.exits().log.splitlines() if line.startswith("{"))
     assert fleet.json("autoscale", "--history") == [printed]
-    assert "grow to 2 (+2, " in fleet.starter("autoscale", "--history").stdout
+    assert "grow to 2 (+2, labels a=b): " in fleet.starter("autoscale", "--history").stdout
     assert printed.pop("time")
     assert printed == {
         "action": "grow",

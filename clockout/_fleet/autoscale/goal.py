@@ -1,6 +1,5 @@
 """What an autoscaler is told, what it sees, and what it decides."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +9,7 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import Duration, seconds
 from clockout._core.text import quoted
 from clockout._core.wording import Parameter, Wording
+from clockout._fleet.selection import in_words
 
 DOWN_AFTER = 30.0
 BOOT_TIMEOUT = 300.0
@@ -138,6 +138,6 @@ class ScalingDecision:
 
     def __str__(self) -> str:
         action = "failed to go" if self.action == "failed" else self.action
-        remarks = [f"{self.change:+}", self.request, self.filters and json.dumps(self.filters, ensure_ascii=False)]
+        remarks = [f"{self.change:+}", self.request, in_words(self.filters)]
         step = f"{action} to {self.workers} ({', '.join(str(it) for it in remarks if it)}): {self.reason}"
         return f"would {step}" if self.dry_run else step
