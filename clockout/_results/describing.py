@@ -10,9 +10,9 @@ from clockout._core.text import in_bytes
 from clockout._core.times import from_millis
 from clockout._redis.store import Store
 from clockout._results import reading
-from clockout._results.timeline import Timeline, closed_as
+from clockout._results.timeline import Timeline
 from clockout._runs import run_status
-from clockout._runs.events import Event
+from clockout._runs.events import Event, closed_as
 from clockout._tasks import job_arguments, listing, record
 from clockout._tasks.record import StoredTask, Wants, as_time
 from clockout._values import envelopes

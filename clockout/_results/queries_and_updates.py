@@ -1,4 +1,4 @@
-"""The caller's side of a query or an update."""
+"""The caller's side of a query or an update: sending it, and waiting for its answer. Either is called an *ask*."""
 
 import enum
 import math
@@ -33,7 +33,7 @@ class AskState(enum.StrEnum):
     WAITING = "waiting"
     ACCEPTED = "accepted"
     ANSWERED = "answered"
-    # After any of the rest, it is no longer stored.
+    # After any of the rest, the query or update is no longer stored.
     WITHDRAWN = "withdrawn"
     LOST = "lost"  # Its caller has been away for longer than an outcome is kept.
     MISSING = "missing"
@@ -46,10 +46,10 @@ class AskState(enum.StrEnum):
 
 class Asked(NamedTuple):
     state: AskState
-    # The run's first.
+    # The run's first key.
     key: str
     now: int
-    # What holds it up.
+    # What holds the run up.
     note: str
 
 
@@ -103,7 +103,7 @@ def steps_of_ask(
         key, last_look = asked.key, asked.now
         pause = min(_FIRST_PAUSE + (time.monotonic() - began) / 2, _LONGEST_PAUSE[kind], until - time.monotonic())
         name = f"{key}:{ask_id}"
-        if reply := (yield Listen(name, None, (store.keys.results + name,), b"0", max(pause, 0), until)):
+        if reply := (yield Listen(name, (store.keys.results + name,), b"0", max(pause, 0), until)):
             answer = packing.opened_event(store, loads(as_dict(reply[0][1][0][1])[Result.json].encode()))
             if envelopes.references_in(answer):
                 answer = yield partial(packing.whole_event, store, answer)

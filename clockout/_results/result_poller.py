@@ -1,7 +1,7 @@
 """Many waits for results, served by one thread.
 
 The first few waits each block on a connection, and so hear at once. Redis would pay for every key of a shared blocking
-read at each result, so the others are swept instead: one command asks after hundreds of them.
+read at each result, so a thread polls for the other waits instead: one command asks after hundreds of them.
 """
 
 import contextlib
@@ -29,16 +29,16 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 class Watch(Future[None]):
     """Done once the task or run may have ended, or one of the streams has an entry after the `cursor`."""
 
-    def __init__(self, id: str, key: str | None, streams: Sequence[str], cursor: bytes, retry_for: float) -> None:
+    def __init__(self, id: str, streams: Sequence[str], cursor: bytes, retry_for: float) -> None:
         super().__init__()
-        self.id, self.key, self.streams, self.cursor, self.retry_for = id, key, streams, cursor, retry_for
+        self.id, self.streams, self.cursor, self.retry_for = id, streams, cursor, retry_for
 
     def end(self, error: Exception | None = None) -> None:
         with contextlib.suppress(InvalidStateError):
             self.set_exception(error) if error else self.set_result(None)
 
 
-class Crowd:
+class ResultPoller:
     """The waits of one client in one process."""
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class Crowd:
         last_answer = last_check = time.monotonic()
         while watches := self._waiting():
             began = time.monotonic()
-            # A check costs two commands for each wait, so a larger crowd gets fewer.
+            # A check costs two commands for each wait, so more waits get fewer checks.
             is_checking = began - last_check > max(LONGEST_BLOCK, len(watches) / 1000)
             try:
                 for group in pages_of(watches, _GROUP):
@@ -140,11 +140,11 @@ def _anything_after(stream: str, cursor: bytes) -> Command:
     return ("XLEN", stream) if cursor == b"0" else ("XRANGE", stream, b"(" + cursor, "+", "COUNT", 1)
 
 
-_crowds: weakref.WeakKeyDictionary[Connections, Crowd] = weakref.WeakKeyDictionary()
+_pollers: weakref.WeakKeyDictionary[Connections, ResultPoller] = weakref.WeakKeyDictionary()
 
 
-def crowd_of(store: Store) -> Crowd:
-    crowd = _crowds.get(store.redis) or _crowds.setdefault(store.redis, Crowd())
-    if crowd.pid != os.getpid():
-        crowd = _crowds[store.redis] = Crowd()
-    return crowd
+def poller_of(store: Store) -> ResultPoller:
+    poller = _pollers.get(store.redis) or _pollers.setdefault(store.redis, ResultPoller())
+    if poller.pid != os.getpid():
+        poller = _pollers[store.redis] = ResultPoller()
+    return poller

@@ -1,6 +1,6 @@
 """A history as steps: what its events say of each task, map, timer, session and child. Times are in milliseconds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -25,8 +25,6 @@ _ENDINGS = ENDINGS | {
     events.SESSION_ENDED: "completed",
     events.SESSION_LOST: "lost",
 }
-_REQUESTS_TO_STOP = {events.UNDOING[it] for it in ("ActivityTaskScheduled", MAP, START_CHILD)}
-_CLOSINGS = {*events.CLOSINGS, "WorkflowExecutionTimedOut", "WorkflowExecutionTerminated"}
 ASKED_TO_STOP = "asked_to_stop"
 
 
@@ -40,7 +38,7 @@ class Attempt(NamedTuple):
 
 
 class Item(NamedTuple):
-    """One of a map's, which has failed or is under way."""
+    """An item of a map, which has failed or is under way."""
 
     number: int
     state: str
@@ -53,23 +51,23 @@ class Item(NamedTuple):
 class Step:
     seq: int
     kind: Kind
-    # Steps that have the same one are calls of the same thing.
+    # Steps of one group are calls of the same thing.
     group: str
     # The event that began it.
     command: Event
     scheduled: int
     # The number of the last event that is about it.
     event: int
-    # Of one that is open, a history knows only `waiting` or `started`. standing.py finds out more.
+    # Of an open step, a history knows only `waiting` or `started`. open_steps.py finds out more.
     state: str = "waiting"
     started: int | None = None
     ended: int | None = None
     worker: str | None = None
     error: dict[str, Any] | None = None
-    # The first and the latest, unless it has simply had one.
+    # The first attempt and the latest few. Empty if the step simply ran once.
     attempts: Sequence[Attempt] = ()
     note: str = ""
-    # That of its task or its run, only if that has been found to be there still.
+    # The id of the step's task or child, once that has been found to be still stored.
     id: str | None = None
     # For a map: how many of its items have failed, its packed outcomes, and some of its items.
     failed: int = 0
@@ -106,20 +104,11 @@ class Step:
         return None if ran is None and self.state == "completed" else (self.ended or now) - self.scheduled - (ran or 0)
 
 
-# For copying one, several times as fast as `copy` does.
+# For copying a step, several times as fast as `copy` does.
 _fields_of = attrgetter(*(it.name for it in fields(Step)))
 
 
-def _as_it_is(event: Event) -> Event:
-    return event
-
-
-def steps_of(
-    history: Sequence[Event],
-    after: int = 0,
-    known: Mapping[int, Step] | None = None,
-    unsealed: Callable[[Event], Event] = _as_it_is,
-) -> dict[int, Step]:
+def steps_of(history: Iterable[Event], after: int = 0, known: Mapping[int, Step] | None = None) -> dict[int, Step]:
     """By their `seq`. Give the `known` steps of the events up to `after`, which are left as they are."""
     known = known or {}
     steps = dict(known)
@@ -133,18 +122,18 @@ def steps_of(
     for number, event in enumerate(history, after + 1):
         type, seq = event["type"], event.get("seq", 0)
         if kind := _KINDS.get(type):
-            steps[seq] = _begun(kind, unsealed(event), number)
+            steps[seq] = _begun(kind, event, number)
             if kind == "session":
                 sessions[event["session_id"]] = seq
         elif seq in steps:
             step = own(seq)
-            _apply(step, unsealed(event) if "error" in event else event, number)
+            _apply(step, event, number)
             if sessions and (around := sessions.get(step.command.get("options", {}).get(options.SESSION))) in steps:
                 _follow_first_task(own(around), step, type)
         elif type == events.RESET:
             for again in event["again"]:  # Each is begun anew by a later event.
                 steps.pop(again, None)
-        elif type in _CLOSINGS:
+        elif type in events.LAST_EVENTS:
             for step in [own(it.seq) for it in steps.values() if it.ended is None]:
                 step.ended, step.state = event["time"], ASKED_TO_STOP if step.state == ASKED_TO_STOP else "left_open"
     return steps
@@ -180,7 +169,7 @@ def _apply(step: Step, event: Event, number: int) -> None:
         step.started, step.worker, step.state = None, None, "waiting"
     elif type == events.ITEMS_ENDED:
         step.outcomes = event["result"]
-    elif type in _REQUESTS_TO_STOP and step.ended is None:
+    elif type in events.REQUESTS_TO_STOP and step.ended is None:
         step.state = ASKED_TO_STOP
 
 

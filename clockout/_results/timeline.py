@@ -3,16 +3,15 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from clockout._core.errors import NotFound
 from clockout._redis.fields import Run
 from clockout._redis.store import Store
-from clockout._results import standing
+from clockout._results import open_steps
 from clockout._results.steps import Step, steps_of
 from clockout._runs import history
-from clockout._runs.events import Event
+from clockout._runs.events import Event, closed_as
 from clockout._values import envelopes
 from clockout._vault import packing
 
@@ -75,7 +74,7 @@ def read(store: Store, id: str, earlier: int = 0, known: Timeline | None = None)
         is_open=is_open,
         end=end,
         recorded=found.steps,
-        steps={**found.steps, **standing.of_open_steps(store, id, run_key, going[:MOST_LOOKED_UP], end)},
+        steps={**found.steps, **open_steps.as_they_stand(store, id, run_key, going[:MOST_LOOKED_UP], end)},
         unknown=len(going[MOST_LOOKED_UP:]),
     )
 
@@ -94,7 +93,7 @@ def _read_events(store: Store, id: str, earlier: int, known: _Recorded | None) -
             return None
         known = known or _Recorded(run_key, piece[0], piece[0], 1, {})
         if news := piece[1:]:
-            steps = steps_of(news, known.length, known.steps, partial(_unsealed, store))
+            steps = steps_of((_unsealed(store, it) for it in news), known.length, known.steps)
             known = known._replace(last=news[-1], length=known.length + len(news), steps=steps)
         if len(piece) < _PIECE:
             return known
@@ -104,32 +103,16 @@ def looked_at(store: Store, timeline: Timeline, steps: Sequence[Step]) -> dict[i
     """A few of its steps, with all that can be known: whether a child is still stored, and a map's items."""
     id, key, found = timeline.id, timeline.run_key, {it.seq: it for it in steps}
     unknown = [it for it in steps if it is timeline.recorded[it.seq]]
-    found |= standing.of_open_steps(store, id, key, unknown, timeline.end)
+    found |= open_steps.as_they_stand(store, id, key, unknown, timeline.end)
     found |= {
-        it.seq: it for it in standing.children(store, key, [it for it in steps if it.kind == "child" and it.ended])
+        it.seq: it for it in open_steps.children(store, key, [it for it in steps if it.kind == "child" and it.ended])
     }
     maps = [it for it in found.values() if it.kind == "map"]
-    return found | {it.seq: it for it in standing.with_items(store, id, maps, timeline.end)}
-
-
-def closed_as(last: Event) -> str | None:
-    """The status of the history that ends with this event, or `continued`. None if it is open."""
-    if last["type"] == "WorkflowExecutionContinuedAsNew":
-        return "failed" if "error" in last else "continued"  # With an error, it was retried.
-    return _STATUSES.get(last["type"])
-
-
-_STATUSES = {
-    "WorkflowExecutionCompleted": "completed",
-    "WorkflowExecutionFailed": "failed",
-    "WorkflowExecutionTimedOut": "timed_out",
-    "WorkflowExecutionCanceled": "cancelled",
-    "WorkflowExecutionTerminated": "terminated",
-}
+    return found | {it.seq: it for it in open_steps.with_items(store, id, maps, timeline.end)}
 
 
 def _unsealed(store: Store, event: Event) -> Event:
-    """As far as it can be. A large value stays in its envelope."""
+    """The event with its error or its input unsealed, if we have the key. A large value stays in its envelope."""
     if "error" in event:
         return event | {"error": store.keyring.shown_error(event["error"])}
     if envelopes.token_in(event.get("input")):

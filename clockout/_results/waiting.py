@@ -17,7 +17,7 @@ from clockout._redis.connections import Command
 from clockout._redis.store import Store
 from clockout._redis.vocabulary import last_place
 from clockout._results import reading
-from clockout._results.result_poller import LONGEST_BLOCK, Crowd, Watch, crowd_of
+from clockout._results.result_poller import LONGEST_BLOCK, ResultPoller, Watch, poller_of
 from clockout._tasks import listing
 
 T = TypeVar("T")
@@ -29,13 +29,12 @@ MOST_ENTRIES = 100  # Of one stream, in one reply. A result stream has fewer.
 
 
 class Listen(NamedTuple):
-    """For what follows `cursor` on some result streams, for `seconds` at most. `key` is any run's first.
+    """A step of a wait: listen for what follows `cursor` on some result streams, for `seconds` at most.
 
     The whole wait, of which this may be a small part, ends at `until`.
     """
 
     id: str
-    key: str | None
     streams: tuple[str, ...]
     cursor: bytes
     seconds: float
@@ -50,27 +49,27 @@ class Listen(NamedTuple):
     def at_once(self) -> Command:
         return "XREAD", "COUNT", MOST_ENTRIES, "STREAMS", *self.streams, *[self.cursor] * len(self.streams)
 
-    def timeouts(self, crowd: Crowd, watch: Watch) -> Iterator[float | None]:
-        """How long to wait for the watch: its `seconds`, and then on through an outage, which the crowd waits out."""
+    def timeouts(self, poller: ResultPoller, watch: Watch) -> Iterator[float | None]:
+        """How long to wait for the watch: its `seconds`, and then on through an outage, which the poller waits out."""
         yield None if self.seconds == math.inf else self.seconds
-        while crowd.error and not watch.done() and (left := self.until - time.monotonic()) > 0:
+        while poller.error and not watch.done() and (left := self.until - time.monotonic()) > 0:
             yield min(left, _LOOK_FOR_REDIS)
 
     def watch(self, store: Store) -> Watch:
-        return Watch(self.id, self.key, self.streams, self.cursor, store.retry_for)
+        return Watch(self.id, self.streams, self.cursor, store.retry_for)
 
 
 class Look(NamedTuple):
-    """How a task, or whatever else has this id, stands. A task that has not ended will then say when it does."""
+    """A step of a wait: read how the task or run stands, and ask a task to announce its end on its result stream."""
 
     id: str
 
     def run(self, store: Store) -> tuple[TaskInfo | RunInfo, bool]:
-        """Also returns whether it will say so, which it does not for a Redis user who may only read."""
+        """Also returns whether the end will be announced. A Redis user who may only read cannot ask for that."""
         call, confirming = reading.watching(self.id), reading.confirming_an_end(store)
         try:
             # Where it can, it uses the connection that will then listen, and so finds out quickly if that is stale.
-            with crowd_of(store).any_turn() as has_turn:
+            with poller_of(store).any_turn() as has_turn:
                 found = call.read(confirming.run_script(call.script, call.words, blocks=POLL if has_turn else 0))
         except Refused:
             return reading.read(store, self.id), False
@@ -91,13 +90,10 @@ def follow(store: Store, steps: Steps[T]) -> T:
     try:
         while True:
             step = steps.send(reply)
-            reply = (
-                _listen(store, step)
-                if isinstance(step, Listen)
-                else step.run(store)
-                if isinstance(step, Look)
-                else step()
-            )
+            if isinstance(step, Listen):
+                reply = _listen(store, step)
+            else:
+                reply = step.run(store) if isinstance(step, Look) else step()
     except StopIteration as end:
         result: T = end.value
         return result
@@ -116,7 +112,7 @@ def steps_of_wait(store: Store, id: str, timeout: float | None, key: str | None 
         if found and not left:
             note = f" ({found.note})" if found.note else ""
             raise ResultTimeout(f"{id} is still {found.status} after {span(timeout or 0)}{note}")
-        if left and (reply := (yield Listen(id, key, streams, cursor, left if will_hear else min(left, POLL), until))):
+        if left and (reply := (yield Listen(id, streams, cursor, left if will_hear else min(left, POLL), until))):
             cursor, entry = reply[0][1][-1]
             if success := listing.success(id, entry, key):  # Which is final, and needs no second look.
                 return success
@@ -127,24 +123,22 @@ def steps_of_wait(store: Store, id: str, timeout: float | None, key: str | None 
     return found
 
 
-def raise_any_error(crowd: Crowd, watch: Watch, until: float) -> None:
+def raise_any_error(poller: ResultPoller, watch: Watch, until: float) -> None:
     """A wait that ends during an outage must not go on to find that out for itself, as thousands may."""
     if watch.done():
         watch.result()
-    elif (error := crowd.error) and time.monotonic() >= until:
+    elif (error := poller.error) and time.monotonic() >= until:
         raise type(error)(*error.args)
 
 
 def _listen(store: Store, listen: Listen) -> Any:
-    crowd, confirming = crowd_of(store), store.confirming(bool)
-    if turn := crowd.take_turn():
-        try:
+    poller, confirming = poller_of(store), store.confirming(bool)
+    with poller.any_turn() as has_turn:
+        if has_turn:
             return confirming.call(*listen.blocking, blocks=LONGEST_BLOCK)
-        finally:
-            turn.release()
-    with crowd.watching(store, listen.watch(store)) as watch:
-        for timeout in listen.timeouts(crowd, watch):
+    with poller.watching(store, listen.watch(store)) as watch:
+        for timeout in listen.timeouts(poller, watch):
             with contextlib.suppress(TimeoutError):
                 watch.exception(timeout)
-    raise_any_error(crowd, watch, listen.until)
+    raise_any_error(poller, watch, listen.until)
     return confirming.call(*listen.at_once)

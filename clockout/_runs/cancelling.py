@@ -1,6 +1,6 @@
 """Cancelling and terminating. Tasks and runs share their ids, so an id may turn out to be either.
 
-A `key` is the first key of a run, and keeps the call from any other that has its id.
+A `key` is the first key of a run. With it, the call reaches only that run, and no later one that has its id.
 """
 
 from clockout._core.errors import InvalidInput, NotFound, Refused

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from clockout._core.errors import NotFound, Refused
+from clockout._core.errors import Refused
 from clockout._core.limits import SET_ASIDE
 from clockout._redis.keys import BUILT_IN_LISTS
 from clockout._redis.scripts.script import WhenFull, script
@@ -58,15 +58,15 @@ def _delete(*, run: str, key: str, place: str | None, outcomes: list[str], share
 def delete(store: Store, id: str, key: str | None, *, spares_listed: bool) -> None:
     """A deletion by filter `spares_listed` earlier runs of the id, since it judges each. One that is open is spared."""
     if not (run := _find(store, id=id, key=key)):
-        raise NotFound(f"there is no run with the id {id}; it may have passed its retention, or be a task's")
+        raise history.no_such_run(id)
     if run.decider_list in BUILT_IN_LISTS:
         raise Refused(f"cannot delete {id}: it is a shutdown or a restart, whose id guards against a repeat")
     if run.is_open:
-        raise _still_open(id)
+        raise still_open(id)
 
     def remove(**what: Any) -> None:
         if not _delete(store, run=run.place, key=run.key, **what):
-            raise _still_open(id)
+            raise still_open(id)
 
     cancelling.finish_chores(store)  # Its tasks that are waiting have its values too.
     doomed = reversed(_earlier_than(store, run, spares_listed))
@@ -109,5 +109,5 @@ def _earlier_than(store: Store, run: ClosedRun, spares_listed: bool) -> list[tup
     return found
 
 
-def _still_open(id: str) -> Refused:
+def still_open(id: str) -> Refused:
     return Refused(f"cannot delete {id}: it is still open. Cancel or terminate it first")

@@ -18,7 +18,6 @@ from clockout._core.errors import InvalidInput, Refused
 from clockout._core.limits import MAX_MESSAGE, check_limit, check_number
 from clockout._core.text import counted, first_few, shorten
 from clockout._values import failures
-from clockout._values.failures import record
 
 Event = dict[str, Any]
 
@@ -51,6 +50,9 @@ UNDOING = {
     SESSION: SESSION_ENDED,
     START_CHILD: "RequestCancelExternalWorkflowExecutionInitiated",
 }
+
+# Those of the latter whose work may take a while to stop.
+REQUESTS_TO_STOP = {UNDOING[it] for it in ("ActivityTaskScheduled", MAP, START_CHILD)}
 
 # The events that end a command, and the status that each stands for.
 ENDINGS = {
@@ -87,6 +89,9 @@ CLOSINGS = {
     "WorkflowExecutionCanceled": "cancelled",
     "WorkflowExecutionContinuedAsNew": "continued",
 }
+
+# The events with which a history can end: those commands, and two that come from outside the code.
+LAST_EVENTS = CLOSINGS | {"WorkflowExecutionTimedOut": "timed_out", "WorkflowExecutionTerminated": "terminated"}
 
 
 @dataclass(slots=True)
@@ -152,7 +157,13 @@ def inherited(source: Mapping[str, Any]) -> Event:
 
 
 def failed_at_limit(why: str) -> Event:
-    return {"type": "WorkflowExecutionFailed", "error": record("HistoryLimit", why)}
+    return {"type": "WorkflowExecutionFailed", "error": failures.record("HistoryLimit", why)}
+
+
+def closed_as(last: Event) -> str | None:
+    """The status of the history that ends with this event, or `continued`. None if the history is open."""
+    status = LAST_EVENTS.get(last["type"])
+    return "failed" if status == "continued" and "error" in last else status  # With an error, the run was retried.
 
 
 def signal_id(signal: Mapping[str, Any]) -> str | None:

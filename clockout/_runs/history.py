@@ -66,7 +66,7 @@ class FoundHistory(NamedTuple):
 
 @script("find_history.lua", WhenFull.ONLY_READS)
 def _find_history(*, id: str, key: str | None, earlier: int) -> FoundHistory:
-    """Its length is 0 if there is none."""
+    """The length is 0 if there is no such history."""
 
 
 @script("read_events.lua", WhenFull.ONLY_READS)
@@ -154,6 +154,10 @@ def would_join(store: Store, call: Call) -> bool:
     return True
 
 
+def no_such_run(id: str) -> NotFound:
+    return NotFound(f"there is no run with the id {id}; it may have passed its retention, or be a task's")
+
+
 def another_workflow(id: str, workflow: str, call: Call) -> Refused:
     return Refused(f"cannot join {id}: it is a run of {workflow}, not of {call.name}")
 
@@ -199,7 +203,7 @@ def history(
         if not length and earlier:
             raise NotFound(f"there is no history of the run {id} from that far back; it may have passed its retention")
         if not length:
-            raise NotFound(f"there is no run with the id {id}; it may have passed its retention, or be a task's")
+            raise no_such_run(id)
         found = parse(read_stored(store, place, after, length if limit is None else min(length, after + limit)))
         if place != id or store.call("HGET", store.keys.run + id, Run.run_key) == run_key.encode():
             return found  # Otherwise it continued as new while we read.
@@ -216,7 +220,7 @@ class StoredRun(NamedTuple):
     id: str
     name: str
     decider_list: str
-    # None of them, if it is no longer open.
+    # Empty if the run is no longer open.
     events: list[bytes]
     is_whole: bool
 
@@ -238,7 +242,7 @@ def count(store: Store) -> int:
 
 
 def each(store: Store) -> Iterator[OpenRun]:
-    """Any that is open throughout comes once."""
+    """The open runs. A run that is open throughout comes exactly once."""
     for ids in pages_of_ids(store):
         yield from read(store, ids)
 
@@ -251,7 +255,7 @@ def pages_of_ids(store: Store) -> Iterator[list[str]]:
 
 
 def read(store: Store, ids: list[str]) -> Iterator[OpenRun]:
-    """Those of them that are still open."""
+    """Those of these runs that are still open."""
     while ids:
         page = _read_histories(store, ids=ids)
         ids = ids[len(page) :]

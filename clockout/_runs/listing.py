@@ -1,4 +1,4 @@
-"""Reading how runs stand."""
+"""Listing and counting runs, from the indexes of their statuses and tags."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""What an open run is waiting for."""
+"""What an open run is waiting for, in words: its tasks, timers, children and signals, or a decider."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _MOST_UNSEEN = 1000
 _PAGE = 50
 
 
-class Standing(NamedTuple):
+class RunState(NamedTuple):
     # The run's hash, which is empty if it has gone.
     stored: dict[str, str]
     # Some of its open commands, by their `seq`, and the `waits` of its last decision.
@@ -33,12 +33,12 @@ class Standing(NamedTuple):
     is_at_work: bool = False
 
 
-def read(store: Store, ids: Sequence[str]) -> list[Standing]:
+def read(store: Store, ids: Sequence[str]) -> list[RunState]:
     """For each of these runs, in a few round trips for them all."""
     return [it for page in pages_of(ids, _PAGE) for it in _read_page(store, page)]
 
 
-def _read_page(store: Store, ids: list[str]) -> Iterator[Standing]:
+def _read_page(store: Store, ids: list[str]) -> Iterator[RunState]:
     keys = store.keys
     replies = store.snapshot(
         *(("HGETALL", keys.run + id) for id in ids),
@@ -52,16 +52,16 @@ def _read_page(store: Store, ids: list[str]) -> Iterator[Standing]:
     recorded = listing.recorded_waits(store, ids, runs)
     for run, found, entries, open_count, waits in zip(runs, commands, work, open_counts, recorded, strict=True):
         if run.get(Run.status) != "running":
-            yield Standing(run, found, waits)
+            yield RunState(run, found, waits)
         elif hold_up := _hold_up(store, run):
-            yield Standing(run, found, waits, hold_up)
+            yield RunState(run, found, waits, hold_up)
         else:
             named = [names[it] for it in entries[:_MOST_NAMED]]
             more = open_count - len(found) + len(entries) - len(named)
             words = ", ".join([*events.named_waits(waits), *_summed_up(named, more)])
             # The decisions that release 0.1 stored do not say.
             otherwise = "a signal" if not waits else "its own code: an event, a lock or a future"
-            yield Standing(run, found, waits, words or otherwise, any(it != "timer" for it in entries))
+            yield RunState(run, found, waits, words or otherwise, any(it != "timer" for it in entries))
 
 
 def _hold_up(store: Store, run: Mapping[str, str]) -> str | None:
@@ -93,7 +93,7 @@ def of_open_run(store: Store, run: RunInfo) -> dict[str, Any]:
 def _unread_signals(store: Store, id: str, stored: Mapping[str, str], waits: Event) -> dict[str, int]:
     seen = int(stored.get(Run.seen, 0))
     unseen = history.parse(history.read_stored(store, id, seen, seen + _MOST_UNSEEN))
-    outside = signals.counts(store, id) if Run.backlog_bytes in stored else {}
+    outside = signals.backlog_counts(store, id) if Run.backlog_bytes in stored else {}
     return dict(Counter(events.unread_counts(waits, unseen)) + Counter(outside))
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from clockout._app.published import Published
@@ -21,6 +21,9 @@ from clockout._runs.events import MOST_NAMES, signal_id
 from clockout._values.encoding import dumps
 from clockout._vault import packing
 
+log = logging.getLogger("clockout")
+
+_HELD_FOR = 0.01
 _MOST_WANTED = 100
 _ANY_NAME = "\n"
 
@@ -31,25 +34,20 @@ class Waiting(NamedTuple):
 
 
 @script("read_backlog.lua", WhenFull.ONLY_READS)
-def _read(*, id: str, name: str | None, most: int) -> list[Waiting]:
-    """The first few names, from this one on."""
+def _read_backlog(*, id: str, name: str | None, most: int) -> list[Waiting]:
+    """The first few names in the run's backlog, from this name on, each with its number of signals."""
 
 
-def has(store: Store, id: str, name: str) -> bool:
-    return any(it.name == name for it in _read(store, id=id, name=name, most=1))
+def has_in_backlog(store: Store, id: str, name: str) -> bool:
+    return any(it.name == name for it in _read_backlog(store, id=id, name=name, most=1))
 
 
-def counts(store: Store, id: str) -> dict[str, int]:
-    return dict(_read(store, id=id, name=None, most=MOST_NAMES))
+def backlog_counts(store: Store, id: str) -> dict[str, int]:
+    return dict(_read_backlog(store, id=id, name=None, most=MOST_NAMES))
 
 
 def as_wanted(names: Sequence[str]) -> str:
     return "\n".join(names) if len(names) <= _MOST_WANTED else _ANY_NAME
-
-
-log = logging.getLogger("clockout")
-
-_HELD_FOR = 0.01
 
 
 class Signal(NamedTuple):
@@ -114,10 +112,20 @@ def names_taken(store: Store, id: str) -> list[str]:
     return sorted({*known.get("schemas", ()), *known.get("awaited", ())})
 
 
+def misfit_of(payload: Any, schema: Mapping[str, Any]) -> str | None:
+    """Why a handler with this schema would not take the payload, if it would not."""
+    return _checker(dumps(schema)).misfit(payload)
+
+
+@lru_cache(maxsize=256)
+def _checker(schema: bytes) -> Published:
+    return Published("", {}, json.loads(schema))
+
+
 def _check(store: Store, id: str, message: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     """An unknown name is only doubtful, since the code may yet come to wait for it."""
     name, schemas = message["name"], known["schemas"]
-    misfit = Published(name, {}, schemas[name]).misfit(message["payload"]) if name in schemas else None
+    misfit = misfit_of(message["payload"], schemas[name]) if name in schemas else None
     is_known = name in schemas or name in known.get("awaited", [name])  # Too many names are not listed.
     if (is_known and not misfit) or has_decider(store, run_id=id, requirement=known["later_build"]):
         return

@@ -32,7 +32,7 @@ def chunk_id(time: int, number: int) -> str:
 
 
 class Reader:
-    """For `for` or `async for`, once."""
+    """The chunks of one stream. Go through them once, with `for` or `async for`."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Reader:
         self._store, self._id, self._key, self._timeout = waiting.for_wait(store, timeout), id, key, timeout
         self._until = time.monotonic() + (math.inf if timeout is None else timeout)
         self._cursor = after.encode() if after else b"0"
-        # That of the last chunk that it has had.
+        # The number of the last chunk that this reader has had.
         self._number = int(after.partition("-")[2]) if after else None
         self._stream = self._place = ""
         self._is_open = self._will_hear = True
@@ -67,7 +67,7 @@ class Reader:
                 yield self._chunk(entry)
 
     def _next_entries(self) -> Steps[list[Any]]:
-        """None are left once it has ended."""
+        """Empty once the task or run has ended, and all its chunks have been read."""
         if not self._stream:
             yield self._find
         while True:
@@ -79,7 +79,7 @@ class Reader:
             )
             streams = (self._stream, *(self._store.keys.results + place for place in places))
             left = max(self._until - time.monotonic(), 0)
-            listen = Listen(self._place, self._key, streams, self._cursor, left, self._until)
+            listen = Listen(self._place, streams, self._cursor, left, self._until)
             if self._is_open and left:
                 reply = yield listen if self._will_hear else listen._replace(seconds=min(left, waiting.POLL))
             else:

@@ -1,4 +1,4 @@
-"""The parts of the service that clients and handles use for tasks and runs. Whatever needs a fleet is refused."""
+"""What stands in for a client's `Service` under `testing.capture`. Whatever needs a real fleet is refused."""
 
 import contextvars
 import threading
@@ -19,6 +19,8 @@ from clockout._core.models import Description, RunInfo, TaskInfo
 from clockout._core.small_tools import do_nothing
 from clockout._core.text import suggest
 from clockout._fleet.catalog import LIST_OPTION
+from clockout._redis.vocabulary import Start
+from clockout._runs import history
 from clockout._tasks.enqueueing import TaskData
 from clockout._testing import steering, task
 from clockout._testing.captured import CapturedRuns, HeldRun, HeldTask, has_ended
@@ -182,7 +184,7 @@ class _CapturedSubmit(Submit):
     def _store_run(self, call: Call, id: str, key: str) -> str:
         with self._storing:
             if isinstance(self._held.get(id), HeldTask):
-                raise Refused(f"the id {id} belongs to a task; tasks and runs share their ids")
+                raise history.refusal(id, Start.HELD_BY_TASK)
             run = steering.start(self._world, self._world.definition("workflow", call.name), call, id, key)
             self._held[id] = self.runs_by_key[run.first_key] = HeldRun(run)
         return run.first_key

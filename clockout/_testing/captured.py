@@ -19,14 +19,13 @@ from clockout._runs.selection import Cursor, RunFilters, RunSelection
 from clockout._testing import steering
 from clockout._testing.run import SimulatedRun
 from clockout._testing.streams import Stream
-from clockout._testing.task import Follower, SimulatedTask, common_facts, follow, key_of
+from clockout._testing.task import Follower, SimulatedTask, cancelled, common_facts, follow, key_of
 from clockout._testing.world import World
-from clockout._values import failures
 from clockout._values.notes import json_form
 
 
 class HeldTask:
-    """One whose code is not at hand waits for ever, as it would for a worker that has it."""
+    """A client's task. If its code is not at hand it waits for ever, as it would for a worker that has the code."""
 
     def __init__(self, world: World, id: str, call: Call) -> None:
         self.id, self._call = id, call
@@ -66,7 +65,7 @@ class HeldTask:
             raise Refused(f"task {self.id} has already ended")
         if self._simulated:
             self._simulated.was_cancelled = not self.call.options.unique
-        self._end({"type": "ActivityTaskCanceled", "error": failures.record("Cancelled", "the task was cancelled")})
+        self._end(cancelled())
         if self._simulated:
             self._simulated.end_if_unwanted()
 

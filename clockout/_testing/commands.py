@@ -117,8 +117,8 @@ class Work:
         if not (found := self._session_of(self._open.pop(seq))):
             return
         at, session = found
-        last = session.last_task
-        if session.idle_timeout and sum(it.session == session.session for it in self._open.values()) == 1:
+        last, others = session.last_task, (it for it in self._open.values() if it is not session)
+        if session.idle_timeout and not any(it.session == session.session for it in others):
             self._world.later(
                 session.idle_timeout,
                 lambda: self._open.get(at) is session and session.last_task is last,
@@ -189,9 +189,8 @@ class Work:
         if not (waits and begun.task.is_under_way):
             self._forget(seq)
             begun.task.end_if_unwanted()
-            error = failures.record("Cancelled", "the task was cancelled")
             tell = self._run.notify if waits else self._run.append
-            tell({"type": "ActivityTaskCanceled", "seq": seq, "error": error})
+            tell({**task.cancelled(), "seq": seq})
 
     def _start_child(self, command: Event) -> None:
         world, run, seq, id = self._world, self._run, command["seq"], command["run_id"]

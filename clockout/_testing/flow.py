@@ -3,8 +3,9 @@
 import itertools
 import math
 import sys
-from collections import defaultdict, deque
-from collections.abc import Callable
+from bisect import bisect_left, insort
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from clockout._app import flow, flow_keys
@@ -29,18 +30,70 @@ class _Gate(NamedTuple):
     per: int | None
 
 
-_Share = dict[tuple[_Gate, ...], deque[tuple[int, Waiting]]]
+class _InLine(NamedTuple):
+    # Negative for a task that was put at the front.
+    order: int
+    gates: tuple[_Gate, ...]
+    waiting: Waiting
+
+
+def _order_of_first(lane: deque[_InLine]) -> int:
+    return lane[0].order
+
+
+class _Share:
+    """The waiting tasks of one priority and one fair key. Those that have the same gates are in one lane."""
+
+    def __init__(self) -> None:
+        self._by_gates: dict[tuple[_Gate, ...], deque[_InLine]] = {}
+        # In the order of their first tasks.
+        self._lanes: list[deque[_InLine]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def add(self, task: _InLine) -> None:
+        lane = self._take_lane(task.gates)
+        (lane.appendleft if task.order < 0 else lane.append)(task)
+        self._put_back(lane)
+
+    def remove(self, first: _InLine) -> None:
+        lane = self._take_lane(first.gates)
+        lane.popleft()
+        self._put_back(lane)
+
+    def firsts(self) -> Iterator[_InLine]:
+        """The first task of each lane, the oldest first. Any that is no longer waiting is removed on the way."""
+        at = 0
+        while at < len(self._lanes):
+            if (first := self._lanes[at][0]).waiting.is_waiting():
+                yield first
+                at += 1
+            else:
+                self.remove(first)
+
+    def _take_lane(self, gates: tuple[_Gate, ...]) -> deque[_InLine]:
+        if lane := self._by_gates.pop(gates, None):
+            del self._lanes[bisect_left(self._lanes, _order_of_first(lane), key=_order_of_first)]
+        return lane or deque()
+
+    def _put_back(self, lane: deque[_InLine]) -> None:
+        if lane:
+            self._by_gates[lane[0].gates] = lane
+            insort(self._lanes, lane, key=_order_of_first)
+
+
+_Shares = OrderedDict[tuple[str, ...] | None, _Share]
 
 
 class Line:
-    """It treats all task lists as one, which has so many `slots`, or no end of them."""
+    """All the waiting tasks, whatever their task lists. They share so many `slots`, or no end of them."""
 
     def __init__(self) -> None:
         self.slots: int | None = None
         self._in_slots: list[Waiting] = []
-        # By priority, the shares in the order of their turns. Each has a lane for each set of gates.
-        # Plain tasks are one more, under None.
-        self._shares: dict[int, dict[tuple[str, ...] | None, _Share]] = {}
+        # By priority, the shares in the order of their turns. Plain tasks are one more, under None.
+        self._shares: dict[int, _Shares] = defaultdict(OrderedDict)
         self._order = itertools.count(1)
         self._running: dict[tuple[str, ...], list[Waiting]] = defaultdict(list)
         self._starts: dict[tuple[str, ...], list[int]] = defaultdict(list)
@@ -52,15 +105,11 @@ class Line:
     def join(self, call: Call, waiting: Waiting, *, at_front: bool) -> None:
         fair_key = flow_keys.as_key(call.options.fair_by or (), call.keys or {})
         is_plain = set(call.options.flow_options) <= {"unique"}
-        share = self._shares.setdefault(call.options.priority, {}).setdefault(None if is_plain else fair_key, {})
-        lane = share.setdefault(_gates_of(call), deque())
         waiting = waiting._replace(slots=call.options.slots)
         if self.slots and waiting.slots > self.slots:
             raise InvalidInput(f"{call.name} fills {waiting.slots} slots, and this Environment has only {self.slots}")
-        if at_front:
-            lane.appendleft((-next(self._order), waiting))
-        else:
-            lane.append((next(self._order), waiting))
+        share = self._shares[call.options.priority].setdefault(None if is_plain else fair_key, _Share())
+        share.add(_InLine(next(self._order) * (-1 if at_front else 1), _gates_of(call), waiting))
 
     def hold_rate(self, call: Call, until: int) -> None:
         if call.options.rate:
@@ -72,17 +121,17 @@ class Line:
         soonest = math.inf
         for priority in sorted(self._shares, reverse=True):
             shares = self._shares[priority]
-            for fair_key, share in list(shares.items()):
-                _drop_ended(share)
-                opens = {gates: max([now, *map(self._opens, gates)]) for gates in share}
-                if ready := [gates for gates in share if opens[gates] == now]:
-                    gates = min(ready, key=lambda it: share[it][0][0])
-                    if not self._has_room(share[gates][0][1]):
+            for fair_key, share in _in_turn(shares):
+                for task in share.firsts():
+                    if (opens := max([now, *map(self._opens, task.gates)])) > now:
+                        soonest = min(soonest, opens)
+                    elif self._has_room(task.waiting):
+                        shares.move_to_end(fair_key)
+                        share.remove(task)
+                        self._start(task.waiting, task.gates, now)
+                        return now
+                    else:
                         return soonest
-                    shares[fair_key] = shares.pop(fair_key)
-                    self._start(share[gates].popleft()[1], gates, now)
-                    return now
-                soonest = min([soonest, *opens.values()])
                 if not share:
                     del shares[fair_key]
             if not shares:
@@ -128,9 +177,9 @@ def _gates_of(call: Call) -> tuple[_Gate, ...]:
     return gates
 
 
-def _drop_ended(share: _Share) -> None:
-    for gates, lane in list(share.items()):
-        while lane and not lane[0][1].is_waiting():
-            lane.popleft()
-        if not lane:
-            del share[gates]
+def _in_turn(shares: _Shares) -> Iterator[tuple[tuple[str, ...] | None, _Share]]:
+    """The caller may delete each as it comes. Only a few are copied at a time, since the first will mostly do."""
+    kept = 0
+    while page := list(itertools.islice(shares.items(), kept, 2 * kept + 1)):
+        yield from page
+        kept += sum(key in shares for key, _ in page)

@@ -9,25 +9,33 @@ from typing import Any
 from clockout._app.calls import Call
 from clockout._app.definitions import Definition
 from clockout._core.errors import AlreadyRunning, InvalidInput, NonDeterminism, Refused
-from clockout._core.limits import MAX_STALL, SET_ASIDE, millis
+from clockout._core.limits import LARGE, MAX_STALL, SET_ASIDE, millis
 from clockout._core.models import Description, Status
 from clockout._core.reports import BadEnding
 from clockout._core.times import from_millis
+from clockout._redis.vocabulary import Start
 from clockout._runs import events
 from clockout._runs.events import Decided, Event
+from clockout._runs.history import refusal
 from clockout._runs.replay import deciding, digests
 from clockout._runs.replay.checking import check_replay
 from clockout._runs.replay.execution import Execution
+from clockout._runs.replay.guard import stand_ins
 from clockout._runs.replay.rewinding import Rewind
 from clockout._testing.commands import Work
 from clockout._testing.streams import Stream
 from clockout._testing.task import common_facts, run_hooks
 from clockout._testing.world import World, as_stored
 from clockout._values import failures
+from clockout._values.encoding import dumps, loads
+
+log = logging.getLogger("clockout.decider")
+
+_LAST_EVENT_BY_STATUS = {status: type for type, status in events.LAST_EVENTS.items()}
 
 
 class Updates:
-    """Each is by its id."""
+    """A run's updates, by their ids."""
 
     def __init__(self) -> None:
         self.waiting: dict[str, Event] = {}
@@ -52,17 +60,6 @@ class Updates:
         for id in [id for id in self.accepted if id not in but]:
             self.accepted.remove(id)
             self.answers[id] = {"error": failures.record("Cancelled", "the run closed before the update had finished")}
-
-
-log = logging.getLogger("clockout.decider")
-
-_SUFFIXES = {
-    "completed": "Completed",
-    "failed": "Failed",
-    "timed_out": "TimedOut",
-    "cancelled": "Canceled",
-    "terminated": "Terminated",
-}
 
 
 class SimulatedRun:
@@ -91,6 +88,8 @@ class SimulatedRun:
         self.stuck_by: BaseException | None = None
         self._world, self._parent = world, parent
         self._is_queued = False
+        # The copy of the run that answers queries.
+        self._replayed: Execution | None = None
         self._awaited: tuple[Event, list[str]] = {}, []
         first = events.started(definition.name, call.input, call.schema, id, key, parent[0].id if parent else None)
         delay = world.delay_of(self.options)
@@ -108,8 +107,9 @@ class SimulatedRun:
         return self
 
     def append(self, event: Event) -> None:
-        self._size += digests.size_in_history(event)
-        self.history.append({**as_stored(event), "time": self._world.now})
+        stored = dumps(event)
+        self._size += len(stored) if len(stored) <= LARGE else digests.size_in_history(event)
+        self.history.append({**loads(stored), "time": self._world.now})
 
     def append_late(self, event: Event) -> None:
         """For work that is wound up. If the run has closed, its last event stays the last."""
@@ -165,7 +165,7 @@ class SimulatedRun:
         return ({}, []) if self._is_queued or self.stuck_by else self._awaited
 
     def decide(self) -> None:
-        """If a decision is due."""
+        """Make the next decision, if one is due."""
         is_due, self._is_queued = self._is_queued, False
         if not is_due or self.status != "running" or self.due > self._world.now:
             return
@@ -190,7 +190,31 @@ class SimulatedRun:
             check_replay(self.definition, self._world.resolve, whole, is_same_code=True)
             self._end(decided.closing, decided)
 
+    def answer(self, query: Event) -> Event:
+        """From a replay, as on another worker. That copy of the run serves later queries too, unless one changes it."""
+        if self._replayed is None:
+            self._replayed = Execution(self.definition, self._world.resolve)
+            self._world.on_drop[self, "replayed"] = self._drop_replayed
+        execution, is_sound = self._replayed, False
+        try:
+            with stand_ins.held():
+                execution.replay(as_stored(self.history[execution.position :]))
+            if not execution.start:
+                raise Refused("the run closed before its code had begun")
+            answer = execution.handlers.answer(as_stored(query))
+            is_sound = not (execution.handlers.has_spoilt or execution.fault)
+            return answer
+        finally:
+            if not is_sound:
+                self._drop_replayed()
+
+    def _drop_replayed(self) -> None:
+        if self._replayed:
+            self._replayed.drop()
+            self._replayed = None
+
     def _open_history(self, key: str, history: list[Event]) -> None:
+        self._drop_replayed()
         self.history, self.key, self.due, self._size = history, key, 0, sum(map(digests.size_in_history, history))
         self.execution = Execution(self.definition, self._world.resolve)
         self._world.histories.setdefault(self.id, []).append(history)
@@ -263,7 +287,7 @@ class SimulatedRun:
 
     def _close(self, status: Any, outcome: Event, more: Event) -> None:
         self.status, self.stuck_by = status, None
-        self.append({"type": f"WorkflowExecution{_SUFFIXES[status]}", **outcome, **more})
+        self.append({"type": _LAST_EVENT_BY_STATUS[status], **outcome, **more})
         self._wind_up(force=status == "terminated")
         del self._world.on_drop[self]
         if status not in ("completed", "cancelled"):
@@ -273,7 +297,7 @@ class SimulatedRun:
             run_hooks(self._world, self.definition, self._as_ended(outcome))
         if self._parent:
             parent, seq = self._parent
-            parent.work.end_child(seq, self, {"type": f"ChildWorkflowExecution{_SUFFIXES[status]}", **outcome})
+            parent.work.end_child(seq, self, {"type": f"Child{_LAST_EVENT_BY_STATUS[status]}", **outcome})
 
     def _as_ended(self, outcome: Event) -> Description:
         start, started = self.history[0], from_millis(self.started)
@@ -296,7 +320,7 @@ def _free_id(world: World, id: str, call: Call) -> None:
     elif world.is_in_use(id):
         raise AlreadyRunning(f"the id {id} is in use")
     elif before and call.options.if_closed != "replace":
-        raise Refused(f"the id {id} has been used, by a run that has closed")
+        raise refusal(id, Start.HELD_BY_CLOSED_RUN)
     if before and before.status in ("failed", "timed_out"):  # It can still be found, and reset.
         before.id = place = id + SET_ASIDE + before.first_key
         world.runs[place], world.histories[place] = before, list(world.histories[id])

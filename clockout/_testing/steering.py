@@ -6,16 +6,17 @@ from typing import Any
 from clockout._app import headers
 from clockout._app.calls import Call
 from clockout._app.definitions import Definition
-from clockout._app.published import Published
 from clockout._core.errors import InvalidInput, NotFound, Refused, ResultTimeout
 from clockout._core.ids import MADE_UP, new_id
 from clockout._core.limits import MAX_HISTORY, millis
 from clockout._core.models import ResetReport
 from clockout._core.reasons import CANCELLED_WHILE_STUCK
 from clockout._runs import events
+from clockout._runs.deleting import still_open
 from clockout._runs.events import Event
+from clockout._runs.history import another_workflow
 from clockout._runs.replay import rewinding
-from clockout._runs.replay.execution import Execution
+from clockout._runs.signals import misfit_of
 from clockout._testing.run import SimulatedRun
 from clockout._testing.world import World, as_stored
 from clockout._values import stored_errors
@@ -47,7 +48,7 @@ def run_to_join(world: World, call: Call, id: str) -> SimulatedRun | None:
     if not (is_repeat or (options.joins_open if held.status == "running" else options.if_closed == "join")):
         return None
     if held.definition.name != call.name:
-        raise Refused(f"cannot join {id}: it is a run of {held.definition.name}, not of {call.name}")
+        raise another_workflow(id, held.definition.name, call)
     headers.refuse_to_join(id, options.given, held.options.given)
     return held
 
@@ -59,7 +60,7 @@ def signal(run: SimulatedRun, message: Event) -> None:
     if len(run.history) >= MAX_HISTORY:
         raise Refused(f"cannot signal {run.id}: its history has reached {MAX_HISTORY:,} events")
     for handler in run.execution.handlers.of_signals():
-        if handler.name == message["name"] and (misfit := Published("", {}, handler.schema).misfit(message["payload"])):
+        if handler.name == message["name"] and (misfit := misfit_of(message["payload"], handler.schema)):
             raise InvalidInput(f"the payload of signal {handler.name}{misfit}")
     run.add_signal(message)
 
@@ -80,14 +81,14 @@ def terminate(run: SimulatedRun, reason: str) -> None:
 
 def delete(world: World, run: SimulatedRun) -> None:
     if run.status == "running":
-        raise Refused(f"cannot delete {run.id}: it is still open. Cancel or terminate it first")
+        raise still_open(run.id)
     run.is_deleted = True
     if world.runs.get(run.id) is run:
         del world.runs[run.id], world.histories[run.id]
 
 
 def query(world: World, run: SimulatedRun, message: Event, timeout: float | None) -> Any:
-    """From a replay, as on a worker that has just started. Time is skipped only if it would wait on a fleet."""
+    """Time is skipped only if the query would have to wait on a real fleet too."""
 
     def can_answer() -> bool:
         key = None
@@ -104,14 +105,7 @@ def query(world: World, run: SimulatedRun, message: Event, timeout: float | None
         _check_has_begun(world, run, "query", timeout)
     if not world.run_to(can_answer, until):
         raise ResultTimeout(f"run {run.id} did not answer query {message['name']} in time, since it is ending")
-    execution = Execution(run.definition, world.resolve)
-    try:
-        execution.replay(as_stored(run.history))
-        if not execution.start:
-            raise Refused("the run closed before its code had begun")
-        return events.result_of(execution.handlers.answer(as_stored(message)))
-    finally:
-        execution.drop()
+    return events.result_of(run.answer(message))
 
 
 def update(world: World, run: SimulatedRun, message: Event, timeout: float | None) -> Any:

@@ -50,7 +50,11 @@ from clockout._values.notes import json_form
 # An attempt that begins in the last instant of skipped time would otherwise end one way or the other by chance.
 _LEAST_REAL_TIME = 0.5
 _MOST_TRIES = 10_000
-_CANCELLED = "the task was cancelled"
+
+
+def cancelled() -> Event:
+    """The ending of a task that was cancelled."""
+    return {"type": "ActivityTaskCanceled", "error": failures.record("Cancelled", "the task was cancelled")}
 
 
 def _with_priority(call: Call, priority: int) -> Call:
@@ -277,7 +281,7 @@ class SimulatedTask:
             case Completed(result):
                 self.end("Completed", result=decoded(result))
             case Interrupted() | Postponed() | Split() if self.was_cancelled:
-                self.end("Canceled", error=failures.record("Cancelled", _CANCELLED))
+                self.end("Canceled", error=cancelled()["error"])
             case Interrupted():
                 self._begin_after(0, at_front=True)
             case Split(size):
@@ -312,7 +316,7 @@ class SimulatedTask:
     def end_if_unwanted(self) -> None:
         """Call it after cancelling this task for one of those who wait for it."""
         if not self.is_open():
-            self._wind_down({"type": "ActivityTaskCanceled", "error": failures.record("Cancelled", _CANCELLED)})
+            self._wind_down(cancelled())
 
     def _wind_down(self, ending: Event) -> None:
         """The next of its key may go, and its hooks run."""

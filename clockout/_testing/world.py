@@ -1,8 +1,7 @@
-"""The clock, the agenda, and all that simulated runs and tasks share."""
+"""The simulation's state and its loop: the clock, what is due when, and all that simulated runs and tasks share."""
 
 import heapq
 import itertools
-import json
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from clockout._runs.events import Event
 from clockout._runs.replay.execution import Execution, Resolver
 from clockout._testing.flow import Line
 from clockout._testing.module_state import ModuleState
-from clockout._values.encoding import dumps
+from clockout._values.encoding import dumps, loads
 
 if TYPE_CHECKING:
     from clockout._testing.run import SimulatedRun
@@ -35,7 +34,7 @@ class Mock(NamedTuple):
 
 def as_stored(value: Any) -> Any:
     """A copy, as it would be read back from Redis."""
-    return json.loads(dumps(value))
+    return loads(dumps(value))
 
 
 def resolver(app: App, seen: dict[tuple[str, str], Definition]) -> Resolver:

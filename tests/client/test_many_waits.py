@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clockout import ActivityFailed, AsyncClient, Cancelled, Client, NotFound, RedisUnavailable, ResultTimeout
-from clockout._results.result_poller import crowd_of
+from clockout._results.result_poller import poller_of
 from tests.entities import app as entities
 from tests.support import app
 from tests.support.servers import wait_until
@@ -23,7 +23,7 @@ def connections(server):
 
 
 def watched(client):
-    return len(crowd_of(client._service._store)._watches)
+    return len(poller_of(client._service._store)._watches)
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_so_does_a_crowd_of_updates_which_look_again_every_few_seconds(fleet, pr
     fleet.worker(app=entities.__name__)
     client = AsyncClient(proxy.url) if is_async else Client(proxy.url)
     run = fleet.client.start(entities.cart)
-    crowd = crowd_of((client._blocking if is_async else client)._service._store)
+    crowd = poller_of((client._blocking if is_async else client)._service._store)
     while crowd.take_turn():
         pass
 

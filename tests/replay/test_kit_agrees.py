@@ -78,8 +78,8 @@ def test_code_that_cannot_be_replayed_does_not_pass():
 
 
 def test_a_history_has_its_limit_and_clean_up_runs_there(monkeypatch):
-    monkeypatch.setattr("clockout._runs.replay.waits.MAX_HISTORY", 100)
-    monkeypatch.setattr("clockout._runs.replay.waits.WARN_HISTORY", 50)
+    monkeypatch.setattr("clockout._runs.replay.history_limits.MAX_HISTORY", 100)
+    monkeypatch.setattr("clockout._runs.replay.history_limits.WARN_HISTORY", 50)
 
     async def flow():
         try:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from clockout import ActivityFailed, AsyncClient, InvalidInput, Refused, ResultTimeout, ValueLost, activity, testing
-from clockout._results.result_poller import crowd_of
+from clockout._results.result_poller import poller_of
 from tests.support.fleet import children_of
 from tests.support.servers import wait_until
 from tests.values import app
@@ -228,7 +228,7 @@ def test_every_reader_hears_that_a_new_run_has_taken_the_id(server, client):
     run = client.start(app.mirror.options(id="one"), 1)
     with ThreadPoolExecutor(8) as pool:
         readers = [pool.submit(list, run.stream(timeout=120)) for _ in range(8)]
-        wait_until(lambda: len(crowd_of(client._service._store)._watches) == 4)
+        wait_until(lambda: len(poller_of(client._service._store)._watches) == 4)
         client.start(app.mirror.options(id="one", if_open="terminate"), 2)
         assert [it.result(30) for it in readers] == [[]] * 8
 

@@ -5,7 +5,7 @@ import pytest
 from clockout import InvalidInput, Refused, testing
 from clockout._results import queries_and_updates
 from clockout._runs import signals
-from clockout._runs.replay import waits
+from clockout._runs.replay import history_limits
 from tests.support.stored import KEYS
 from tests.workflows import mail
 
@@ -113,8 +113,8 @@ def test_a_backlog_outlives_its_run_for_a_reset(fleet, client, server, hand):
 
 @pytest.fixture
 def short_histories(monkeypatch):
-    monkeypatch.setattr(waits, "MAX_HISTORY", 1000)
-    monkeypatch.setattr(waits, "WARN_HISTORY", 500)
+    monkeypatch.setattr(history_limits, "MAX_HISTORY", 1000)
+    monkeypatch.setattr(history_limits, "WARN_HISTORY", 500)
     monkeypatch.setattr("clockout._testing.steering.MAX_HISTORY", 1000)
 
 

@@ -1,1 +1,1 @@
-"""The built-in workflows, and the examples that the docs describe."""
+"""Example workflows, and the apps that `starter demo` runs."""

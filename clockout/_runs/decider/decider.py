@@ -30,7 +30,7 @@ _TURN = 0.01
 class _Answered(NamedTuple):
     decision: Decision
     answer: Answer
-    # If the answer is a commit.
+    # Only if the answer is a commit.
     made: Made | None = None
 
 
@@ -128,12 +128,16 @@ class Decider:
             self._want = min(2 * self._want, self._most)
 
     def _answer_queries(self, stopping: Callable[[], bool]) -> None:
-        """For about a turn. The bell is rung for any that are left."""
+        """For about the length of a turn. The script wakes a decider for any queries that are left."""
         poller, began, answered = self._poller, time.monotonic(), list[query_runner.Answered]()
         while True:
             wants_more = time.monotonic() - began < _TURN and not stopping()
             poller.is_open, run = query_runner.answer_and_take(
-                self._runs.store, poller.incarnation, poller.lists, answered, wants_more=wants_more
+                self._runs.store,
+                incarnation=poller.incarnation,
+                answers=answered,
+                wants_more=wants_more,
+                decider_lists=poller.lists,
             )
             if run is None:
                 return

@@ -12,6 +12,7 @@ from clockout._runs import history, signals
 from clockout._runs.events import Event
 from clockout._runs.history import RunSpec
 from clockout._runs.signals import Signal, has_decider
+from clockout._tasks import builds
 from clockout._tasks.enqueueing import NewTask, TaskSpec
 from clockout._tasks.held_claims import UNWATCHED, HeldClaims, call_number
 
@@ -19,7 +20,7 @@ WAITING_FOR_ROOM = "waiting for room in Redis, to schedule its next steps"
 
 
 class OtherRun(NamedTuple):
-    """Without a signal, it is to be cancelled."""
+    """A run that is to be sent the signal; or without one, to be cancelled."""
 
     id: str
     is_child: bool
@@ -27,7 +28,7 @@ class OtherRun(NamedTuple):
 
 
 class UpdateStep(NamedTuple):
-    """Without an answer, it is accepted."""
+    """An update that has been given the answer; or without one, that has been accepted."""
 
     id: str
     answer: bytes | None
@@ -77,7 +78,7 @@ class Closing(NamedTuple):
     status: str
     # The result or the error.
     payload: bytes
-    # Whether it is void, the first time, if a signal has come that the decision did not see.
+    # Whether the close is void, the first time, if a signal has come that the decision did not see.
     yields_to_signals: bool
     unread_signals: int
     note: str | None
@@ -117,6 +118,8 @@ class Verb(enum.StrEnum):
 
 
 class Answer(NamedTuple):
+    """What a decider sends back for a decision that it has claimed."""
+
     run_id: str
     token: str
     verb: Verb
@@ -154,6 +157,8 @@ class Answer(NamedTuple):
 
 
 class Fate(enum.StrEnum):
+    """What Redis did with an `Answer`."""
+
     COMMITTED = "committed"
     # After these two, the next claim is of the same decision, if the worker may still claim.
     PART_COMMITTED = "part committed"
@@ -179,9 +184,9 @@ class ClaimedDecision(NamedTuple):
     has_backlog: bool
 
 
-class Decided(NamedTuple):
+class CommitReply(NamedTuple):
     polling: Polling
-    # Of each answer; or none at all, if they are not known.
+    # One for each answer; or none at all, if the call was a repeat.
     fates: list[Fate]
     claimed: list[ClaimedDecision]
     has_queries: bool
@@ -199,7 +204,7 @@ def _commit_and_claim(
     want: int,
     decider_lists: list[str],
     bell: str | None,
-) -> Decided:
+) -> CommitReply:
     """Commit decisions, or parts of them, with all that they schedule; and claim the next."""
 
 
@@ -232,8 +237,13 @@ class Decision:
         self.unfit = claimed.unfit
 
     @property
+    def later_build(self) -> str:
+        """The requirement that only a build later than this worker's meets."""
+        return builds.requires_build_since(self.name, self.build_since + 1)
+
+    @property
     def updates(self) -> list[Event]:
-        """They are still packed, as are these events."""
+        """Their values are still packed, as are those of `events_from`."""
         return history.parse(self._claimed.updates) if self._claimed.updates else []
 
     def events_from(self, position: int) -> list[Event]:
@@ -251,21 +261,21 @@ class Decision:
         return Answer(self.run_id, self.token, verb, self._store.keyring.seal_note(note))
 
     def deferred(self, note: str, requirement: str) -> Answer:
-        return Answer(self.run_id, self.token, Verb.DEFER, self._store.keyring.seal_note(note), requirement)
+        return self.answer(Verb.DEFER, note)._replace(requirement=requirement)
 
     def out_of_reach(self, error: OutOfReach) -> Answer:
         return self.deferred(f"waiting for a worker that can reach its values, since {error}", error.ability)
 
     def has_in_backlog(self, name: str) -> bool:
         """Whether a signal of this name waits outside the history."""
-        return self._claimed.has_backlog and signals.has(self._store, self.run_id, name)
+        return self._claimed.has_backlog and signals.has_in_backlog(self._store, self.run_id, name)
 
     def has_decider(self, requirement: str) -> bool:
         return has_decider(self._store, run_id=self.run_id, requirement=requirement)
 
 
 class DecisionPoller:
-    """One decider's way to its lists. The one `for_shutdown` goes on in a drain."""
+    """Claims decisions from some decider lists. A poller that is `for_shutdown` goes on while its worker drains."""
 
     def __init__(
         self,
@@ -287,7 +297,7 @@ class DecisionPoller:
         self.saw_empty = False
         # Whether the last call saw a query waiting.
         self.has_queries = False
-        # Whether its worker holds any, whose runs it decides even when it is not open.
+        # Whether the worker holds any session. It decides those runs even when it takes no other work.
         self.has_sessions = False
 
     def commit_and_claim(
@@ -320,6 +330,6 @@ class DecisionPoller:
         return fates or [Fate.VOID] * len(answers), [Decision(self._store, it) for it in claimed]
 
     def let_go(self) -> None:
-        """Of any decisions that it will never answer. A heartbeat finds them to be strays, and gives them back."""
+        """Forget the decisions that this poller will never answer. A heartbeat then gives them back."""
         self._held.remove_all()
         self._held.expect_nothing()

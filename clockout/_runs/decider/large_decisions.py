@@ -1,4 +1,4 @@
-"""Storing a decision in parts, so that no call is long however many commands it has.
+"""Turning a decision into what the commit script takes. A large decision goes in parts, so that no call is long.
 
 Each part is a whole step in the history. If its decider dies, another replays the code and goes on from there.
 """
@@ -41,7 +41,6 @@ _PART_BYTES = 2**19  # A task's input travels twice: for the history, and for th
 # What a decision may schedule while Redis is full.
 _SMALL_COMMANDS = 20
 _SMALL_BYTES = 2**16
-_CANCELS = ("ActivityTaskCancelRequested", "MapCancelRequested", "RequestCancelExternalWorkflowExecutionInitiated")
 
 
 @script("stage_signals.lua", WhenFull.RUN, stores_values=True)
@@ -83,7 +82,7 @@ class Parts:
         return new_id()
 
     def next_answer(self, decision: Decision) -> Answer:
-        """The same again, until `advance`."""
+        """The next part. It is the same part again until `advance` is called."""
         decided, closing, continuation = self._decided, None, None
         # Its chunks go first, so that none comes after a chunk of a task that the code began later.
         if self._chunks and not self._sent_chunks:
@@ -148,7 +147,9 @@ class Parts:
 
     @cached_property
     def _frees_room(self) -> bool:
-        return self._decided.closing is not None or any(it["type"] in _CANCELS for it in self._decided.commands)
+        return self._decided.closing is not None or any(
+            it["type"] in events.REQUESTS_TO_STOP for it in self._decided.commands
+        )
 
     def _packed(self, event: Mapping[str, Any]) -> Mapping[str, Any]:
         return packing.packed_event(self._store, event, frees_room=True)
@@ -172,7 +173,7 @@ class Parts:
     def _gather_late_signals(self, decision: Decision) -> None:
         if self._checked < decision.length:
             late = decision.events_from(self._checked)
-            self._unread += [events.carried(it) for it in late if it["type"] == "WorkflowExecutionSignaled"]
+            self._unread += [events.carried(it) for it in late if it["type"] == events.SIGNALED]
             self._checked += len(late)
 
     def _closing(self, event: Event) -> Closing:
@@ -229,7 +230,7 @@ class Parts:
                 return Command(*recorded, session=session)
             case "TimerStarted":
                 return Command(*recorded, timer_millis=millis(event["seconds"]))
-            case "StartChildWorkflowExecutionInitiated":
+            case events.START_CHILD:
                 call, key = Call.load("workflow", event), events.derived_key(decision.key, event["seq"])
                 child = history.run_spec(store, call, event["run_id"], key, decision.run_id, frees_room=frees_room)
                 return Command(*recorded, child=child, is_heard="tells_start" in event)

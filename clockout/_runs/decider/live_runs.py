@@ -33,7 +33,7 @@ class LiveRun:
     _counted: int = 0
     # Its handlers of signals, and how many other names it had waited for, when those were last stored.
     told_senders: object = None
-    # That of the last decision that it made or replayed.
+    # The stamp of the last decision that this copy of the run made or replayed.
     stamp: object = None
 
     def follow(self, news: Sequence[Event]) -> bool:
@@ -94,7 +94,7 @@ class RunCache:
                 self._drop(run.execution)
 
     def keep(self, key: str, run: LiveRun) -> None:
-        """The newest always stays, since one that is too large would otherwise be replayed at every decision."""
+        """The newest run always stays, since a run that is too large would otherwise be replayed at every decision."""
         weight = run.weight
         if twin := self.take(key):  # A query has replayed it, while this one was being stored.
             self._drop(twin.execution)
@@ -108,7 +108,7 @@ class RunCache:
 
 T = TypeVar("T")
 
-# It is told whose code is about to run, with the run's id, and None when that has returned.
+# A watchdog is called with the execution whose code is about to run and the run's id, and with None afterwards.
 Watchdog = Callable[[Execution | None, str], object]
 
 

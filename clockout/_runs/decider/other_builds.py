@@ -1,4 +1,7 @@
-"""When a decider leaves a run to another build. Each `before_` and `after_` gives that answer, or None."""
+"""When a decider leaves a run to another build.
+
+Each `before_` and `after_` function returns the answer that defers the run, or None if this build should go on.
+"""
 
 import logging
 from functools import partial
@@ -56,8 +59,7 @@ def after_failure(decision: Decision, error: BaseException, unfit: str) -> Answe
 
 
 def for_later_build(decision: Decision, misfit: ForLaterBuild) -> Answer:
-    required = builds.requires_build_since(decision.name, decision.build_since + 1)
-    return decision.deferred(f"waiting for a later build: {shorten(str(misfit), 1000)}", required)
+    return decision.deferred(f"waiting for a later build: {shorten(str(misfit), 1000)}", decision.later_build)
 
 
 def after_assuming(decision: Decision, patches: Patches) -> Answer | None:
@@ -78,14 +80,13 @@ def after_unknown_message(
         unseen = news[len(news) - decision.length + decision.seen :]
         new = {it["name"] for it in unseen if it["type"] == SIGNALED} & unread.keys() - execution.mailbox.names_read
         why = new and f"this one has no handler for the signal {min(new)}"
-    required = why and builds.requires_build_since(decision.name, decision.build_since + 1)
-    if required and decision.build_since and decision.has_decider(required):
-        return decision.deferred(f"waiting for a later build: {why}", required)
+    if why and decision.build_since and decision.has_decider(decision.later_build):
+        return decision.deferred(f"waiting for a later build: {why}", decision.later_build)
     return None
 
 
 def _later_decision(decision: Decision, error: BaseException) -> Event | None:
-    """The one in its history by the latest build, if that explains why this one cannot replay it."""
+    """The recorded decision of the latest build, if that explains why this build cannot replay the run."""
     if isinstance(error, LacksPatch):
         return error.decision
     if not isinstance(error, NonDeterminism):

@@ -4,7 +4,6 @@ A query takes no turn among the run's decisions, since it changes nothing.
 """
 
 import contextlib
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -30,14 +29,14 @@ class Query(NamedTuple):
 
 
 class QueriedRun(NamedTuple):
-    # Its id; or where it is kept, if another run has that now.
+    # The run's id; or where the run is kept, if another has that id now.
     place: str
     key: str
     name: str
     is_open: bool
     seen: int
     length: int
-    # That of its last decision, if it is known.
+    # The stamp of the run's last decision, if that is known.
     stamp: str | None
     build_since: int
     unfit: str | None
@@ -61,19 +60,11 @@ class Taken(NamedTuple):
 
 
 @script("answer_queries.lua", WhenFull.RUN, stores_values=True)
-def _answer_queries(*, incarnation: str, answers: list[Answered], wants_more: bool, decider_lists: list[str]) -> Taken:
+def answer_and_take(*, incarnation: str, answers: list[Answered], wants_more: bool, decider_lists: list[str]) -> Taken:
     """Store some answers, and take the queries of the run that has waited longest."""
 
 
-def answer_and_take(
-    store: Store, incarnation: str, lists: Sequence[str], answers: list[Answered], *, wants_more: bool
-) -> Taken:
-    return _answer_queries(
-        store, incarnation=incarnation, answers=answers, wants_more=wants_more, decider_lists=[*lists]
-    )
-
-
-def events_from(store: Store, run: QueriedRun, position: int) -> list[bytes] | None:
+def _events_from(store: Store, run: QueriedRun, position: int) -> list[bytes] | None:
     """None if its history has been replaced meanwhile."""
     stored = history.read_stored(store, run.place, position, run.length)
     is_same = store.call("HGET", store.keys.run + run.place, Run.run_key) == run.key.encode()
@@ -187,7 +178,7 @@ class QueryRunner:
         if queried.stamp and queried.stamp == run.stamp:
             return run
         try:
-            stored = events_from(self._runs.store, queried, execution.position)
+            stored = _events_from(self._runs.store, queried, execution.position)
             news, assumed = history.opened(self._runs.store, stored or ()), len(execution.patches.assumed)
             if not (stored and run.follow(news) and queried.stamp in (None, run.stamp)):
                 raise _Replaced("the run's history has just been replaced")

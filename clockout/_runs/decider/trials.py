@@ -1,4 +1,7 @@
-"""Asking one worker which of some open runs its code can replay, and that worker's answer. No run is changed."""
+"""Trial replays: before a shutdown, a worker that stays is asked which open runs its code can replay.
+
+This has both the question and that worker's answer. No run is changed.
+"""
 
 from functools import partial
 from typing import NamedTuple

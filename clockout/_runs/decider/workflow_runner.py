@@ -87,10 +87,8 @@ class WorkflowRunner:
         assumed = len(execution.patches.assumed)
         try:
             stored = decision.stored_from(execution.position)
-            news, is_whole = (
-                history.opened(self._runs.store, stored),
-                len(stored) == decision.length - execution.position,
-            )
+            news = history.opened(self._runs.store, stored)
+            is_whole = len(stored) == decision.length - execution.position
             if not (is_whole and run.follow(news)):
                 if execution.position:
                     raise deciding.TryAgain(attempt)
@@ -165,9 +163,8 @@ def _changed_handlers(decision: Decision, run: LiveRun) -> bytes | None:
         return None
     run.told_senders = handlers, len(awaited)
     schemas = {handler.name: handler.schema for handler in handlers[:_MOST_NAMES]}
-    later_build = builds.requires_build_since(decision.name, decision.build_since + 1)
     names = {"awaited": sorted(awaited)} if len(awaited) + len(handlers) <= _MOST_NAMES else {}
-    return dumps({"schemas": schemas, "later_build": later_build, **names})
+    return dumps({"schemas": schemas, "later_build": decision.later_build, **names})
 
 
 def _begin_run(start: Event, headers: dict[str, str]) -> list[Callable[[], object]]:

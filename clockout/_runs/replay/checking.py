@@ -9,6 +9,7 @@ from clockout._core.errors import NonDeterminism
 from clockout._core.text import quoted
 from clockout._runs.events import CLOSINGS, Event
 from clockout._runs.replay.execution import Execution, Resolver
+from clockout._runs.replay.guard import stand_ins
 from clockout._runs.replay.patches import Patches
 from clockout._values.encoding import dumps, loads
 
@@ -38,7 +39,8 @@ def under_any_reading(build_since: int, attempt: Callable[[Patches], T]) -> T:
 
 def _check(execution: Execution, history: Sequence[Event], is_same_code: bool) -> None:
     try:
-        execution.replay(history)
+        with stand_ins.held():
+            execution.replay(history)
         last, closing = history[-1], execution.closing
     finally:
         execution.drop()

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +10,7 @@ from clockout._app.options import RunOptions
 from clockout._core.errors import OutOfReach, RedisUnavailable
 from clockout._runs import events
 from clockout._runs.events import CLOSINGS, Decided, Event
-from clockout._runs.replay import waits
+from clockout._runs.replay import history_limits, waits
 from clockout._runs.replay.bugs import Halt
 from clockout._runs.replay.execution import Execution
 from clockout._runs.replay.payloads import ForLaterBuild
@@ -44,7 +45,7 @@ def decide(
     length, refusals = execution.position + len(news), dict(attempt.refusals)
     batch = execution.catch_up(news)
     tasks_before = len(execution.loop.tasks)
-    if execution.unfinished:  # It has been made already, but its later parts were never stored.
+    if execution.unfinished:  # The decision has been made already, but its later parts were never stored.
         facts = {"seen": execution.position, "now": execution.unfinished["now"]}
         decided = _to_store(execution, execution.take_commands(), facts, "")
     elif _run(execution, batch, updates, now, attempt, refusals):
@@ -54,12 +55,12 @@ def decide(
         if not execution.closing:
             if commands:
                 execution.loop.bugs.raise_any_accident()
-            waits.check_fan_out(execution, commands, len(execution.loop.tasks) - tasks_before, length, size)
-            commands, note = waits.keep_within(execution, commands, length, size, len(news))
+            history_limits.check_fan_out(execution, commands, len(execution.loop.tasks) - tasks_before, length, size)
+            commands, note = history_limits.keep_within(execution, commands, length, size, len(news))
         facts = {**execution.facts, "seen": execution.position, "now": now}
-        decided = _to_store(
-            execution, commands, facts | {"draws": draws} if (draws := execution.draws) else facts, note
-        )
+        if draws := execution.draws:
+            facts["draws"] = draws
+        decided = _to_store(execution, commands, facts, note)
     else:
         decided = Decided([], None, {"seen": execution.position}, only_refuses=True)
     decided.refusals, decided.is_ending = refusals, execution.handlers.take_no_more
@@ -82,6 +83,9 @@ def _to_store(execution: Execution, commands: list[Event], facts: Event, note: s
             wanted = list({*wanted, *mailbox.looking_for, *(it.name for it in handled if not handlers.take_no_more)})
         return Decided(commands, None, facts, note, wanted=wanted, unread_count=sum(unread.values()))
     is_final = not execution.unfinished and CLOSINGS[commands[-1]["type"]] != "continued"
+    left = [events.carried(signal.event) for signal in execution.mailbox.unread()]
+    if left and is_final:
+        facts["left_unread"] = dict(Counter(it["name"] for it in left).most_common(events.MOST_NAMES))
     return Decided(
         commands[:-1],
         commands[-1],
@@ -89,7 +93,7 @@ def _to_store(execution: Execution, commands: list[Event], facts: Event, note: s
         note,
         yields_to_signals=not execution.unfinished
         and (not execution.loop.rules.tracks_signals or bool(_would_take(execution))),
-        unread=[events.carried(signal.event) for signal in execution.mailbox.unread()],
+        unread=left,
         wanted=list(_would_take(execution)) if is_final else [],
         ended_children=[it.command["run_id"] for it in execution.open_work() if _is_terminated_by_a_close(it)],
         cut_short=execution.handlers.cut_short,

@@ -6,7 +6,6 @@ were batched. `engines.py` has the rules in which older histories differ.
 
 import asyncio
 import contextvars
-import copy
 import logging
 import math
 import random
@@ -31,6 +30,7 @@ from clockout._runs.replay.loop import Loop
 from clockout._runs.replay.main_task import Continue, MainTask
 from clockout._runs.replay.matching import AFTER_BUG, PATCH, Callee, ChangedInputs, Mismatch, Recorded
 from clockout._runs.replay.patches import Patches
+from clockout._runs.replay.payloads import copy_of
 from clockout._runs.replay.recorded import RecordedDecision, decisions_in
 from clockout._runs.replay.signals import Conditions, FirstEnginesMailbox, Mailbox, Signal
 from clockout._runs.replay.underway import Underway
@@ -73,7 +73,7 @@ class Execution:
         self.has_in_backlog: Callable[[str], bool] = never
         # Puts an event's large values in its place. Without a store, no event has any.
         self.fetch: Callable[[Event], Event] = lambda event: event
-        # The bytes of those that it has fetched, and of the largest.
+        # The bytes of all the large values that have been fetched, and of the largest.
         self.fetched = self.largest_fetched = 0
         # What the code has emitted that is not stored yet.
         self.chunks: list[bytes] = []
@@ -201,14 +201,12 @@ class Execution:
         raise Halt
 
     def whole(self, event: Event) -> Event:
-        """With its large values. Each is fetched only as the code comes to it, so that few are in memory at once."""
+        """The event with its large values. Each is fetched as the code comes to it, so that few are in memory."""
         if not (references := envelopes.references_in(event)):
             return event
         for reference in references.values():
-            self.fetched, self.largest_fetched = (
-                self.fetched + reference.size,
-                max(self.largest_fetched, reference.size),
-            )
+            self.fetched += reference.size
+            self.largest_fetched = max(self.largest_fetched, reference.size)
         try:
             with lifted():
                 return self.fetch(event)
@@ -487,7 +485,7 @@ class Execution:
         The decision may be lost after the effect, so the effect must be safe to repeat.
         """
         value = None if self.is_replaying else effect(self.services)
-        return copy.deepcopy(self.issue({"type": "MarkerRecorded", "name": name, "value": value})["value"])
+        return copy_of(self.issue({"type": "MarkerRecorded", "name": name, "value": value})["value"])
 
     def report(self, context: dict[str, Any]) -> None:
         error = context.get("exception")

@@ -1,9 +1,8 @@
-"""One run's handlers, and calling them. That of a signal or an update runs as a task, and that of a query in place."""
+"""One run's handlers, and calling them. A signal's or an update's handler runs as a task, and a query's in place."""
 
 import asyncio
 import contextlib
 import contextvars
-import copy
 import inspect
 import json
 import logging
@@ -19,7 +18,7 @@ from clockout._runs.events import Event
 from clockout._runs.replay.bugs import FAILURES, Halt, leaves
 from clockout._runs.replay.main_task import Continue
 from clockout._runs.replay.matching import Mismatch
-from clockout._runs.replay.payloads import load_whole, pass_over, was_passed_over
+from clockout._runs.replay.payloads import copy_of, load_whole, pass_over, was_passed_over
 from clockout._runs.replay.signals import Signal, slot_for
 from clockout._runs.replay.unchanged import Snapshot
 from clockout._values import failures, stored_errors
@@ -80,7 +79,7 @@ class Handlers:
     def take_update(self, accepted: Event) -> None:
         try:
             handler = self._find("update", accepted["name"])
-            arguments = handler.arguments(copy.deepcopy(self._run.whole(accepted)))
+            arguments = handler.arguments(copy_of(self._run.whole(accepted)))
         except InvalidInput as error:
             raise Mismatch(f"the run took update {accepted['name']}, but the code no longer would: {error}") from None
         self._begin(handler, accepted, lambda: arguments)
@@ -112,7 +111,7 @@ class Handlers:
         try:
             with self._only_reading(f"query {handler.name}", handler.function):
                 value = self._context_of(handler).run(handler.function, *arguments)
-                return {"result": copy.deepcopy(handler.dump_result(value))}
+                return {"result": handler.dump_result(value)}
         except Exception as error:
             return {"error": stored_errors.describe(error)}
 
@@ -132,7 +131,7 @@ class Handlers:
     def _prepare(self, kind: MessageKind, message: Event) -> tuple[Handler, tuple[Any, ...]]:
         """The sender is waiting, and so can be told of a field that would be dropped."""
         handler, message = self._find(kind, message["name"]), self._run.whole(message)
-        arguments = handler.arguments(copy.deepcopy(message))
+        arguments = handler.arguments(copy_of(message))
         if arguments:
             handler.payload.refuse_unknown_fields(f"{kind} {handler.name}", message["payload"])
         return handler, arguments

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import copy
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,6 +13,7 @@ from clockout._runs import events
 from clockout._runs.events import Event
 from clockout._runs.replay.bugs import FAILURES, leaves
 from clockout._runs.replay.loop import Loop
+from clockout._runs.replay.payloads import copy_of
 from clockout._values import failures, stored_errors
 from clockout._values.codec import writes_as_first_release, writes_no_notes
 from clockout._values.encoding import encoded
@@ -92,7 +92,7 @@ class MainTask:
         writes_as_first_release.set(not self._loop.rules.checks_values)
         writes_no_notes.set(not self._loop.rules.notes_values)
         try:
-            closing = await self._call(copy.deepcopy(start["input"]) if "retry" in start else start["input"])
+            closing = await self._call(copy_of(start["input"]) if "retry" in start else start["input"])
             self.has_returned = True
             self._on_ending()
             await self._loop.finish_what_is_left()

@@ -149,10 +149,8 @@ class Recorded:
 
     def check_signals_taken(self, unread: Mapping[str, int]) -> None:
         """A handler may issue no command, so nothing else would show that it has gone."""
-        if (
-            self._waits is None or len(left := self._waits.get("unread", {})) >= MOST_NAMES
-        ):  # It may have left some out.
-            return
+        if self._waits is None or len(left := self._waits.get("unread", {})) >= MOST_NAMES:
+            return  # The decision did not record them, or not all of them.
         for name, count in unread.items():
             if count > left.get(name, 0):
                 raise Mismatch(

@@ -1,4 +1,4 @@
-"""Making asyncio's functions do as `combinators` and `task_group` say inside a workflow, and as before everywhere else.
+"""Making asyncio's functions do as combinators.py says inside a workflow, and as before everywhere else.
 
 Each function's code is replaced, rather than its name, because an app may have imported the function already.
 """

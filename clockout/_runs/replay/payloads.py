@@ -1,6 +1,7 @@
-"""Results and signals that workflow code cannot take whole, because they may be from other code."""
+"""Handing results and signals to workflow code. One that does not fit its type may be meant for a later build."""
 
 import logging
+import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +20,12 @@ log = logging.getLogger("clockout.workflow")
 
 class ForLaterBuild(NonDeterminism):
     """This code would refuse a value or drop a field of it, and a later build is live."""
+
+
+def copy_of(plain: T) -> T:
+    """Plain data that workflow code may change. This is many times as fast as `copy.deepcopy`."""
+    copied: T = pickle.loads(pickle.dumps(plain))
+    return copied
 
 
 def load_whole(run: "Execution", codec: Codec, what: str, plain: Any, load: Callable[[], T]) -> T:

@@ -7,7 +7,7 @@ from clockout._runs.events import Event
 
 
 class RecordedDecision(NamedTuple):
-    """A large one is stored in parts, each a `DecisionTaskCompleted` with its commands, and all but the last `more`."""
+    """A large decision has parts, each a `DecisionTaskCompleted` with its commands. All but the last say `more`."""
 
     number: int
     event: Event
@@ -15,22 +15,21 @@ class RecordedDecision(NamedTuple):
     commands: dict[int, Event]
     is_whole: bool
     # How many of its chunks have been stored.
-    chunks: int = 0
+    chunks: int
 
 
 def decisions_in(events: Sequence[Event], first: int) -> Iterator[RecordedDecision]:
-    """Those that saw any of these events, the first of which has the index `first` in its history."""
-    found: RecordedDecision | None = None
+    """The decisions that saw any of these events, the first of which has the index `first` in its history."""
+    opening, commands, chunks = None, dict[int, Event](), 0
     for at, event in enumerate(events):
         if event["type"] != "DecisionTaskCompleted" or event["seen"] <= first:
             continue
         number = first + at + 1
-        found = found or RecordedDecision(number, event, {}, is_whole=False)
-        found.commands.update(enumerate(events[at + 1 : at + 1 + event["commands"]], number + 1))
-        if "chunks" in event:
-            found = found._replace(chunks=found.chunks + event["chunks"])
+        opening = opening or (number, event)
+        commands.update(enumerate(events[at + 1 : at + 1 + event["commands"]], number + 1))
+        chunks += event.get("chunks", 0)
         if not event.get("more"):
-            yield found._replace(is_whole=True)
-            found = None
-    if found:
-        yield found
+            yield RecordedDecision(*opening, commands, True, chunks)
+            opening, commands, chunks = None, {}, 0
+    if opening:
+        yield RecordedDecision(*opening, commands, False, chunks)

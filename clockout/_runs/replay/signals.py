@@ -28,7 +28,7 @@ def slot_for(name: str, *, is_update: bool) -> str:
 
 
 class Mailbox:
-    """Each signal wakes the one that has waited longest for its name."""
+    """A run's unread signals. Each signal wakes the task that has waited longest for its name."""
 
     def __init__(self) -> None:
         self._unread: dict[str, deque[Signal]] = defaultdict(deque)
@@ -54,7 +54,7 @@ class Mailbox:
         return task is not None and task in self._shut_out and not task.cancelling()
 
     def expect(self, signal: Signal) -> None:
-        """It is in the batch that the code is about to be given."""
+        """The signal is in the batch that the code is about to be given."""
         self._ahead.setdefault(signal.slot, deque()).append(signal)
 
     def reach(self, signal: Signal) -> None:
@@ -111,10 +111,15 @@ class Mailbox:
 
     def awaited(self) -> list[str]:
         """The names for which the code is waiting now."""
-        return [name for name, waiters in self._waiters.items() if waiters and not all(it.done() for it in waiters)]
+        for name in [name for name, waiters in self._waiters.items() if all(it.done() for it in waiters)]:
+            del self._waiters[name]  # Or each decision would go through every name that the run has ever used.
+        return list(self._waiters)
 
     def counts(self) -> dict[str, int]:
-        return {slot.lstrip("\n"): len(signals) for slot, signals in self._unread.items() if signals}
+        """How many signals of each name are unread."""
+        for slot in [slot for slot, signals in self._unread.items() if not signals]:
+            del self._unread[slot]
+        return {slot.lstrip("\n"): len(signals) for slot, signals in self._unread.items()}
 
     def _pass_on(self, name: str) -> None:
         if self._unread[name]:
@@ -140,7 +145,7 @@ class FirstEnginesMailbox(Mailbox):
 
 
 class Conditions:
-    """They are looked at whenever the code has gone as far as it can, the longest waiting first."""
+    """Those of `wait_until`. They are tested whenever the code has gone as far as it can, the longest waiting first."""
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Callable[[], object]] = {}

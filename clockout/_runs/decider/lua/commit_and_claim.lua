@@ -115,7 +115,7 @@ if args.want > 0 and worker.last_call and tonumber(args.call_number) <= tonumber
     local run = id and read_if(id, token)
     if run then deliver(id, token, run, true) else call('HDEL', deciding, token) end
   end
-  return Decided({polling = Polling.REPEAT, claimed = claimed, has_queries = has_queries()})
+  return CommitReply({polling = Polling.REPEAT, claimed = claimed, has_queries = has_queries()})
 end
 
 local is_leased = worker.name and tonumber(worker.lease_end) > now
@@ -140,5 +140,5 @@ end
 if args.bell and call('EXISTS', Key.decisions .. string.sub(args.bell, #Key.decision_bell + 1)) == 1 then
   ring(args.bell)
 end
-return Decided({polling = is_open and Polling.OPEN or Polling.CLOSED, fates = fates, claimed = claimed,
+return CommitReply({polling = is_open and Polling.OPEN or Polling.CLOSED, fates = fates, claimed = claimed,
   has_queries = may_claim and is_open and has_queries(), has_sessions = worker.sessions})

@@ -217,6 +217,16 @@ _places = _Places()
 hold, release = _places.hold, _places.release
 
 
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    """For many decisions in a row, each of which would otherwise put the stand-ins in place and take them away."""
+    hold()
+    try:
+        yield
+    finally:
+        release()
+
+
 def keep_for_good() -> None:
     _places.hold()
     _places.are_for_good = True

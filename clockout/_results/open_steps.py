@@ -1,4 +1,4 @@
-"""How a run's steps stand now. Its history says only that one has begun, and how it ended."""
+"""Looking up a run's open steps in Redis. A history says only that a step has begun, and how it ended."""
 
 import contextlib
 import json
@@ -33,7 +33,7 @@ _MOST_MAPS = 10
 _MOST_PIECES = 32  # Of a map's outcomes, in which to look for its failures. Each has about 128 KB.
 
 
-def of_open_steps(store: Store, id: str, run_key: str, steps: Sequence[Step], now: int) -> dict[int, Step]:
+def as_they_stand(store: Store, id: str, run_key: str, steps: Sequence[Step], now: int) -> dict[int, Step]:
     """By their `seq`. Any that has ended meanwhile is left out."""
 
     def of(kind: str) -> list[Step]:
