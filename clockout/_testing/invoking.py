@@ -1,11 +1,11 @@
 """Calling an activity or a mock from inside a test."""
 
 import asyncio
-import math
+import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, copy_context
 from importlib import import_module
@@ -15,6 +15,48 @@ from clockout._core.errors import Cancelled
 from clockout._execute import helper_threads
 from clockout._execute.attempt import Attempt
 from clockout._execute.invoke import Outcome, invoke
+
+_LOOK_EVERY = 0.01
+
+
+class _Deadlines:
+    """One thread cancels the attempts that are late, and ends when it finds none running.
+
+    A thread for each attempt would cost more than most attempts do.
+    """
+
+    def __init__(self) -> None:
+        self._running: dict[int, Attempt] = {}
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    @contextlib.contextmanager
+    def enforced_for(self, attempt: Attempt) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._running[id(attempt)] = attempt
+                if not (self._thread and self._thread.is_alive()):  # A fork leaves it dead.
+                    self._thread = threading.Thread(target=self._enforce, name="clockout-deadlines", daemon=True)
+                    self._thread.start()
+            yield
+        finally:
+            self._running.pop(id(attempt), None)
+
+    def _enforce(self) -> None:
+        while running := self._look():
+            for attempt in running:
+                if time.monotonic() >= attempt.deadline:
+                    attempt.cancel(attempt.first_timeout)
+
+    def _look(self) -> list[Attempt]:
+        threading.Event().wait(_LOOK_EVERY)  # A test may have mocked `time.sleep`.
+        with self._lock:
+            if not (running := list(self._running.values())):
+                self._thread = None
+        return running
+
+
+_deadlines = _Deadlines()
 
 
 def invoke_in_test(
@@ -26,24 +68,13 @@ def invoke_in_test(
     """
     helper_threads.watch()
     run: Callable[[Any], Any] = asyncio.run if context is None else _run_as_django_tests_do
-    ended, context = threading.Event(), copy_context() if context is None else context.copy()
-
-    def enforce() -> None:
-        while not ended.wait(attempt.deadline - time.monotonic()):
-            if time.monotonic() >= attempt.deadline:
-                return attempt.cancel(attempt.first_timeout)
-        return None
-
-    if attempt.deadline != math.inf:
-        threading.Thread(target=enforce, daemon=True).start()
-    try:
+    context = copy_context() if context is None else context.copy()
+    with _deadlines.enforced_for(attempt):
         if asyncio._get_running_loop() is None:
             outcome = context.run(invoke, attempt, function, run)
         else:  # In an async test, whose loop must not be taken for the activity's.
             with ThreadPoolExecutor(1) as thread:
                 outcome = thread.submit(context.run, invoke, attempt, function).result()
-    finally:
-        ended.set()
     error = outcome.error
     fails_the_task = isinstance(error, Exception | SystemExit | Cancelled | asyncio.CancelledError)
     if error is not None and (not fails_the_task or (is_mock and isinstance(error, AssertionError))):
