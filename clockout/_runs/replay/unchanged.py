@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import logging
 import operator
@@ -20,6 +21,17 @@ _OUTSIDE = (
 )
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_opaque(kind: type) -> bool:
+    """Whether its objects change without a change of any reference."""
+    return issubclass(kind, random.Random | bytearray | array)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_state(kind: type) -> bool:
+    return not (issubclass(kind, _OUTSIDE) or kind.__module__.startswith("clockout."))
+
+
 class Snapshot:
     """What each object refers to, for all that a function reaches through its closure, its defaults or its `self`.
 
@@ -34,14 +46,15 @@ class Snapshot:
         while level and len(seen) < _MOST_OBJECTS:
             holders, following = [], list[Any]()
             for it in level[:_MOST_OBJECTS]:
-                if type(it) in _ATOMS or id(it) in seen:
+                kind: type = type(it)
+                if kind in _ATOMS or id(it) in seen:
                     continue
                 seen.add(id(it))
-                if isinstance(it, FunctionType):  # Not its globals.
+                if kind is FunctionType:  # Not its globals.
                     following += [*(it.__closure__ or ()), it.__defaults__, it.__kwdefaults__]
-                elif isinstance(it, random.Random | bytearray | array):
+                elif _is_opaque(kind):
                     self._opaque.append(it)
-                elif not (isinstance(it, _OUTSIDE) or type(it).__module__.startswith("clockout.")):
+                elif _is_state(kind):
                     holders.append(it)
             self._objects += holders
             level = following + gc.get_referents(*holders)
