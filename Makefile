@@ -45,6 +45,7 @@ bench: $(VENV)/.dev peers ablation notices
 	$(BIN)/python -m benchmarks.own
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.flow
+	$(BIN)/python -m benchmarks.workflows
 	$(BIN)/python -m benchmarks.entities
 	$(BIN)/python -m benchmarks.values
 	$(BIN)/python -m benchmarks.maps

@@ -34,4 +34,5 @@ async def fanned_out(count: int) -> None:
 
 @app.workflow
 async def decider_pid() -> int:
-    return os.getpid()
+    with workflow.unguarded():
+        return os.getpid()

@@ -8,8 +8,7 @@ from clockout._cli.values import compact
 from clockout._core.models import RunInfo
 from clockout._core.text import counted, span
 from clockout._results.steps import Step
-from clockout._results.timeline import closed_as
-from clockout._runs.events import MAP, Event
+from clockout._runs.events import MAP, Event, closed_as
 from clockout._values import envelopes
 from clockout._values.notes import json_form
 

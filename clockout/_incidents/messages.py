@@ -36,6 +36,8 @@ class Fate(NamedTuple):
 
 
 _STORED = Fate("stored", "has stored it, and is not yet known to have read it")
+_UNREAD = Fate("unread", "keeps it unread, until its code waits for a signal of that name")
+_NEVER_READ = Fate("dropped", "ended without reading it")
 
 
 class Messenger:
@@ -93,15 +95,18 @@ class Messenger:
         ours = (at for at, it in enumerate(later, start + 1) if it.get("signal_id") == signal["signal_id"])
         if (number := next(ours, None)) is None:  # It is a repeat, or it waits outside the history.
             return _STORED
+        has_ended, name = events.closed_as(later[-1]) is not None, signal["name"]
         seen = [it for it in later if it["type"] == "DecisionTaskCompleted" and it["seen"] >= number]
         if not seen:
-            return None
+            return _NEVER_READ if has_ended else None
         markers = (it for it in later if it["type"] == "MarkerRecorded" and it["name"] == PASSED_OVER)
         if any(packing.opened_event(store, it)["value"] == number for it in markers):
             return Fate("dropped", "dropped it, since its payload does not fit the type that the code waits for")
-        if signal["name"] in seen[-1].get("waits", {}).get("unread", {}):
-            return Fate("unread", "keeps it unread, until its code waits for a signal of that name")
-        run = reading.read(store, self._id, self._key)
-        if not run.is_open and "unread signal" in (run.note or "") and signal["name"] in (run.note or ""):
-            return Fate("dropped", "ended without reading it")
-        return Fate("read", "has read it")
+        unread = seen[-1].get("left_unread") or seen[-1].get("waits", {}).get("unread", {})
+        if name not in unread and len(unread) >= events.MOST_NAMES:  # A decision lists only so many names.
+            return _STORED
+        # The signals of one name are read in order, so the unread ones are the newest.
+        newer = events.unread_counts({}, later[number - start : seen[-1]["seen"] - start]).get(name, 0)
+        if unread.get(name, 0) <= newer:
+            return Fate("read", "has read it")
+        return _NEVER_READ if has_ended else _UNREAD

@@ -178,7 +178,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     assert second.begin(lambda: None) == b"its outcome"
     assert [waking._claim(store, work="a run", pool=it, lease=600_000) for it in ("cpu", "gpu")] == [True, False]
     assert listing.which_are_open(store, ids=["missing"]) == [False]
-    assert (signals.counts(store, sleeper.id), trials.decidable_by(store, deciders=[], ids=[])) == ({}, [])
+    assert (signals.backlog_counts(store, sleeper.id), trials.decidable_by(store, deciders=[], ids=[])) == ({}, [])
     assert trials.ask(store, incarnation="gone", nonce="n", ids="a b") is None
     assert trials.take(store, incarnation="gone", verdict=trials.Verdict("n", "b")) is None
     assert trials.ask(store, incarnation="gone", nonce="n", ids="a b").failed == "b"
