@@ -10,6 +10,7 @@ from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted, shorten, suggest
 from clockout._values.encoding import digest, dumps
 from clockout._values.notes import Note, json_form, needs_annotation, of_part, split
+from clockout._values.quick_schema import QuickSchema
 from clockout._values.schema_check import OTHER_NAMES, REMARKS, TAKES_MORE, prepared, validator_for
 
 
@@ -111,7 +112,7 @@ class Published:
                 yield from self._untyped_classes(part, of_part(note, slot), (*place, slot))
 
     def _misfit(self, value: Any) -> str | None:
-        if self._validator.is_valid(value):
+        if self.fits(self.schema, value) or self._validator.is_valid(value):
             return None
         return _in_words(*self._validator.iter_errors(value))
 
@@ -125,6 +126,13 @@ class Published:
 
     def fits(self, part: Any, value: Any) -> bool:
         """Whether a value is valid by one part of the schema as it is, with nothing converted."""
+        return self._quick.fits(part, value)
+
+    @cached_property
+    def _quick(self) -> QuickSchema:
+        return QuickSchema(self.schema, self._fits_by_library)
+
+    def _fits_by_library(self, part: Any, value: Any) -> bool:
         return bool(self._exact_validator.evolve(schema=prepared(part, converts=False)).is_valid(value))
 
     @cached_property

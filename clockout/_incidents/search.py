@@ -1,8 +1,6 @@
 """Finding the tasks that match some filters. There is no index, so Redis looks at each, a few hundred in a call."""
 
-from clockout._values.failures import line_to_blame
 import heapq
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -17,6 +15,7 @@ from clockout._tasks import by_list, job_arguments, listing, parked, record
 from clockout._tasks.by_list import Place
 from clockout._tasks.flow import lists as lanes
 from clockout._values.envelopes import SEALED
+from clockout._values.failures import line_to_blame
 
 _FIRST_WINDOW = 100
 _PAGE = 200

@@ -52,7 +52,7 @@ def room() -> int:
 
 
 class Tally:
-    """Counts the least bytes that a value takes, so that one which is too large is refused before it is walked whole."""
+    """Counts the least bytes that a value takes, so that too large a value is refused before it is walked whole."""
 
     def __init__(self, what: str) -> None:
         self._what, self.size, self._room = what, 0, LARGE

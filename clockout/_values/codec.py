@@ -8,6 +8,7 @@ Most values are known to arrive equal without all that, and take the way of `sho
 import contextlib
 import enum
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from datetime import datetime, time
@@ -322,7 +323,7 @@ class Codec:
             raise _not_brought_back(fragile)
 
     def _to_json(self, value: Any, *, only_set: bool = False) -> Any:
-        fallback = None if writes_no_notes.get() else text_of
+        fallback = None if writes_no_notes.get() else _fallback_form
         return self.adapter.serializer.to_python(
             value,
             mode="json",
@@ -354,6 +355,11 @@ class Codec:
 @functools.lru_cache(maxsize=256)
 def _codec_of(kind: type, takes_arrays: bool) -> Codec:
     return Codec(kind, takes_arrays=takes_arrays)
+
+
+def _fallback_form(part: Any) -> Any:
+    """For the standard types that pydantic does not know. In version 2.12, a deque is one of those."""
+    return list(part) if isinstance(part, deque) else text_of(part)
 
 
 def _with_note(plain: Any, note: notes.Note | None) -> Any:
@@ -392,7 +398,7 @@ def _first_of_unknown_type(value: Any, path: Path) -> tuple[Path, Any] | None:
     if (parts := parts_of(value)) is not None:
         return next(filter(None, (_first_of_unknown_type(part, (*path, step)) for step, part in parts)), None)
     try:
-        ANY.adapter.dump_python(value, mode="json", fallback=text_of)
+        ANY.adapter.dump_python(value, mode="json", fallback=_fallback_form)
     except (ValueError, TypeError):
         return path, value
     return None

@@ -60,7 +60,7 @@ def expanded(trace: str) -> str:
 
 
 def line_to_blame(trace: str) -> str:
-    """The last line of a stored traceback that is not a library's, or else its very last. examine.lua finds the same."""
+    """The last line of a stored traceback that is not a library's, or else its very last. examine.lua agrees."""
     return trace.removeprefix(COMPRESSED).rpartition(":")[0] if trace.startswith(COMPRESSED) else _line_in_text(trace)
 
 

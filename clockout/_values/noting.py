@@ -21,11 +21,21 @@ from clockout._core.errors import InvalidInput
 from clockout._values import notes
 from clockout._values.comparison import is_named_tuple, is_same_time
 from clockout._values.notes import CONTAINERS, READERS, Note, rebuilt
-from clockout._values.parts import KEY, SCALARS, Path, beside, in_fixed_order, is_flat, is_record, lineage, root_of, with_parts
+from clockout._values.parts import (
+    KEY,
+    SCALARS,
+    Path,
+    beside,
+    in_fixed_order,
+    is_flat,
+    is_record,
+    lineage,
+    root_of,
+    with_parts,
+)
 from clockout._values.shape import Shape
 from clockout._values.survey import named
 from clockout._values.zones import zone_name
-
 
 
 class NotFinite(str):

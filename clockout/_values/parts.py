@@ -33,7 +33,7 @@ Part = tuple[Any, Any]
 Path = tuple[Any, ...]
 KEY = object()  # The step from a mapping to one of its keys.
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 
 
 def is_record(value: object) -> bool:

@@ -140,6 +140,11 @@ def _error(message: str) -> Any:
     return ValidationError(message)
 
 
+def has_format(name: str, text: str) -> bool:
+    """True for a format that is not checked."""
+    return name not in _FORMATS or _is_taken(_adapter_for(_FORMATS[name]), text)
+
+
 def _parses_as(kind: type, value: object) -> bool:
     if isinstance(value, str):
         _adapter_for(kind).validate_python(value)

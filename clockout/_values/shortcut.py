@@ -1,8 +1,8 @@
 """The quick way for a value that is made only of ordinary parts, each of exactly the type that its annotation names.
 
-`codec.py` walks a value many times to prove that it will arrive equal. For text, numbers, Decimals, UUIDs, dates, enums,
-lists, dicts, models and dataclasses that is known beforehand, so one walk checks the types and writes the note. What is
-stored is the same either way. At anything else the shortcut gives up with `Unusual`, and the codec then decides.
+`codec.py` walks a value many times to prove that it will arrive equal. For text, numbers, Decimals, UUIDs, dates,
+enums, lists, dicts, models and dataclasses that is known beforehand, so one walk checks the types and writes the note.
+What is stored is the same either way. At anything else the shortcut gives up with `Unusual`, and the codec decides.
 
 For each place in the annotation there is a *table*, which has a `_Kind` for each type that may stand there.
 """
@@ -189,7 +189,11 @@ class _Datetime(_Kind):
             raise Unusual
         note = self.note and {**self.note, **zone_in_note(value)}
         walk.has_marks |= self._is_typed
-        return {_MARKED: (zones.marked(value, to_jsonable_python(value), lambda *_: True), note)} if self._is_typed else note
+        return (
+            {_MARKED: (zones.marked(value, to_jsonable_python(value), lambda *_: True), note)}
+            if self._is_typed
+            else note
+        )
 
     def restored(self, value: datetime, note: Note) -> Any:
         if note != {"type": datetime.__name__, **zone_in_note(value)}:

@@ -129,6 +129,11 @@ def test_no_change_can_come_from_another_site_or_to_a_read_only_console(serve, c
         assert ("data-action" in web.get(path).text, "data-action" in viewer.get(path).text) == (True, False)
 
 
+def finished_page(web, path):
+    """A search answers at once, and shows its rows when it has them."""
+    return wait_until(lambda: "data-working" not in (page := web.get(path).text) and page)
+
+
 @pytest.mark.redis("--user", "ops", "on", ">hunter2", "~*", "&*", "+@all")
 def test_no_password_is_shown(fleet, client, server, serve):
     web = serve("--url", f"redis://ops:hunter2@127.0.0.1:{server.port}/0")
@@ -138,7 +143,7 @@ def test_no_password_is_shown(fleet, client, server, serve):
     client.enqueue(app.echo.options(id="task"), secrets).result(20)
     client.start(app.catching.options(id="run"), "echo", {"value": secrets}, {}).result(20)
     for path in ("/tasks/task", "/tasks/bad", "/tasks?status=failed", "/tasks?group_by=error", "/runs/run"):
-        for text in (web.get(path).text, web.get(f"/api{path}").text):
+        for text in (finished_page(web, path), web.get(f"/api{path}").text):
             assert ("hunter2" in text, "shown" in text) == (False, True), path
     assert "hunter2" not in web.get("/api/runs/run/history").text + web.get("/").text
 

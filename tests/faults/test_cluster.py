@@ -9,11 +9,10 @@ from redis.crc import key_slot
 
 from clockout import AsyncClient, Client, InvalidInput, RedisUnavailable, Refused
 from clockout._redis.cluster import with_hash_tag
-from tests.support.servers import make_certificate
 from tests.faults.test_connections import documented_acl
 from tests.support import app
 from tests.support.cluster import Node
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port, make_certificate, wait_until
 
 
 @pytest.mark.parametrize("prefix", ["rq", "{a}", "app:{a}:b", "{}a", "}a", "a{", "a}{"])

@@ -1,10 +1,7 @@
-from tests.support.servers import make_certificate
 import asyncio
 import collections
 import math
-import shutil
 import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,7 +31,7 @@ from tests.entities import app as entities
 from tests.rq_jobs import jobs
 from tests.rq_jobs.scenarios import ended, observed
 from tests.support import app, stored
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port, make_certificate, wait_until
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
@@ -179,7 +176,7 @@ def test_every_kind_of_call_survives_the_loss_of_its_reply(fleet, server, proxy)
     assert second.begin(lambda: None) == b"its outcome"
     assert [waking._claim(store, work="a run", pool=it, lease=600_000) for it in ("cpu", "gpu")] == [True, False]
     assert listing.which_are_open(store, ids=["missing"]) == [False]
-    assert (signals.counts(store, sleeper.id), trials.decidable_by(store, deciders=[], ids=[])) == ({}, [])
+    assert (signals.backlog_counts(store, sleeper.id), trials.decidable_by(store, deciders=[], ids=[])) == ({}, [])
     assert trials.ask(store, incarnation="gone", nonce="n", ids="a b") is None
     assert trials.take(store, incarnation="gone", verdict=trials.Verdict("n", "b")) is None
     assert trials.ask(store, incarnation="gone", nonce="n", ids="a b").failed == "b"

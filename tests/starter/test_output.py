@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.support.servers import make_certificate
 from tests.support import app
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port, make_certificate, wait_until
 
 TWO_LINES = "bad row\nnote: all is well"
 

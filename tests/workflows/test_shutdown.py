@@ -1,3 +1,4 @@
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,7 +130,12 @@ def test_a_leased_worker_that_does_not_accept_is_withdrawn_and_replaced(fleet, c
 def test_a_refused_request_changes_nothing(fleet, client, server):
     fleet.workers(2, "--label", "zone=a")
     fleet.worker("--decider-only", name="decider")
-    before = [key for key in server.key_names() if "bell" not in key and "fleet" not in key]
+
+    def stored():
+        """Without what idle workers write by themselves."""
+        return [key for key in server.key_names() if not re.search("bell|fleet|stats", key)]
+
+    before = stored()
     refusals = [
         (["--count", 3], 1, "asked to shut down 3 workers, but 2 are eligible (w1, w2); nothing was changed"),
         (["--count", 0], 2, "--count must be a whole number from 1 up"),
@@ -150,7 +156,7 @@ def test_a_refused_request_changes_nothing(fleet, client, server):
     assert "last worker of default" in planned.stdout
     (worker,) = fleet.json("shutdown", "--count", 1, "--dry-run")["workers"]
     assert (worker["outcome"], worker["tasks_finished"], worker["hooks"], worker["running"]) == ("planned", 0, [], 0)
-    assert [key for key in server.key_names() if "bell" not in key and "fleet" not in key] == before
+    assert stored() == before
     assert set(outcomes(client.shutdown(all=True, id="again"))) == {"w1", "w2"}
     assert list(fleet.states()) == ["decider"]
 

@@ -6,7 +6,6 @@ import click
 
 from clockout._app.definitions import Activity, Definition, Workflow, definition_of
 from clockout._app.keywords import IfClosed, IfOpen
-from clockout._cli.quick_schema import with_quick_checks
 from clockout._cli.shared import DURATION, Exit, parse_pairs, say
 from clockout._cli.typing_text import parse_payload
 from clockout._cli.values import compact
@@ -148,7 +147,7 @@ def _target(session: Session, named: Activity[..., Any] | Workflow[..., Any], fl
         given["headers"] = headers
     target, submit = definition_of(named.options(**given)), session.service.submit
     waiting.for_starting_worker(target.name, lambda: submit.is_unheard_of(target))
-    return with_quick_checks(submit.resolve(target))
+    return submit.resolve(target)
 
 
 def _arguments(target: Definition, pairs: tuple[str, ...], input: str | None) -> tuple[list[Any], dict[str, Any]]:

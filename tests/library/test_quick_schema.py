@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from clockout import App, InvalidInput
 from clockout._app.definitions import definition_of
 from clockout._app.published import Published
-from clockout._cli.quick_schema import QuickPublished
 
 app = App()
 
@@ -35,7 +34,7 @@ def take(
     a: Node | None = None,
     b: list[Closed | bool] = (),
     c: dict[str, Decimal | date] | None = None,
-    d: tuple[int, str] | Literal["x"] | set[int] = "x",
+    d: tuple[int, str] | Literal["x", "1"] | set[int] = "x",
     e: Any = None,
 ) -> None: ...
 
@@ -60,7 +59,8 @@ def refusal_of(published, arguments):
 @pytest.mark.parametrize("key", "abcdef")
 def test_it_accepts_and_refuses_the_same_values(key):
     schema, chance = definition_of(take).about()["schema"], random.Random(key)
-    slow, quick = Published("take", {}, schema), QuickPublished("take", {}, schema)
+    slow, quick = Published("take", {}, schema), Published("take", {}, schema)
+    slow.fits = slow._fits_by_library
     for value in (any_value(chance, 3) for _ in range(300)):
         assert quick.accepts(key, value) == slow.accepts(key, value), value
         assert refusal_of(quick, {key: value}) == refusal_of(slow, {key: value})
