@@ -43,7 +43,7 @@ CASES = {
     "A header": Case("headers", 2000, ("Dramatiq", "Taskiq")),
     "Tracing": Case("noop", 1000, ("Taskiq",), "traced"),
     "A log line for each task": Case("noop", 2000, ("Huey", "Taskiq"), "logs"),
-    "TLS": Case("noop", 2000, ALL, "tls"),
+    "TLS": Case("noop", 2000, ("Huey", "Dramatiq", "Taskiq", "BullMQ"), "tls"),
 }
 # For each case, measure and system.
 Figures = dict[tuple[str, str], dict[str, list[float]]]
@@ -85,8 +85,7 @@ def systems_for(server: servers.Redis, tls_port: int, setting: str, names: set[s
     with contextlib.ExitStack() as stack:
         systems = {}
         for database, name in enumerate(sorted(names)):
-            unchecked = "#insecure" if name == "ArdiQ" else "?ssl_cert_reqs=none"
-            url = f"rediss://127.0.0.1:{tls_port}/{database}{unchecked}" if setting == "tls" else None
+            url = f"rediss://127.0.0.1:{tls_port}/{database}?ssl_cert_reqs=none" if setting == "tls" else None
             system = System(name.lower(), server, database, env=env, folder="everyday", url=url)
             systems[name] = stack.enter_context(contextlib.closing(system))
             system.time("worker", 1)  # Its imports are over before anything is timed.
