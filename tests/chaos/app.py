@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
+import json
 import os
+import time
 
 import sqlalchemy
 
-from clockout import App, Batch, Limit, Rate, SessionLost, activity, workflow
+from clockout import App, Batch, Limit, Rate, Retry, SessionLost, Unique, activity, workflow
 from clockout.outbox import Outbox
-from tests.support.ledger import folder, note, wait_at
+from tests.support.ledger import folder, wait_at
 
 app = App()
 RETENTION = 4
@@ -16,22 +19,45 @@ NEWEST = 3
 LIMIT = 2
 ITEMS = 12
 WEIGHT = 2
+ATTEMPTS = 3
+CHUNKS = 3
+LINKS = 3
+# Every mark has it. Marks go into results, errors, chunks and inputs, so a sealed fleet's files must not have it.
+SECRET = "swordfish"
 RATE = (40, 0.25)
 # A worker has the version that was deployed when it started. The producer has the newest throughout.
 VERSION = int((folder() / "deployed").read_text()) if "TEST_FOLDER" in os.environ else NEWEST
 
 
 def engine_in(folder):
-    return sqlalchemy.create_engine(f"sqlite:///{folder}/outbox.db?timeout=120", poolclass=sqlalchemy.NullPool)
+    return sqlalchemy.create_engine(f"sqlite:///{folder}/outbox.db?timeout=120")
 
 
 if "TEST_FOLDER" in os.environ:
     app.outbox(Outbox(engine_in(folder())))
 
 
+@functools.cache
+def _ledger():
+    return os.open(folder() / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def note(event, **facts):
+    """The ledger stays open, since opening it for each entry would cost about as much as a task."""
+    entry = {"event": event, "pid": os.getpid(), "worker": activity.info().worker, "time": time.monotonic(), **facts}
+    os.write(_ledger(), f"{json.dumps(entry)}\n".encode())
+
+
+def _begin(key, event="begin", **facts):
+    mark, info = f"{key} {SECRET}{os.urandom(4).hex()}", activity.info()
+    if info.headers:
+        facts["headers"] = dict(info.headers)
+    note(event, key=key, mark=mark, **{"id": info.id} | facts)
+    return mark
+
+
 def _work(key, seconds, **facts):
-    mark = f"{key} {os.urandom(4).hex()}"
-    note("begin", key=key, mark=mark, **{"id": activity.info().id} | facts)
+    mark = _begin(key, **facts)
     if seconds:
         activity.sleep(seconds)
     note("end", mark=mark)
@@ -71,9 +97,31 @@ def ordered(key: str, line: int, seconds: float) -> str:
     return _work(key, seconds, line=line)
 
 
-@app.on_end(ordered)
+@app.activity(retry=Retry(attempts=ATTEMPTS, delay=0.05), keep_result=RETENTION, keep_failure=RETENTION)
+def shaky(key: str, is_doomed: bool) -> str:
+    if is_doomed or activity.info().attempt == 1:
+        raise ValueError(_work(key, 0, event="failing"))
+    return _work(key, 0)
+
+
+@app.on_end(ordered, shaky)
 def heard(ended):
-    note("hook", key=ended.id, result=ended.result)
+    note("hook", key=ended.id, result=ended.result, error=ended.error)
+
+
+@app.activity(unique=Unique(by="user"), keep_result=RETENTION, keep_failure=RETENTION)
+def refresh(user: str) -> str:
+    return _work(activity.info().id, 0)
+
+
+@app.activity(keep_result=RETENTION, keep_failure=RETENTION)
+def speak(key: str) -> str:
+    mark = _begin(key)
+    for number in range(CHUNKS):
+        activity.emit(f"{mark} {number}")
+        activity.sleep(0.03)
+    note("end", mark=mark)
+    return mark
 
 
 @app.activity(batch=Batch(size=8, wait=0.2), keep_result=RETENTION, keep_failure=RETENTION)
@@ -93,6 +141,21 @@ async def flow(key: str) -> list[str]:
 @app.workflow(keep_history=RETENTION)
 async def spread(key: str) -> list[str]:
     return await workflow.map(work, [f"{key}-{n}" for n in range(ITEMS)], concurrency=3)
+
+
+@app.workflow(keep_history=RETENTION)
+async def link(key: str) -> str:
+    return await workflow.execute(work, key)
+
+
+@app.workflow(keep_history=RETENTION)
+async def chain(key: str, marks: list[str]) -> list[str]:
+    """Each history emits the last child's mark, runs one more child, and continues as new."""
+    if marks:
+        workflow.emit(marks[-1])
+    if len(marks) < LINKS:
+        workflow.continue_as_new(key, [*marks, await workflow.child(link, f"{key}-{len(marks)}")])
+    return marks
 
 
 IN_MEMORY = set()

@@ -24,11 +24,14 @@ from tests.support.servers import wait_until
 
 LEASE = 4
 WORKERS = 4
-PAUSE = 0.9
+PAUSE = 0.8
+# While more tasks than this are waiting, the next turn waits too, but only for so many seconds.
+MOST_WAITING, LONGEST_CATCH_UP = 3000, 10
 # Dealt like cards, so that even a short run has every kind. The store adds its own.
 DECK = ["kill", "kill child", "term", "freeze", "shutdown", "cut", "deploy", "restart", "kill autoscaler"]
 DECK += ["fill redis", "block log"]
-DECK_REST = ["kill", "kill child", "term", "shutdown", "cut"] * 3 + ["freeze", "deploy", "restart"] * 2
+# A restart is not among these, since it costs as much CPU as ten other faults: each worker imports everything twice.
+DECK_REST = ["kill", "term", "shutdown"] * 3 + ["kill child", "cut"] * 4 + ["freeze", "deploy"] * 2
 
 
 def birth_of(pid):
@@ -37,9 +40,11 @@ def birth_of(pid):
 
 
 class Chaos:
-    def __init__(self, folder, stack, chance, store, kinds, without, fresh):
-        self.chance, self.store, self.kinds, self.without = chance, store, kinds, without
+    def __init__(self, folder, stack, chance, store, kinds, *, without, fresh, key, steady_pause):
+        self.chance, self.store, self.kinds, self.without, self.key = chance, store, kinds, without, key
         self.fleet = Fleet(folder, store.url)
+        if key:
+            self.fleet.env["CLOCKOUT_KEYS"] = key
         self.fleet.fresh, self.logs = fresh, LogPipes(self.fleet._popen)
         stack.callback(self.close_fleet)
         if without:
@@ -55,7 +60,8 @@ class Chaos:
         self.counts = {}
         self.deploy(1 if "deploy" in kinds else app.NEWEST)
         self.autoscalers = Autoscalers(self.fleet)
-        self.load = stack.enter_context(contextlib.closing(Load(self.client(), folder)))
+        self.load = stack.enter_context(contextlib.closing(Load(self.client(), folder, steady_pause)))
+        self.operator = self.client()
         self.watcher = stack.enter_context(contextlib.closing(Watcher(store, 2 * LEASE)))
 
     def close_fleet(self):
@@ -66,7 +72,7 @@ class Chaos:
             self.fleet.close()
 
     def client(self):
-        self.clients.append(client := Client(self.store.url))
+        self.clients.append(client := Client(self.store.url, keys=self.key))
         client._service._store.retry_for = 60  # Redis reads its append-only file at each restart.
         client._service._store.retrying_for(math.inf).call("PING")
         return client
@@ -92,6 +98,13 @@ class Chaos:
         self.fixed += [self.launch() for _ in range(WORKERS - sum(it in self.fixed for it in self.serving()))]
         self.spare += [self.launch(*POOL) for _ in range(self.autoscalers.workers_to_start())]
 
+    def wait_with_workers(self, condition, timeout=90):
+        """Workers that leave meanwhile are replaced. That means reading their logs, so it looks only now and then."""
+        return wait_until(lambda: self.top_up() or condition() or time.sleep(0.05), timeout)
+
+    def backlog(self):
+        return sum(it.queued + it.blocked for it in self.operator.lists())
+
     def launch(self, *flags, host=None):
         """Workers share their hosts in pairs, in the order of their starts."""
         shapes = [("--processes", 2), ("--concurrency", 8), ("--concurrency", 4, "--url", self.store.side_url)]
@@ -105,7 +118,7 @@ class Chaos:
         return worker
 
     def strike(self, kind):
-        ready = wait_until(lambda: self.top_up() or list(filter(self.is_ready, self.serving())), 90)
+        ready = self.wait_with_workers(lambda: list(filter(self.is_ready, self.serving())))
         victim, now = self.chance.choice(ready), time.monotonic()
         fault = {"kind": kind, "from": now, "until": now}
         children = self.note_children(victim)
@@ -161,7 +174,7 @@ class Chaos:
             self.faults[name].append({"kind": "cut off", "from": began, "until": time.monotonic() + 1})
         if self.dealt[kind] % 2:  # The next faults would soon kill a worker that holds something in vain, and hide it.
             self.make_room()
-            wait_until(lambda: self.top_up() or self.watcher.has_judged_the_last_fault(), 90)
+            self.wait_with_workers(self.watcher.has_judged_the_last_fault)
 
     def lose_a_newcomer(self):
         """A worker is leaving its host when another joins there. Redis forgets that one, which is slow to notice."""
@@ -220,29 +233,38 @@ class Chaos:
     def _ask(self, method, id, **selection):
         """Returns the report, or None. With its id, a request that Redis interrupts is joined, and not made twice."""
         try:
-            return persistently(method, self.client(), id=id, **selection)
+            with self.client() as client:
+                return persistently(method, client, id=id, **selection)
         except ClockoutError as error:
             if not isinstance(error, Refused) or is_forbidden(error):
                 self.load.told.errors.append((id, error))
             return None
 
     def play(self, task_count, run_count, fault_count):
-        deck, kinds = [], self.kinds
+        deck, kinds, began = [], self.kinds, time.monotonic()
         while len(deck) < fault_count:
             deck += self.chance.sample(kinds, len(kinds))
             deck += [it for it in self.chance.sample(DECK_REST, len(DECK_REST)) if it in kinds]
-        app.put_schedule(self.client())
+        app.put_schedule(self.operator)
         self.load.begin_steady_calls()
         for turn, kind in enumerate(deck[:fault_count], 1):
             self.load.add(turn, task_count * turn // fault_count, run_count * turn // fault_count)
             time.sleep(self.chance.uniform(0.05, 0.2))  # So that the fault lands while that work is under way.
             self.strike(kind)
-            time.sleep(PAUSE - 0.1)
+            time.sleep(PAUSE)
             if kind != "fill redis":
                 self.make_room()
+                self.let_workers_catch_up()
             self.store.keep_restarts_short()
             self.load.is_done()
-            if turn % 100 == 0:
-                print(f"{turn} of {fault_count} faults", file=sys.stderr)
+            if turn % 50 == 0:
+                print(f"{turn} of {fault_count} faults in {time.monotonic() - began:.0f} s", file=sys.stderr)
         self.make_room()
         self.load.end_steady_calls()
+
+    def let_workers_catch_up(self):
+        """Or a slow machine would do most of the work after the last fault."""
+        until = time.monotonic() + LONGEST_CATCH_UP
+        while self.backlog() > MOST_WAITING and time.monotonic() < until:
+            self.top_up()
+            time.sleep(0.25)

@@ -1,12 +1,14 @@
 """Judging a chaos run from three independent records: the tasks' ledger, Redis's files, and what callers were told."""
 
 import math
+from bisect import bisect
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
-from clockout import NotFound
-from tests.chaos.load import Told
+from clockout import NotFound, ValueLost
+from tests.chaos.load import DELAY, Told, headers_for
 from tests.chaos.writes import Writes
 
 SLACK = 2.0  # From a task's claim to its first line, and from its last line to its settlement.
@@ -15,7 +17,7 @@ SLACK = 2.0  # From a task's claim to its first line, and from its last line to 
 @dataclass
 class Evidence:
     # The ledger.
-    entries: list = field(default_factory=list)
+    entries: Iterable = ()
     # The faults that struck each worker.
     faults: dict = field(default_factory=dict)
     told: Told = field(default_factory=Told)
@@ -27,10 +29,25 @@ class Evidence:
     def __post_init__(self):
         # The writes whose loss explains that a caller was told something which no longer holds.
         self.excused = self.forgotten if self.may_forget_acknowledged else Writes()
-        self.ends = {it["mark"]: it["time"] for it in self.of("end")}
+        # When each attempt ended, by its mark; and all other entries, by their events.
+        self.ends, self._by_event = {}, defaultdict(list)
+        for entry in self.entries:
+            if entry["event"] == "end":
+                self.ends[entry["mark"]] = entry["time"]
+            else:
+                self._by_event[entry["event"]].append(entry)
 
     def of(self, event):
-        return [it for it in self.entries if it["event"] == event]
+        return self._by_event[event]
+
+    def by_key(self, event):
+        found = defaultdict(list)
+        for entry in self.of(event):
+            found[entry["key"]].append(entry)
+        return found
+
+    def may_have_lost_chunks(self, id):
+        return id in self.excused.streamed or id in self.excused.runs_with_events
 
     def is_gone(self, id):
         """Whether Redis forgot the whole task or run, and was allowed to."""
@@ -56,16 +73,15 @@ def check_acknowledged(evidence):
         if result not in kept.results[id] + excused.results[id]:
             wrong.append(f"a caller was given {result} for {id}, and Redis has {kept.results[id]}")
     for id, error in told.errors:
-        if not (isinstance(error, NotFound) and id in excused.made):
+        is_gone = isinstance(error, NotFound) and id in excused.made
+        if not (is_gone or (isinstance(error, ValueLost) and evidence.may_have_lost_chunks(id))):
             wrong.append(f"a call about {id} raised {error!r}")
     return wrong
 
 
 def check_work(tasks, flows, evidence, steps=3):
     """Returns what is wrong, and how many attempts were repeats. Each run has so many `steps`, or items."""
-    results, attempts, wrong = evidence.kept.results, defaultdict(list), []
-    for attempt in evidence.of("begin"):
-        attempts[attempt["key"]].append(attempt)
+    results, attempts, wrong = evidence.kept.results, evidence.by_key("begin"), []
     tasks, flows = ([id for id in ids if not evidence.is_gone(id)] for ids in (tasks, flows))
     for key in [*tasks, *(f"{run}-{n}" for run in flows for n in range(steps))]:
         if len(results[key]) > 1:
@@ -104,6 +120,67 @@ def _was_struck(attempt, evidence):
         if is_killed and fault["from"] <= until and since <= fault["until"]:
             return True
     return evidence.lost_its_lease(attempt["worker"], since, until)
+
+
+def check_failures(doomed, attempts, evidence):
+    """A task that always raises has so many `attempts`, and fails once. Its hook is told the error of one of them."""
+    tried, hooks, forgotten, wrong = evidence.by_key("failing"), evidence.by_key("hook"), evidence.forgotten, []
+    for id in (it for it in doomed if not evidence.is_gone(it)):
+        marks, errors = [it["mark"] for it in tried[id]], [it["error"] or {} for it in hooks[id]]
+        most = attempts + forgotten.put_off[id] + len(forgotten.results[id])
+        if evidence.kept.results[id] != [None]:
+            wrong.append(f"{id} should have failed once, and has {evidence.kept.results[id]}")
+        elif len(marks) < attempts or len(_unexplained(tried[id], evidence)) > most:
+            wrong.append(f"{id} had {len(marks)} attempts: {tried[id]}")
+        elif not (errors and all(it.get("message") in marks and "in shaky" in it["traceback"] for it in errors)):
+            wrong.append(f"{id} raised {marks}, and its hook was told {errors}")
+    return wrong
+
+
+def check_delays(steps_forward, evidence):
+    """No attempt begins before its time, except by as much as Redis's clock was set forward while it waited."""
+    wrong = []
+    for attempt in evidence.of("begin"):
+        due = evidence.told.due.get(attempt["key"], 0)
+        if (early := due - attempt["time"]) > 0.01 and attempt["mark"] in evidence.kept.results[attempt["key"]]:
+            gained = sum(seconds for time, seconds in steps_forward if due - 2 * DELAY < time < attempt["time"])
+            wrong += [f"{attempt['key']} began {early:.2f} s too soon"] * (early > gained + 0.01)
+    return wrong
+
+
+def check_twins(evidence):
+    """A `Unique` call merges with its twin if that must still be waiting. The clock may be set forward by a second."""
+    return [
+        f"{second} did not merge with {first}, which was waiting"
+        for first, second, seconds in evidence.told.twins
+        if first != second and seconds < DELAY - 1 and not evidence.is_gone(first)
+    ]
+
+
+def check_headers(evidence):
+    """Each attempt has its own headers, and none of another task's."""
+    attempts = (it for it in evidence.of("begin") if it.get("headers", {}) != headers_for(it["key"]))
+    return [f"{it['key']} had the headers {it.get('headers')}" for it in attempts]
+
+
+def check_streams(count, evidence):
+    """A reader gets the beginning of each earlier attempt's chunks, and then all of the last one's, once and in order.
+
+    A task emits `count` chunks, each with its mark. A run emits the marks that it returns.
+    """
+
+    def chunks_of(mark):
+        return [f"{mark} {number}" for number in range(count)]
+
+    wrong = []
+    for id, chunks in evidence.told.chunks.items():
+        result = evidence.told.results[id]
+        *earlier, last = [[value for _, value in each] for _, each in groupby(chunks, lambda it: it[0])] or [[]]
+        is_right = last == (result if isinstance(result, list) else chunks_of(result))
+        is_right &= all(it == chunks_of(it[0].rpartition(" ")[0])[: len(it)] for it in earlier)
+        if not (is_right or evidence.may_have_lost_chunks(id)):
+            wrong.append(f"{id} returned {result}, and its reader got {chunks}")
+    return wrong
 
 
 def check_rate(count, per, starts):
@@ -157,7 +234,7 @@ def check_order(tasks, evidence):
 def check_hooks(tasks, evidence):
     """Each task that has a hook was told to it, with the result that stands."""
     told = {(it["key"], it["result"]) for it in evidence.of("hook")}
-    ended = [(id, mark) for id in tasks if id.startswith("o") for mark in evidence.kept.results[id]]
+    ended = [(id, mark) for id in tasks if id[0] in "oe" for mark in evidence.kept.results[id]]
     return [f"no hook was told that {id} ended with {mark}" for id, mark in ended if (id, mark) not in told]
 
 
@@ -198,13 +275,15 @@ def check_fans(fans, evidence):
     return wrong
 
 
-def longest_stalls(evidence, began, ended):
-    """For plain tasks, limited ones and those of runs: the longest time in which none began, while they kept coming."""
-    times = {kind: [began, ended] for kind in "tlr"}
-    for attempt in evidence.of("begin"):
-        if attempt["key"][0] in times and began < attempt["time"] < ended:
-            times[attempt["key"][0]].append(attempt["time"])
-    return {kind: max(late - early for early, late in pairwise(sorted(each))) for kind, each in times.items()}
+def longest_stalls(evidence, ended):
+    """For plain tasks, limited ones and those of runs: the longest time in which none began after some was stored."""
+    stalls = {}
+    for kind in "tlr":
+        begins = sorted(it["time"] for it in evidence.of("begin") if it["key"][0] == kind)
+        begins.append(ended)
+        waits = (begins[bisect(begins, called)] - answered for called, answered in evidence.told.calls[kind])
+        stalls[kind] = max(waits, default=0)
+    return stalls
 
 
 def check_requests(requests, still_running, evidence):

@@ -5,7 +5,7 @@ import re
 from tests.chaos.app import RETENTION
 
 PERMANENT = {"rq:clockout:format", "rq:clockout:decider-lists", "rq:clockout:lists"}
-PERMANENT |= {"rq:clockout:clock", "rq:clockout:clock:ahead"}
+PERMANENT |= {"rq:clockout:clock", "rq:clockout:clock:ahead", "rq:clockout:sealed", "rq:clockout:naming"}
 PERMANENT |= {"rq:clockout:schedules", "rq:clockout:schedules:tick"}
 INDEXES = ("rq:clockout:runs:", "rq:clockout:timers:")
 REQUEST = re.compile(r"\b(shutdown|restart|autoscale)-[0-9a-f]{10}$")

@@ -15,7 +15,7 @@ from tests.support.shifted_clock import RedisWithOwnClock
 
 _OPTIONS = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", 0)
 _REPLICATED = (*_OPTIONS, "--appendfsync", "no", "--repl-diskless-sync-delay", 0, "--enable-debug-command", "local")
-_REWRITE_AT = 64 * 2**20
+_REWRITE_AT = 16 * 2**20
 _FAILOVER_TIME = 90  # Sentinel does nothing for 30 s after the machine has stalled.
 
 
@@ -33,6 +33,8 @@ class Store:
         self.tails = []
         # Redis's clock just before each step back.
         self.clock_before_steps = []
+        # When Redis's clock was set forward, by this machine's clock, and by how many seconds.
+        self.steps_forward = []
 
     def strike(self, kind):
         getattr(self, kind.replace(" ", "_"))()
@@ -41,6 +43,9 @@ class Store:
         """Wait for what the last fault left going. It must be called before the next."""
 
     def keep_restarts_short(self):
+        """A restart reads all that was written since the last rewrite. Only a primary is ever killed."""
+        for node in self.nodes:  # A replica rewrites its own file when it takes a whole copy.
+            keep_files(node)
         facts = (node := self.primary()).raw.info("persistence")
         if facts["aof_current_size"] - facts["aof_base_size"] > _REWRITE_AT:
             self.settle()
@@ -102,7 +107,8 @@ class OneServer(_Single):
         self._server.step_clock(-3600)
 
     def clock_forward(self):
-        self._server.step_clock(self.chance.uniform(0.2, 1))
+        self.steps_forward.append((time.monotonic(), seconds := self.chance.uniform(0.2, 1)))
+        self._server.step_clock(seconds)
 
 
 class FromSnapshots(_Single):

@@ -22,7 +22,7 @@ def test_one_server_that_is_killed_refuses_commands_and_has_its_clock_set(tmp_pa
 
 
 def test_a_cluster_that_fails_over_and_is_resharded(tmp_path):
-    short_run(tmp_path, "cluster", DECK, seed=2, tasks=2000, runs=40)
+    short_run(tmp_path, "cluster", DECK, seed=2, tasks=2000, runs=40, sealed=True)
 
 
 def test_sentinel_with_a_killed_primary_and_a_planned_failover(tmp_path):

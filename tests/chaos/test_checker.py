@@ -102,8 +102,9 @@ def test_a_task_that_begins_after_its_cancellation():
 
 
 def test_a_stall():
-    evidence = Evidence([{"event": "begin", "key": "t1", "time": 40}])
-    assert checker.longest_stalls(evidence, 0, 50) == {"t": 40, "l": 50, "r": 50}
+    entries = [{"event": "begin", "key": key, "time": time} for key, time in (("t1", 1), ("t2", 40), ("r1", 40))]
+    calls = {"t": [(0, 0), (4, 5)], "l": [(0, 0)], "r": [(39, 39)]}
+    assert checker.longest_stalls(Evidence(entries, told=told(calls=calls)), 50) == {"t": 35, "l": 50, "r": 1}
 
 
 def test_a_limit_that_is_exceeded_unless_by_a_frozen_worker():
@@ -169,3 +170,66 @@ def test_heavy_tasks_that_overfill_a_child():
     entries = [it for mark in "abc" for it in attempt("k", mark)]
     evidence = Evidence([it | {"event": "heavy"} if it["event"] == "begin" else it for it in entries])
     assert [checker.check_weights(2, {"w1": slots}, evidence) for slots in (6, 5)] == [[], ["w1 filled 6 slots"]]
+
+
+def failing(key, marks):
+    return [it | {"event": "failing"} if it["event"] == "begin" else it for mark in marks for it in attempt(key, mark)]
+
+
+@pytest.mark.parametrize(
+    ("marks", "endings", "message", "forgotten", "violations"),
+    [
+        ("abc", 1, "c", [], 0),
+        ("abc", 2, "c", [], 1),
+        ("ab", 1, "b", [], 1),
+        ("abcd", 1, "d", [], 1),
+        ("abcd", 1, "d", [Write("put off", "x", None)], 0),
+        ("abc", 1, "another task's", [], 1),
+    ],
+    ids=["right", "failed twice", "too few attempts", "too many", "a retry that was forgotten", "the wrong error"],
+)
+def test_a_task_that_always_fails(marks, endings, message, forgotten, violations):
+    hook = {"event": "hook", "key": "x", "error": {"message": message, "traceback": "line 1, in shaky"}}
+    kept = Writes([result("x", None)] * endings)
+    evidence = Evidence([*failing("x", marks), hook], kept=kept, forgotten=Writes(forgotten))
+    assert len(checker.check_failures(["x"], 3, evidence)) == violations
+
+
+def test_a_task_that_begins_too_soon_unless_the_clock_was_set_forward():
+    evidence = Evidence(attempt("w", "a"), told=told(due={"w": 10.5}), kept=Writes([result("w", "a")]))
+    assert [checker.check_delays(steps, evidence) for steps in ([], [(9, 0.6)])] == [["w began 0.50 s too soon"], []]
+
+
+def test_a_unique_call_that_does_not_merge_with_a_waiting_task():
+    twins = [("merged", "merged", 0.1), ("slow", "slow-twin", 5), ("q", "q-twin", 0.1)]
+    assert checker.check_twins(Evidence(told=told(twins=twins))) == ["q-twin did not merge with q, which was waiting"]
+
+
+def test_headers_that_are_lost_or_are_another_tasks():
+    sender = {"headers": {"sender": "h1"}}
+    entries = [*attempt("h1-1", "a", **sender), *attempt("h1-2", "b"), *attempt("t1-1", "c", **sender)]
+    assert [it.split()[0] for it in checker.check_headers(Evidence(entries))] == ["h1-2", "t1-1"]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "violations"),
+    [
+        ([(1, "a 0"), (2, "b 0"), (2, "b 1")], 0),
+        ([(1, "a 0"), (1, "b 0"), (1, "b 1")], 1),
+        ([(1, "a 1"), (2, "b 0"), (2, "b 1")], 1),
+        ([(1, "b 0"), (1, "b 0"), (1, "b 1")], 1),
+        ([(1, "b 0")], 1),
+        ([], 1),
+    ],
+    ids=["right", "two attempts as one", "a gap", "a repeat", "cut short", "empty"],
+)
+def test_the_chunks_that_a_reader_got(chunks, violations):
+    evidence = Evidence(told=told(results={"v": "b"}, chunks={"v": chunks}))
+    assert len(checker.check_streams(2, evidence)) == violations
+
+
+@with_replicas_and_with_snapshots
+def test_only_a_snapshot_may_forget_a_chunk(snapshots):
+    facts, forgotten = told(results={"v": "b"}, chunks={"v": [(1, "b 1")]}), Writes([Write("chunk", "v", None)])
+    evidence = Evidence(told=facts, forgotten=forgotten, may_forget_acknowledged=snapshots)
+    assert len(checker.check_streams(2, evidence)) == (0 if snapshots else 1)

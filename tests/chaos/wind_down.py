@@ -6,17 +6,16 @@ import time
 from tests.chaos import app
 from tests.chaos.chaos import WORKERS
 from tests.chaos.leftovers import leftovers
-from tests.support.servers import wait_until
 
 _WORK = ("clockout:list:default", "clockout:running:default", "clockout:runs:running", "clockout:lanes:default")
-_WORK += ("clockout:behind:default",)
+_WORK += ("clockout:behind:default", "clockout:timers:due default")
 
 
 class WindDown:
     """A wait that comes to nothing is a violation, and the rest goes on, so that the checker can say what is stuck."""
 
     def __init__(self, chaos):
-        self._chaos, self._client = chaos, chaos.client()
+        self._chaos, self._client = chaos, chaos.operator
         self._patience = 15 if chaos.without else 60
         self.violations = []
         # The shutdown requests that were met, each as its count and its report.
@@ -91,24 +90,20 @@ class WindDown:
         store = self._chaos.store
         return store.primary().raw.exists(*(f"{store.prefix}:{key}" for key in keys))
 
-    def _backlog(self):
-        return sum(it.queued + it.blocked for it in self._client.lists())
-
     def _wait(self, what, condition):
         """For as long as the backlog shrinks. A busy machine leaves a long one, which the rate lets through slowly."""
         chaos, lowest, until, next_look = self._chaos, math.inf, math.inf, 0
 
         def is_over():
             nonlocal lowest, until, next_look
-            chaos.top_up()
             if (now := time.monotonic()) > next_look:
                 next_look = now + 0.5
                 if chaos.store.may_forget_acknowledged or chaos.without:
                     chaos.load.end_open_runs_again()
-                if (backlog := self._backlog()) < lowest:
+                if (backlog := chaos.backlog()) < lowest:
                     lowest, until = backlog, now + self._patience
             return "met" if condition() else now > until and "in vain"
 
-        if wait_until(is_over, math.inf) == "in vain":
+        if chaos.wait_with_workers(is_over, math.inf) == "in vain":
             self.violations.append(f"waited in vain for {what}")
             self._patience = 5

@@ -1,10 +1,11 @@
 """What Redis wrote, read from its append-only files: the writes that it still has, and those that it forgot."""
 
 import contextlib
-import itertools
 import json
+import mmap
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +13,15 @@ from typing import NamedTuple
 import hiredis
 import zstandard
 
+from clockout._values.sealing import Keyring
+
 # A large result is MessagePack: a list of one text, whose first line is its mark. The rest is padding.
 _MARK = re.compile(rb"(?s)\x91\xdb.{4}([^\n]*)\n")
-_large_results = {}
+_LARGE = re.compile(rb"\$large:(\w+)")
+_SEALED = re.compile(rb'\{"\$clockout":"\$sealed:[^"]+"\}')
+_NEXT_COMMAND = re.compile(rb"(?:^|(?<=\r\n))\*\d+\r\n\$\d+\r\n[A-Za-z]+\r\n")
+# How the names of the keys begin that the checker looks at.
+_OUR_KEYS = ("task:", "running:", "history:", "value:", "gathered:", "stream:task:", "timers:due ", "fleet:deaths")
 
 
 class Write(NamedTuple):
@@ -44,59 +51,90 @@ def keep_files(node):
     return sorted(kept.iterdir())
 
 
-def _commands_of(tail):
-    """A file's size may have been taken in the middle of a command, so it is read from its beginning."""
-    earlier = sum(1 for _ in _commands(tail.file, tail.start))
-    return itertools.islice(_commands(tail.file, tail.end), earlier, None)
+def files_with(word, store):
+    """How many of Redis's files have this word in the clear."""
+    files = [*(file for node in store.nodes for file in keep_files(node)), *(tail.file for tail in store.tails)]
+    found = 0
+    for file in {it for it in files if it.stat().st_size}:
+        with _mapped(file) as data:
+            found += data.find(word.encode()) >= 0
+    return found
 
 
-def _commands(path, end=None):
-    reader, left = hiredis.Reader(), path.stat().st_size if end is None else end
-    with path.open("rb") as file:
-        while chunk := file.read(min(1 << 20, left)):
-            left -= len(chunk)
-            reader.feed(chunk)
-            while (command := reader.gets()) is not False:
-                yield command
+@contextlib.contextmanager
+def _mapped(path):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield data
+
+
+def _commands(path, start=0, end=None):
+    """`start` may be in the middle of a command, since it is a file's size at some moment."""
+    end, reader = path.stat().st_size if end is None else end, hiredis.Reader()
+    if start == end:
+        return
+    with _mapped(path) as data:
+        first = _NEXT_COMMAND.search(data, start, end)
+        for at in range(first.start() if first else end, end, 1 << 16):
+            reader.feed(data[at : min(at + (1 << 16), end)])
+            yield from iter(reader.gets, False)
 
 
 def _pairs(words):
     return dict(zip(words[::2], words[1::2], strict=True))
 
 
-def _writes(commands, prefix):
-    """Only the kinds that the checker looks at."""
-    for name, key, *rest in (it for it in commands if len(it) > 2):
+class _Parser:
+    """It turns Redis's commands into the writes that the checker looks at, and opens what is sealed."""
+
+    def __init__(self, prefix, key):
+        self._prefix, self._keyring = prefix, Keyring(key)
+        self._keys = tuple(f"{prefix}:{it}".encode() for it in ("results:", *(f"clockout:{it}" for it in _OUR_KEYS)))
+        # By the id of each large value.
+        self._marks = {}
+
+    def count(self, commands):
+        wanted = (it for it in commands if len(it) > 2 and it[1].startswith(self._keys))
+        return Counter(write for command in wanted for write in self._writes(*command))
+
+    def with_mark(self, write):
+        """A large result's pieces may be in another node's files, so this waits until all have been read."""
+        if write.kind == "result" and (large := _LARGE.search(write.value)):
+            return write._replace(value=b'"%b"' % self._marks[large[1].decode()][1])
+        return write
+
+    def _opened(self, data):
+        return _SEALED.sub(lambda it: self._keyring.open(it[0]), data) if self._keyring.seals else data
+
+    def _writes(self, name, key, *rest):
         name = name.upper()
-        kind, _, id = key.decode().removeprefix(f"{prefix}:").removeprefix("clockout:").partition(":")
-        if (name, kind) == (b"XADD", "results") and (b"key" in rest[4::2] or ":" in id):  # Of a run or an update.
-            yield _result(id, _pairs(rest[4:])[b"json"], rest[3])
-        elif (name, kind, rest[0]) == (b"HSETNX", "value", b"0"):
-            _large_results[id] = _MARK.search(zstandard.decompress(rest[1])[:200])
-        elif (name, kind) == (b"APPEND", "gathered") and (mark := json.loads(rest[0][:-1]).get("result")):
-            yield Write("result", mark.split()[0], json.dumps(mark).encode())
-        elif (name, kind) == (b"SET", "task") and len(lines := rest[0].split(b"\n")) == 5:
-            yield _result(id, lines[4] if lines[0][:1] == b"c" else b"", lines[0])
+        kind, _, id = key.decode().removeprefix(f"{self._prefix}:").removeprefix("clockout:").partition(":")
+        if (name, kind) == (b"SET", "task") and len(lines := rest[0].split(b"\n")) == 5:
+            yield Write("result", id, self._opened(lines[4]) if lines[0][:1] == b"c" else b"null", lines[0])
         elif name in (b"SET", b"MSETNX") and kind == "task":
             for task, record in _pairs([key, *rest]).items():
                 yield Write("enqueue", task.decode().rpartition(":")[2], None, record[1:17])
-                if tick := re.search(rb'\ton_time\t.*"scheduled_for":(\d+)', record):
+                if tick := b"\ton_time\t" in record and re.search(rb'"scheduled_for":(\d+)', record):
                     yield Write("tick", "on-time", int(tick[1]), record[1:17])
         elif (name, kind) == (b"HSET", "running"):
             for task, entry in _pairs(rest).items():
                 _, time, _, worker = entry.decode().split(" ", 3)
-                yield Write("claim", task.decode(), worker, int(time) / 1e6)
+                yield Write("claim", task.decode(), sys.intern(worker), int(time) / 1e6)
         elif name in (b"LPUSH", b"RPUSH") and kind == "history":
             for text in rest:
-                yield from _writes_of_event(id, json.loads(text))
-        elif (name, kind, id) == (b"ZADD", "fleet", "deaths"):
+                yield from _writes_of_event(id, json.loads(self._opened(text)))
+        elif (name, kind) == (b"XADD", "results") and (b"key" in rest[4::2] or ":" in id):  # Of a run or an update.
+            yield Write("result", id, self._opened(_pairs(rest[4:])[b"json"]) or b"null", rest[3])
+        elif (name, kind, rest[0]) == (b"HSETNX", "value", b"0"):
+            piece = self._keyring.open_piece(rest[1], f"{id}-0".encode()) if self._keyring.seals else rest[1]
+            self._marks[id] = _MARK.search(zstandard.decompress(piece)[:200])
+        elif (name, kind) == (b"APPEND", "gathered") and (mark := json.loads(self._opened(rest[0][:-1])).get("result")):
+            yield Write("result", mark.split()[0], json.dumps(mark).encode())
+        elif (name, kind) == (b"XADD", "stream"):
+            yield Write("chunk", id.removeprefix("task:"), None, rest[0])
+        elif (name, kind) == (b"ZADD", "timers"):
+            yield Write("put off", rest[-1].decode(), None, rest[-2])
+        elif (name, kind) == (b"ZADD", "fleet"):
             yield Write("death", json.loads(rest[1])[0], None, rest[0])
-
-
-def _result(id, value, stamp):
-    if large := re.search(rb"\$large:(\w+)", value):
-        value = b'"%b"' % _large_results[large[1].decode()][1]
-    return Write("result", id, value or b"null", stamp)
 
 
 def _writes_of_event(run, event):
@@ -130,6 +168,8 @@ class Writes:
         self.taken_for_dead = set()
         # The tick of each task of the schedule that was made at run time.
         self.ticks = []
+        # How often each task was put off, as for a retry; and the tasks that emitted chunks.
+        self.put_off, self.streamed = Counter(), set()
         for write in writes:
             self._add(*write)
 
@@ -155,21 +195,27 @@ class Writes:
             self.orders[id].add(value)
         elif kind == "tick":
             self.ticks.append(value)
+        elif kind == "put off":
+            self.put_off[id] += 1
+        elif kind == "chunk":
+            self.streamed.add(id)
         elif kind == "death":
             self.taken_for_dead.add(id)
 
 
-def read(store):
+def read(store, key):
     """Returns the writes that Redis kept and those that it forgot. A write that was replicated counts once."""
-    of_node, written, forgotten = {}, Counter(), Counter()
-    for node in store.nodes:
-        commands = (command for file in keep_files(node) for command in _commands(file))
-        of_node[node] = Counter(_writes(commands, store.prefix))
-        written |= of_node[node]
-    for tail in store.tails:
-        in_tail = Counter(_writes(_commands_of(tail), store.prefix))
-        forgotten |= in_tail - of_node.get(tail.heir, Counter())
-    kept = list((written - forgotten).elements())
+    parser, written, forgotten = _Parser(store.prefix, key), Counter(), Counter()
+    for node in (*store.nodes, None):  # A tail with no heir was forgotten whole.
+        of_node = parser.count(command for file in (keep_files(node) if node else ()) for command in _commands(file))
+        for tail in (it for it in store.tails if it.heir is node):
+            for write, times in parser.count(_commands(tail.file, tail.start, tail.end)).items():
+                if times - of_node[write] > forgotten[write]:
+                    forgotten[write] = times - of_node[write]
+        written |= of_node
+    written -= forgotten
+    kept = list(written.elements())
+    del written
     if len(store.nodes) > 1:  # A history is then spread over several nodes' files, and only its times give its order.
         kept.sort(key=lambda write: write.stamp[0] if write.kind[0].isupper() else 0)
-    return Writes(kept), Writes(forgotten.elements())
+    return Writes(map(parser.with_mark, kept)), Writes(map(parser.with_mark, forgotten.elements()))
