@@ -1,6 +1,6 @@
 """A web process that sends a round of every kind of work, again and again, and writes down what it was told.
 
-Usage: `python -m tests.releases.busy_producer NAME BULK`. Each round has BULK plain tasks beside one of each other kind.
+Usage: `python -m tests.releases.busy_producer NAME BULK`. A round has BULK plain tasks, and one of each other kind.
 """
 
 import itertools

@@ -30,6 +30,13 @@ class Filler:
         self.fleet, self.raw, self.client = fleet, raw, fleet.client
         self.ids = []
 
+    def fill(self, fill_basics):
+        """Returns the ids of all that it and `record.fill` have left."""
+        self.before()
+        ids, worker = fill_basics(self.fleet, self.raw)
+        self.after(worker)
+        return list(dict.fromkeys([*ids, *self.ids]))
+
     def task(self, id, activity, *args, until=None, **options):
         self.ids.append(id)
         handle = self.client.enqueue(activity.options(id=id, **options), *args)
@@ -194,7 +201,7 @@ class Filler:
         self.task("task-parked-start-by", app.fails_until, "fixed", task_list="strays", schedule_to_start=HOUR)
         self.run("run-parked", app.total, [1], until=None, decider_list="strays")
         wait_until(lambda: {it.name: it.parked for it in self.client.lists()}["strays"] == 3)
-        wait_until(lambda: "knows the workflow" in self.fleet.note("run-parked"))
+        wait_until(lambda: "knows the workflow" in (self.client.run("run-parked").describe().waits_for or ""))
 
     def rq_jobs(self):
         job = Queue("jobs", connection=self.raw).enqueue("operator.add", 2, 3, job_id="job-completed", result_ttl=-1)

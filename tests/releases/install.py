@@ -11,6 +11,8 @@ from tests.support.fleet import ROOT
 
 RELEASES = ("d68caf8", "0c9abd6")
 FIRST, SECOND = RELEASES  # 0.1 and 0.2.
+THIRD = "0.3.0"  # It goes by its version, since it is recorded from the working tree, before its commit exists.
+PINNED = (*RELEASES, THIRD)
 
 
 def is_in_history(commit):

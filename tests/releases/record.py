@@ -1,5 +1,10 @@
-"""Pin a release: `python -m tests.releases.record COMMIT` writes its fixtures, using that release's own code."""
+"""Pin a release: write a snapshot of what it stores, what it reads there, and its public surface.
 
+`python -m tests.releases.record 0.3.0` records the working tree. With a commit in place of the version, it records that
+earlier release, with the release's own code. A second argument names another folder than the pin's own.
+"""
+
+import argparse
 import base64
 import contextlib
 import getpass
@@ -14,9 +19,11 @@ import sys
 import tempfile
 import zlib
 from pathlib import Path
+from unittest import mock
 
 from rq import Queue
 
+import clockout
 from clockout_starter import cli
 from tests.releases import app, install, snapshot, surface
 from tests.support import servers
@@ -24,6 +31,17 @@ from tests.support.fleet import ROOT, Fleet
 from tests.support.servers import wait_until
 
 APP = "tests.releases.app"
+# For the workers. A folder cannot be taken out of a traceback that is sealed, so it must not get in.
+WITHOUT_FOLDERS = """
+    from importlib.machinery import SourceFileLoader
+
+    def get_code(loader, name, usual=SourceFileLoader.get_code):
+        if name.startswith("tests."):
+            return compile(loader.get_source(name), name.replace(".", "/") + ".py", "exec")
+        return usual(loader, name)
+
+    SourceFileLoader.get_code = get_code
+"""
 
 
 def fill(fleet, raw):
@@ -90,11 +108,7 @@ def fill_for(commit, fleet, raw):
         return ids
     from tests.releases.fill_shop import Filler  # The first release cannot import it.
 
-    filler = Filler(fleet, raw)
-    filler.before()
-    ids, worker = fill(fleet, raw)
-    filler.after(worker)
-    return list(dict.fromkeys([*ids, *filler.ids]))
+    return Filler(fleet, raw).fill(fill)
 
 
 def read(url, command):
@@ -140,50 +154,85 @@ def private_fleet(commit):
         server = servers.Redis(Path(folder) / "redis")
         stack.callback(server.kill)
         fleet = stack.enter_context(contextlib.closing(Fleet(Path(folder), server.url)))
-        fleet.env |= install.environment(commit)
+        fleet.env |= install.environment(commit) if commit in install.RELEASES else {}
         yield fleet, server.raw
 
 
-def without_folders(text, commit):
+def without_folders(text):
     """Tracebacks name the folders of whoever records, also where RQ's format compresses them."""
 
     def compressed(found):
-        trace = without_folders(zlib.decompress(base64.b64decode(found[1])).decode(), commit)
+        trace = without_folders(zlib.decompress(base64.b64decode(found[1])).decode())
         return f'"exc_string": "{base64.b64encode(zlib.compress(trace.encode())).decode()}"'
 
-    for path in (install.installed(commit), ROOT, sys.base_prefix):
+    for path in (Path(clockout.__file__).parents[1], ROOT, sys.base_prefix):
         text = text.replace(f"{path}/", "")
     return re.sub(r'"exc_string": "([^"]+)"', compressed, text)
 
 
-def anonymous(content, commit):
+def anonymous(content):
     """As JSON, without the folders, the user and the host of whoever records."""
-    text = without_folders(json.dumps(content, indent=1), commit)
+    text = without_folders(json.dumps(content, indent=1))
     for name, stand_in in ((getpass.getuser(), "ann"), (socket.gethostname(), "box")):
         text = re.sub(rf"(?<![\w+/-]){re.escape(name)}(?![\w+/=-])", stand_in, text)
     return text + "\n"
 
 
-def record(commit):
+def stored_in_format_1(commit):
     with private_fleet(commit) as (fleet, raw):
         ids = fill_for(commit, fleet, raw)
-        fixtures = {"redis": snapshot.take(raw)}
-        assert str(fleet.folder) not in json.dumps(fixtures), "something has stored the fleet's folder"
+        taken = snapshot.take(raw)
+        assert str(fleet.folder) not in json.dumps(taken), "something has stored the fleet's folder"
     with private_fleet(commit) as (fleet, raw):
-        snapshot.load_moved(raw, fixtures["redis"], 0)
-        fixtures["documents"] = documents(commit, fleet.url, ids)
-    with private_fleet(commit) as (fleet, _):
+        snapshot.load_moved(raw, taken, 0)
+        return {"redis": taken, "documents": documents(commit, fleet.url, ids)}
+
+
+def stored_in_format_2(variables):
+    from tests.releases.fill_studio import StudioFiller  # The earlier releases cannot import it.
+
+    with mock.patch.dict(os.environ, variables):
+        with private_fleet(install.THIRD) as (fleet, raw):
+            fleet.write("sitecustomize", WITHOUT_FOLDERS)
+            fleet.env |= {"PYTHONPATH": f"{fleet.folder}{os.pathsep}{ROOT}", **variables}
+            ids = (filler := StudioFiller(fleet, raw)).fill(fill)
+            taken = json.loads(anonymous(snapshot.take(raw)).replace(str(fleet.folder), "folder"))
+        with tempfile.TemporaryDirectory() as folder, snapshot.at_its_own_time(taken, Path(folder)) as server:
+            read_back = documents(install.THIRD, server.url, ids)
+    assert without_folders(text := json.dumps(read_back)) == text, "something has stored the name of a folder"
+    return {"redis": taken, "documents": read_back, "outbox": filler.outbox_as_sql}
+
+
+def record(release, folder):
+    if release in install.RELEASES:
+        fixtures = stored_in_format_1(release)
+    else:
+        from tests.releases.studio import KEY
+
+        sealed = stored_in_format_2({"CLOCKOUT_KEYS": KEY})
+        fixtures = stored_in_format_2({}) | {f"sealed-{name}": it for name, it in sealed.items()}
+    with private_fleet(release) as (fleet, _):
         fixtures["surface"] = {"names": surface.names(), "flags": surface.flags(), "json": surface.json_keys(fleet)}
-    folder = Path(__file__).parent / commit
     folder.mkdir(exist_ok=True)
     for name, content in fixtures.items():
-        (folder / f"{name}.json").write_text(anonymous(content, commit))
-    if commit != install.FIRST:
+        (folder / f"{name}.json").write_text(anonymous(content))
+    if release != install.FIRST:
         (folder / "layout.json").write_text(json.dumps(layout(), indent=1) + "\n")
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("release", choices=install.PINNED)
+    parser.add_argument("folder", type=Path, nargs="?")
+    release, folder = vars(parser.parse_args()).values()
+    if release in install.RELEASES and app.RELEASE == "today":
+        again = [sys.executable, "-P", "-m", "tests.releases.record", *sys.argv[1:]]
+        sys.exit(subprocess.run(again, env={**os.environ, **install.environment(release)}).returncode)
+    if release == install.THIRD and clockout.__version__ != release:
+        parser.error(f"the working tree is {clockout.__version__}, and no longer {release}")
+    record(release, folder := folder or Path(__file__).parent / release)
+    print(f"recorded {release} in {folder}")
+
+
 if __name__ == "__main__":
-    if app.RELEASE == "today":
-        again = [sys.executable, "-P", "-m", "tests.releases.record", sys.argv[1]]
-        sys.exit(subprocess.run(again, env={**os.environ, **install.environment(sys.argv[1])}).returncode)
-    record(sys.argv[1])
+    main()

@@ -1,11 +1,15 @@
 """A Redis database as JSON, which any server can load and a reviewer can read.
 
-Bytes are written as Latin-1. Loading starts each key's time to live afresh, ends every lease, and moves on each time
-that decides what happens next. Those that only say when something happened, as in a history or the log, stay.
-The names here are those that the releases stored, so they are not taken from today's code.
+Bytes are written as Latin-1. Loading starts each key's time to live afresh, and ends every lease. There are two ways to
+keep a snapshot from going stale. `at_its_own_time` sets Redis's clock back to the snapshot. `load` is for format 1,
+whose tests also need RQ's own code, which reads this machine's clock. It moves on each time that decides what happens
+next. The names here are those that the releases stored, so they are not taken from today's code.
 """
 
+import contextlib
 import re
+
+from tests.support.shifted_clock import RedisWithOwnClock
 
 OURS = "rq:clockout:"
 SECONDS, MILLIS, MICROS = 0.001, 1, 1000
@@ -119,6 +123,18 @@ def load(raw, snapshot, age=0):
     shift = (now(raw) - snapshot["taken"]) // 1000 * 1000 - 1000 * age  # RQ's registries have whole seconds.
     load_moved(raw, snapshot, shift)
     return shift
+
+
+@contextlib.contextmanager
+def at_its_own_time(snapshot, folder):
+    """A new Redis that holds the snapshot, and whose clock goes on from the moment at which that was taken."""
+    server = RedisWithOwnClock(folder)
+    try:
+        server.step_clock((snapshot["taken"] - now(server.raw)) / 1000)
+        load_moved(server.raw, snapshot, 0)
+        yield server
+    finally:
+        server.kill()
 
 
 def load_moved(raw, snapshot, shift):

@@ -17,10 +17,15 @@ from tests.support.servers import free_port, wait_until
 
 MODULES = ("clockout", "clockout.activity", "clockout.workflow", "clockout.testing")
 SINCE_0_2 = ("clockout.console", "clockout.django", "clockout.otel")
+SINCE_0_3 = ("clockout.outbox",)
 
 
-def is_first_release():
-    return not hasattr(importlib.import_module("clockout"), "Limit")
+def is_since_0_2():
+    return hasattr(importlib.import_module("clockout"), "Limit")
+
+
+def is_since_0_3():
+    return hasattr(importlib.import_module("clockout"), "Batch")
 
 
 def parameters(function):
@@ -59,7 +64,7 @@ def is_public(kind):
 
 def names():
     found = {}
-    for module in map(importlib.import_module, MODULES if is_first_release() else MODULES + SINCE_0_2):
+    for module in map(importlib.import_module, MODULES + SINCE_0_2 * is_since_0_2() + SINCE_0_3 * is_since_0_3()):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):
@@ -124,9 +129,15 @@ def json_keys(fleet):
     note("shutdown --dry-run", "shutdown", "--all", "--dry-run")
     note("shutdown", "shutdown", "--all")
     note("runs", "runs")
-    if not is_first_release():
+    if is_since_0_2():
         note_commands_of_0_2(fleet, note)
         found |= keys_of_servers(fleet)
+    if is_since_0_3():
+        note("schedules put", "schedules", "put", "made", "add", "a=1", "--cron", "@yearly")
+        note("schedules delete", "schedules", "delete", "made")
+        note("migrate", "migrate")
+        note("keys new", "keys", "new")
+        note("keys unseal", "keys", "unseal", "--yes")
     return found
 
 

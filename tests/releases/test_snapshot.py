@@ -1,7 +1,10 @@
 """The snapshot of 0.2 is complete, and does not go stale. These tests read the pinned files, and no code of today's."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -88,7 +91,14 @@ def test_loading_moves_every_time_that_was_still_to_come():
     assert left == {"schedule"}
 
 
+def test_an_earlier_release_can_import_the_recorder(earlier, tmp_path):
+    command = [sys.executable, "-P", "-m", "tests.releases.record", "--help"]
+    done = subprocess.run(command, env=os.environ | earlier, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("release", [install.SECOND, install.THIRD])
 @pytest.mark.parametrize("name", ["redis", "documents", "surface"])
-def test_it_names_no_folder_of_whoever_recorded_it(name):
-    text = json.dumps(install.pinned(install.SECOND, name))
+def test_it_names_no_folder_of_whoever_recorded_it(release, name):
+    text = json.dumps(install.pinned(release, name))
     assert re.findall(r"""[\s"'=]/\w+/[\w/.-]+""", text) == []

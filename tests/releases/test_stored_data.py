@@ -33,6 +33,7 @@ def comparable(document, shifts):
             made[key] = datetime.fromisoformat(time) + timedelta(milliseconds=shift)
         elif time:
             made[key] += shift
+    made.pop("overdue", None)
     if "oldest_wait" in made:
         made["oldest_wait"] = made["oldest_wait"] is not None
     return made

@@ -8,7 +8,7 @@ GONE_AS_THE_CHANGELOG_SAYS = ["0c9abd6 history of an update: [].needs"]
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
-@pytest.fixture(params=install.RELEASES)
+@pytest.fixture(params=install.PINNED)
 def pinned(request):
     return install.pinned(request.param, "surface")
 
@@ -66,15 +66,15 @@ def test_every_json_key_is_printed(fleet):
     today = surface.json_keys(fleet)
     assert [
         f"{release} {command}: {key}"
-        for release in install.RELEASES
+        for release in install.PINNED
         for command, keys in install.pinned(release, "surface")["json"].items()
         for key in keys
         if key not in today[command]
     ] == GONE_AS_THE_CHANGELOG_SAYS
 
 
-def test_the_json_keys_of_every_command_of_0_2_are_pinned():
-    pinned = install.pinned(install.SECOND, "surface")
+@pytest.mark.parametrize("pinned", [install.SECOND, install.THIRD], indirect=True)
+def test_the_json_keys_of_every_command_are_pinned(pinned):
     commands = {name.split()[1] for name in pinned["flags"] if name.startswith("starter ")}
     assert {label.split()[0] for label, keys in pinned["json"].items() if keys} == commands
 
