@@ -1,7 +1,7 @@
 """Running the migrations that a fleet lacks, in order.
 
 A migration goes in bounded steps, each of which is safe to repeat. Meanwhile the stored format is a mark that every
-release refuses, so one that was interrupted is simply begun again.
+release refuses. So no process sees half a migration, and an interrupted migration can simply begin again.
 """
 
 import time
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from clockout._core.errors import Refused
 from clockout._core.models import Migration
-from clockout._core.text import counted
+from clockout._core.text import counted, first_few
 from clockout._fleet import log
 from clockout._migrations import to_format_2
 from clockout._migrations.to_format_2 import Counts
@@ -18,9 +18,8 @@ from clockout._redis import formats
 from clockout._redis.scripts.script import WhenFull, script
 from clockout._redis.store import Store
 
-# By the format that it leads to. Each yields what one step has converted; or in a dry run, what it would convert.
+# The migration to each format. It yields what each step has converted; or in a dry run, what the step would convert.
 _MIGRATIONS: dict[int, Callable[[Store, bool], Iterator[Counts]]] = {2: to_format_2.steps}
-_MOST_NAMED = 10
 _AUTOSCALER_LINGERS = 6.0
 
 
@@ -60,7 +59,7 @@ def migrate(store: Store, *, dry_run: bool, on_progress: Callable[[Counts], obje
 
 
 def _begin_unless_live(store: Store, target: int, dry_run: bool) -> Live | None:
-    """An autoscaler's lease outlasts it by a few seconds even when it stops in good order, so that is waited for."""
+    """An autoscaler's lease lasts a few seconds beyond an orderly stop, so this waits for the lease to end."""
     until = time.monotonic() + _AUTOSCALER_LINGERS
     while live := _begin(store, expected=str(target - 1), mark=formats.unfinished(target), dry_run=dry_run):
         if dry_run or live.workers or time.monotonic() > until:
@@ -70,7 +69,7 @@ def _begin_unless_live(store: Store, target: int, dry_run: bool) -> Live | None:
 
 
 def _stored_format(store: Store) -> int:
-    """The last that it had whole. In format 1, producers stored work without naming a format."""
+    """The last format that the fleet had in full. In format 1, producers stored work without naming a format."""
     keys = store.keys
     stored = store.call("GET", keys.format)
     if stored is None:
@@ -83,7 +82,7 @@ def _stored_format(store: Store) -> int:
 
 
 def _what_to_stop(live: Live) -> str:
-    names = ", ".join(sorted(live.some_names)[:_MOST_NAMED]) + (", ..." if live.workers > _MOST_NAMED else "")
+    names = first_few(sorted(live.some_names), 10)
     workers = [f"{counted(live.workers, 'worker')} ({names})"] if live.workers else []
     autoscalers = [counted(live.autoscalers, "autoscaler")] if live.autoscalers else []
     return (

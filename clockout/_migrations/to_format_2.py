@@ -1,7 +1,8 @@
-"""From format 1, which releases 0.1 and 0.2 wrote, to format 2.
+"""The migration from format 1, which releases 0.1 and 0.2 wrote, to format 2.
 
-Those two could share a fleet, and stored things for each other's sake that nothing now keeps up. lib/format_2.lua has
-what becomes of each. Histories stay as they are, since they cannot be converted without the user's code.
+It shuts the old workers out, moves the waiting tasks off RQ's queues, converts all other tasks, runs and schedules, and
+last takes back what dead workers held. The conversions are in lua/lib. Histories stay as they are, since they cannot be
+converted without the user's code.
 """
 
 import contextlib
@@ -37,15 +38,16 @@ class Page(NamedTuple):
 class Moved(NamedTuple):
     has_more: bool
     tasks: int
-    # How many of the entries are plain RQ jobs.
-    stay: int
+    # How many of the entries are plain RQ jobs, which stay on the queue.
+    jobs_left: int
     compressed: list[str]
 
 
 @script("to_format_2_fleet.lua", WhenFull.RUN, checks_format=False)
 def _convert_fleet(*, mark: str, schemas: list[str], has_tasks_converted: bool) -> bool:
-    """Shut the old workers out, and then take back some of what they held, and convert some timers. True if more is
-    left.
+    """Shut the old workers out, and note the `schemas`.
+
+    Once it `has_tasks_converted`, also recover some dead workers and convert some timers. True if more is left.
     """
 
 
@@ -61,7 +63,7 @@ def _convert_queue(*, mark: str, task_list: str, first: int, is_first_try: bool)
 
 @script("to_format_2_input.lua", WhenFull.RUN, checks_format=False)
 def _replace_input(*, mark: str, id: str, data: bytes, adopts: bool) -> bool:
-    """Returns whether it has converted the task too."""
+    """Store a task's decompressed input. Returns whether it has converted the task too."""
 
 
 def steps(store: Store, dry_run: bool) -> Iterator[Counts]:
@@ -85,12 +87,12 @@ def _steps_of_queue(store: Store, task_list: str) -> Iterator[Counts]:
         moved = _convert_queue(store, mark=_MARK, task_list=task_list, first=first, is_first_try=not moved.compressed)
         for id in moved.compressed:
             _decompress(store, id, adopts=False)
-        first += moved.stay
+        first += moved.jobs_left
         yield Counts(moved.tasks)
 
 
 def _decompress(store: Store, id: str, *, adopts: bool) -> bool:
-    """One that is damaged stays as it is, for RQ's tools to show."""
+    """A task whose input is damaged stays as it is, for RQ's tools to show."""
     with contextlib.suppress(zlib.error):
         data = zlib.decompress(store.call("HGET", store.keys.job + id, Job.data) or b"")
         return _replace_input(store, mark=_MARK, id=id, data=data, adopts=adopts)

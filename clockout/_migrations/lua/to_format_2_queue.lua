@@ -1,4 +1,4 @@
-if call('GET', Key.format) ~= args.mark then return Moved({stay = 0}) end
+if call('GET', Key.format) ~= args.mark then return Moved({jobs_left = 0}) end
 local list, step = args.task_list, 250
 local ids, compressed, tasks = call('LRANGE', Key.rq_queue .. list, args.first, args.first + step - 1), {}, 0
 for _, id in ipairs(ids) do
@@ -10,4 +10,5 @@ for _, id in ipairs(ids) do
   end
 end
 if compressed[1] then return Moved({has_more = 1, compressed = compressed}) end
-return Moved({has_more = #ids == step and 1, stay = #ids - adopt_from_rq_queue(list, args.first, step), tasks = tasks})
+local jobs_left = #ids - adopt_from_rq_queue(list, args.first, step)
+return Moved({has_more = #ids == step and 1, jobs_left = jobs_left, tasks = tasks})

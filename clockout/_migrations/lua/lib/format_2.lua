@@ -1,9 +1,11 @@
--- What changes from format 1 to format 2. Each function is safe to repeat.
+-- Converting runs, schedules and timers from format 1 to format 2. tasks_of_format_1.lua converts the tasks.
+-- Each function is safe to repeat.
 --
 -- A producer of an earlier release that is already running checks no format, and goes on storing work after the
--- migration. Heartbeats convert its tasks and its timers, and a decider its runs.
+-- migration. Heartbeats then convert its tasks and its timers, and deciders convert its runs.
 
--- A run began under engine 1, which its first decision raised. Until then, a cancellation did not hold its tasks back.
+-- In format 1 a new run named engine 1, and its first decision raised that number. So an undecided run is given engine
+-- 2 here. A run whose code has yet to see its cancellation is halted, so that its tasks do not start.
 function upgrade_run(id)
   local run = Run.read(id, 'format', 'status', 'seen')
   if run.format == Const.format then return end
@@ -38,7 +40,7 @@ function upgrade_schedule(name)
   call('HDEL', Schedule.key(name), 'types', 'format')
 end
 
--- Release 0.1 recovered a dead worker without a word to its build.
+-- No worker is live during a migration, but release 0.1 left dead workers in the set of their build.
 function drop_departed_workers(build)
   call('UNLINK', Key.build_workers .. build)
   call('SREM', Key.live_builds, build)
@@ -67,7 +69,7 @@ function adopt_old_timers()
   return call('EXISTS', Key.old_timers, Key.old_lane_timers) > 0
 end
 
--- What a heartbeat does, for as long as the migration's mark is kept. Returns whether it should come straight back.
+-- Each heartbeat adopts what old producers have stored, for 90 days after a migration. Returns whether more is left.
 function adopt_old_work()
   if call('EXISTS', Key.old_fleet) == 0 then return false end
   local adopted = 0

@@ -1,4 +1,7 @@
--- In format 1 a task was an RQ job, with fields of our own in its hash, on RQ's queue and in RQ's registries.
+-- Converting a task of format 1 to a record of format 2, which is called *adopting* the task.
+--
+-- In format 1 a task was an RQ job: a hash with `co_` fields of our own, on RQ's queue and in RQ's registries. Below,
+-- `job` is that hash as a table. Start reading at `adopt_old_task`.
 
 BASE_64 = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/'
 
@@ -13,13 +16,14 @@ function from_base_64(text)
   return string.sub(table.concat(parts), 1, -1 - #string.match(text, '=?=?$', math.max(#text - 1, 1)))
 end
 
+-- A blank field is left out.
 function as_fields(flat)
   local fields = {}
   for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] ~= '' and flat[i + 1] or nil end
   return fields
 end
 
--- From `[name, null, args, kwargs]`. RQ's serializer writes spaces after the commas.
+-- A record's input, from RQ's `[name, null, args, kwargs]`. RQ's serializer writes spaces after the commas.
 function input_of_old(data)
   local at = 2
   repeat
@@ -57,7 +61,7 @@ end
 
 function record_of_old(id, job)
   local flow_options = {}
-  for _, name in ipairs(split_names(job.co_needs)) do  -- It listed all that the task needed of a release.
+  for _, name in ipairs(split_names(job.co_needs)) do  -- The features that the task needed a worker to have.
     if has_name(Const.flow_options, name) then flow_options[#flow_options + 1] = name end
   end
   local schema = string.match(job.co_options or '', '"schema":"(%w+)"}$')
@@ -72,21 +76,24 @@ function record_of_old(id, job)
   return write_task(id, shared, input_of_old(job.data), own, micros_of(job.created_at))
 end
 
+-- Format 1 had each attempt's two times as text.
+function adopt_attempts(task, job)
+  for field, text in pairs(job) do
+    local number = string.match(field, '^co_attempt:(%d+)$')
+    local head, started, ended, rest = string.match(number and text or '', '^(.-"started":)"(.-)","ended":"(.-)"(.*)$')
+    if head then
+      set_task_data(task, 'attempt ' .. number,
+        head .. whole(micros_of(started) or 0) .. ',"ended":' .. whole(micros_of(ended) or 0) .. rest)
+    end
+  end
+end
+
 function adopt_state(task, job, has_ended)
   local is_postponed = job.co_note == 'waiting for the end of its RetryAfter'
   local reason = is_postponed and Reason.RETRY_AFTER or job.co_note and (job.co_parked or not job.co_error)
     and Reason.WORKER or job.co_error and Reason.RETRY
   update_task(task, {failures = job.co_failures, attempts = job.co_attempts, run_at = job.co_run_at})
   if job.co_details then set_task_data(task, 'details', job.co_details) end
-  for number = math.max((job.co_attempts or 0) - ATTEMPTS_KEPT, 1) - 1, tonumber(job.co_attempts or -1) do
-    local text = job['co_attempt:' .. math.max(number, 1)] or job['co_attempt:1']
-    local head, started, ended, rest = string.match(text or '', '^(.-"started":)"(.-)","ended":"(.-)"(.*)$')
-    if head then
-      set_task_data(task, 'attempt ' .. (job['co_attempt:' .. number] and number or 1),
-        head .. whole(micros_of(started) or 0) .. ',"ended":' .. whole(micros_of(ended) or 0) .. rest)
-    end
-  end
-  task.worker, task.started = nil, nil
   if has_ended then return end
   if job.co_error and not job.co_outcome then set_task_data(task, 'error', job.co_error) end
   update_task(task, {worker = job.worker_name, started = micros_of(job.started_at), cancel = job.co_cancel,
@@ -144,8 +151,15 @@ function adopt_ended_task(task, job, status, left)
   if task.unique then tell_followers(id) end
 end
 
--- Give a task of format 1 a record, and return it; or false, if this id is no such task's. Whatever list or lane has
--- the id keeps it. One whose input RQ's tools have compressed must be seen to by Python first.
+-- The status with which the task has ended; or nothing, if it is still open.
+function ending_of_old(job)
+  if job.status == 'failed' and job.co_outcome then return job.co_outcome end
+  local status = STATUS_OF_JOB[job.status]
+  if LETTER_OF[status] then return status end
+end
+
+-- Give a task of format 1 a record, and return the task; or false, if no such task has this id. The id stays on
+-- whatever list or lane has it. If RQ's tools have compressed the input, Python must decompress that first.
 function adopt_old_task(id)
   local key = Job.key(id)
   if redis.pcall('HEXISTS', key, 'clockout') ~= 1 then return false end
@@ -153,16 +167,15 @@ function adopt_old_task(id)
   if string.sub(job.data or '', 1, 1) ~= '[' or not job.origin then return false end
   call('DEL', key)
   if task_exists(id) then return load_task(id) end  -- An old producer has sent its id again.
-  local status = job.status == 'failed' and job.co_outcome or LETTER_OF[STATUS_OF_JOB[job.status] or '']
-    and STATUS_OF_JOB[job.status]
-  local task = record_of_old(id, job)
+  local task, status = record_of_old(id, job), ending_of_old(job)
+  adopt_attempts(task, job)
   adopt_state(task, job, status)
   announce_list(task.list)
   if status then adopt_ended_task(task, job, status, left) else adopt_open_task(task, job) end
   return task
 end
 
--- Move the tasks among some entries of one of RQ's queues to our list. Returns how many entries that took off it.
+-- Move the tasks among some entries of one of RQ's queues to our list. Returns how many entries left the queue.
 function adopt_from_rq_queue(list, first, count)
   local queue, moved, gone = Key.rq_queue .. list, {}, {}
   local ids = call('LRANGE', queue, first, first + count - 1)
