@@ -8,6 +8,7 @@ import argparse
 import base64
 import contextlib
 import getpass
+import importlib
 import io
 import json
 import os
@@ -137,10 +138,10 @@ def documents(commit, url, ids):
     return {command: read(url, command)[1] for command in commands}
 
 
-def layout():
+def layout(release):
     """The name of every key and field that the release declares, and what Redis knows it by."""
-    from clockout._redis import fields, keys
-
+    package = "clockout._store" if release == install.SECOND else "clockout._redis"
+    fields, keys = (importlib.import_module(f"{package}.{name}") for name in ("fields", "keys"))
     hashes = [it for it in vars(fields).values() if isinstance(it, type) and hasattr(it, "KEY")]
     return {
         "keys": {name: key for name, key in vars(keys.Keys("rq")).items() if name != "prefix"},
@@ -217,7 +218,7 @@ def record(release, folder):
     for name, content in fixtures.items():
         (folder / f"{name}.json").write_text(anonymous(content))
     if release != install.FIRST:
-        (folder / "layout.json").write_text(json.dumps(layout(), indent=1) + "\n")
+        (folder / "layout.json").write_text(json.dumps(layout(release), indent=1) + "\n")
 
 
 def main():

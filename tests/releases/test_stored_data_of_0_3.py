@@ -85,7 +85,8 @@ def test_what_has_ended_can_be_read(client):
     assert [it.error["message"] for it in attempts] == [f"attempt {number} was too dark" for number in (1, 2, 3)]
 
 
-def test_the_unfinished_work_of_its_new_features_finishes(pinned, fleet, client):
+def test_the_unfinished_work_of_its_new_features_finishes(pinned, fleet, client, server):
+    server.step_clock(120)  # So that no batch still waits to be full.
     with contextlib.closing(sqlite3.connect(fleet.folder / "outbox.db")) as database:
         database.executescript("\n".join(pinned("outbox")))
     fleet.open("develop", "speak", "render", "mix", "cut", "index")
