@@ -12,8 +12,6 @@ import urllib.request
 from pathlib import Path
 
 from clockout import Client
-from clockout._fleet import overview
-from clockout._redis.store import Store
 from tests.support import forks
 from tests.support.servers import wait_until
 
@@ -99,7 +97,7 @@ class Fleet:
         self.folder = folder
         self.url = url
         self.client = Client(url)
-        self.store = Store(url)
+        self._store = None
         self.processes = []
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("CLOCKOUT_", "RQ_"))}
         self.env = {
@@ -111,6 +109,13 @@ class Fleet:
         }
         self.fresh = True
         self._usual_env = dict(self.env)
+
+    @property
+    def store(self):
+        from clockout._redis.store import Store  # tests/releases imports this file under releases that lack it.
+
+        self._store = self._store or Store(self.url)
+        return self._store
 
     def _popen(self, command, **options):
         return subprocess.Popen(command, **options) if self.fresh else forks.popen(command, self._usual_env, **options)
@@ -169,6 +174,8 @@ class Fleet:
         return name
 
     def states(self):
+        from clockout._fleet import overview
+
         return {worker.name: worker.state for worker in overview.workers(self.store)}
 
     def note(self, id):
@@ -202,4 +209,5 @@ class Fleet:
             for child in filter(is_alive, children):
                 os.kill(child, signal.SIGKILL)
         self.client.close()
-        self.store.close()
+        if self._store:
+            self._store.close()

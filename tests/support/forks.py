@@ -92,7 +92,8 @@ class _Fork(subprocess.Popen):
 
 def _warm_up(module):
     gc.disable()
-    for name in _IMPORTS[module]:
+    asked_for = os.environ.get("WORKER_TEMPLATE_IMPORTS", "").split() if module == "clockout_worker" else []
+    for name in (*_IMPORTS[module], *asked_for):
         importlib.import_module(name)
     sys.modules["pydantic"].TypeAdapter(int).json_schema()  # Its first use imports the rest of it.
     store = sys.modules["clockout._redis.store"]
