@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo console test journeys newest lint docs api wheel chaos bench peers ablation notices recipes redis minio
+.PHONY: demo console test journeys newest lint docs api wheel chaos bench peers everyday notices recipes redis minio
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
@@ -49,7 +49,7 @@ wheel: $(VENV)/.dev redis
 chaos: $(VENV)/.dev redis
 	$(BIN)/python -m tests.chaos.run $(CHAOS)
 
-bench: $(VENV)/.dev peers ablation notices
+bench: $(VENV)/.dev peers everyday notices
 	$(BIN)/python -m benchmarks.own
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.flow
@@ -61,15 +61,15 @@ bench: $(VENV)/.dev peers ablation notices
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.migration
-	$(BIN)/python -m benchmarks.paired
+	$(BIN)/python -m benchmarks.replica
 	$(BIN)/python -m benchmarks.autoscale
 
 # The comparison with the peers. It needs micromamba and Node.
 peers: .venv-peers/.ready benchmarks/node_modules/.ready redis
 	.venv-peers/bin/python -m benchmarks.peers $(PEERS)
 
-ablation: .venv-peers/.ready benchmarks/node_modules/.ready redis
-	.venv-peers/bin/python -m benchmarks.ablation $(ABLATION)
+everyday: .venv-peers/.ready benchmarks/node_modules/.ready redis
+	.venv-peers/bin/python -m benchmarks.everyday $(EVERYDAY)
 
 notices: .venv-peers/.ready redis
 	.venv-peers/bin/python -m benchmarks.notices $(NOTICES)

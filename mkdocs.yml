@@ -96,4 +96,5 @@ nav:
       - Changelog: changelog.md
       - Architecture: architecture.md
       - Benchmarks: benchmarks.md
+      - What each feature costs: costs.md
       - The chaos run: chaos.md

@@ -1,4 +1,7 @@
-"""Today's code beside an earlier release, in short alternating bursts on one Redis: `python -m benchmarks.paired`."""
+"""Shows whether a change has cost speed: `python -m benchmarks.paired --against COMMIT`.
+
+The working tree and that commit take turns on one Redis, in short bursts. Nothing is published.
+"""
 
 import argparse
 import contextlib
@@ -54,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=install.RELEASES[-1], metavar="COMMIT")
     parser.add_argument("--pairs", type=int, default=60)
-    parser.add_argument("--only", nargs="+", default=[], help="try the measures that start so, and publish nothing")
+    parser.add_argument("--only", nargs="+", default=[], help="take only the measures that start so")
     options = parser.parse_args()
     rows = []
     with rig.private_redis() as server, contextlib.ExitStack() as stack:
@@ -70,9 +73,8 @@ def main() -> None:
             rows.append([name, *medians, f"{middle:.2f} ({low:.2f}-{high:.2f})"])
             print(*rows[-1], sep=" | ", file=sys.stderr)
         setting = f"{rig.machine(server)}; medians of {options.pairs} pairs, or a sixth of that with latency."
-    if not options.only:
-        headings = ("A second", options.against, "Today", "Ratio within a pair, and its quartiles")
-        rig.publish("paired", f"{setting}\n\n{rig.table(headings, rows)}")
+    headings = ("A second", options.against, "Today", "Ratio within a pair, and its quartiles")
+    print(f"{setting}\n\n{rig.table(headings, rows)}")
 
 
 if __name__ == "__main__":

@@ -179,9 +179,11 @@ def main() -> None:
         rounds = f"{options.rounds} rounds, or {FEW_ROUNDS} for the slowest systems"
         setting = f"{rig.machine(server)}; medians of {rounds}, with their ranges."
     setting += f" The {1000 * ROUND_TRIP:g} ms added to a round trip measured {1000 * added:.2f} ms."
-    print(text := report.tables(figures, sorted(systems, key=lambda it: not it.startswith("Clockout")), setting))
+    names = sorted(systems, key=lambda it: not it.startswith("Clockout"))
+    compared, in_full = report.comparison(figures, setting), report.every_system(figures, names)
+    print(compared, in_full, sep="\n\n")
     if not options.only:
-        report.publish(figures, text)
+        report.publish(figures, compared, in_full)
 
 
 if __name__ == "__main__":

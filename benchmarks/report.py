@@ -69,11 +69,14 @@ _LEGEND = (
 )
 
 
-def tables(figures: Figures, names: Sequence[str], setting: str) -> str:
-    """Whatever was not measured is left out."""
-    parts = [setting]
-    if rows := [row for it in _COMPARISONS if (row := _compare(figures, it))]:
-        parts += [rig.table(("Measure", "Clockout", "The best peer", "Ratio"), rows), _LEGEND]
+def comparison(figures: Figures, setting: str) -> str:
+    """Whatever was not measured is left out, here and in `every_system`."""
+    rows = [row for it in _COMPARISONS if (row := _compare(figures, it))]
+    return "\n\n".join([setting, rig.table(("Measure", "Clockout", "The best peer", "Ratio"), rows), _LEGEND])
+
+
+def every_system(figures: Figures, names: Sequence[str]) -> str:
+    parts = []
     for title, columns in _TABLES.items():
         cells = {name: [_measured(figures, key).get(name) for key in columns] for name in names}
         if rows := [[name, *(rig.spread(it) if it else "" for it in row)] for name, row in cells.items() if any(row)]:
@@ -81,8 +84,9 @@ def tables(figures: Figures, names: Sequence[str], setting: str) -> str:
     return "\n\n".join(parts)
 
 
-def publish(figures: Figures, text: str) -> None:
-    rig.publish("peers", text)
+def publish(figures: Figures, compared: str, in_full: str) -> None:
+    rig.publish("peers", compared)
+    rig.publish("every system", in_full)
     (rig.ROOT / "docs/benchmarks.svg").write_text(_chart(figures))
 
 

@@ -207,9 +207,9 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def publish(section: str, text: str) -> None:
-    """Replace a marked section of docs/benchmarks.md."""
-    page = ROOT / "docs/benchmarks.md"
+    """Replace a marked section of docs/benchmarks.md or docs/costs.md."""
     begin, end = f"<!-- {section} -->\n", f"<!-- end {section} -->"
+    (page,) = (it for it in (ROOT / "docs/benchmarks.md", ROOT / "docs/costs.md") if begin in it.read_text())
     before, _, rest = page.read_text().partition(begin)
     page.write_text(f"{before}{begin}{text}\n{end}{rest.partition(end)[2]}")
 

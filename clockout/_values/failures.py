@@ -54,7 +54,7 @@ def expanded(trace: str) -> str:
         return trace
     try:
         data = base64.b64decode(trace.rpartition(":")[2], validate=True)
-        return zlib.decompressobj().decompress(data, 8 * MAX_TRACEBACK).decode()
+        return zlib.decompress(data).decode()
     except (ValueError, zlib.error):
         return trace
 

@@ -1,4 +1,5 @@
 import glob
+import random
 
 import pytest
 
@@ -49,9 +50,8 @@ def test_a_run_hears_that_its_activity_was_deleted(fleet, client, server):
 def test_thousands_of_large_failures_stay_bounded(fleet, client, server):
     fleet.launch("--logging_level", "critical")
     before = server.raw.info("memory")["used_memory"]
-    handles = client.enqueue_many(
-        app.fail.options(keep_failure=900), [{"message": "0123456789", "repeat": 20_000}] * 2000
-    )
+    message = random.Random(0).randbytes(1500).hex()  # It does not compress, so the error lies beside its record.
+    handles = client.enqueue_many(app.fail.options(keep_failure=900), [{"message": message, "repeat": 67}] * 2000)
     with pytest.raises(ActivityFailed, match="characters cut"):
         handles[-1].result(90)
     assert server.raw.info("memory")["used_memory"] - before < 2000 * 16_000
