@@ -62,6 +62,8 @@ def _retention(name: str, value: Duration) -> float:
 
 
 def _delay(name: str, value: Duration | None) -> float | None:
+    if isinstance(value, datetime):
+        raise InvalidInput(f"{name} must be a number of seconds or a timedelta. For a datetime, use run_at")
     return optional_seconds(name, value, zero=True)
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from clockout._core.text import span
+from clockout._values import zone_marks
 
 
 def iso(time: datetime | None) -> str | None:
@@ -30,4 +31,4 @@ def plain(model: Any) -> Any:
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return zone_marks.for_people(json.dumps(value, ensure_ascii=False))

@@ -21,6 +21,7 @@ from clockout._tasks.arguments import UNREADABLE, Activities, Parameters
 from clockout._tasks.record import Shared
 from clockout._values.notes import value_or_form
 from clockout._values.schema_check import DECIMAL_TITLE
+from clockout._values.zone_marks import unmarked
 from clockout._vault import packing
 
 # The key of a value that may be anywhere. Further such values are under `*2`, `*3` and so on.
@@ -99,7 +100,7 @@ class Sought(NamedTuple):
     def _is(self, value: Any, path: Path, is_decimal: Callable[[Path], bool]) -> bool:
         if isinstance(value, str):
             is_same_number = len(self.values) > 1 and without_last_zeros(value) == without_last_zeros(self.text)
-            return value.strip(" ") == self.text or (is_same_number and is_decimal(path))
+            return self.text in (value.strip(" "), unmarked(value)) or (is_same_number and is_decimal(path))
         wanted = self.values[-1]
         return bool(wanted == value) and isinstance(wanted, bool) == isinstance(value, bool)
 

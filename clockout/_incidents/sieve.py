@@ -13,6 +13,7 @@ from clockout._redis.store import Store
 from clockout._tasks import record
 from clockout._tasks.by_list import Range
 from clockout._values.encoding import dumps
+from clockout._values.zone_marks import UNMARKED
 
 _PLAIN = re.compile(r"[\w @.:+-]*", re.ASCII)  # Which JSON and `repr` have only one way to write.
 _NO_POSITION = 2**30
@@ -123,7 +124,9 @@ def _spellings(sought: Sought) -> list[bytes]:
     if isinstance(value, dict | list):
         return []
     words = {dumps(it)[1:-1] for it in (sought.text, without_last_zeros(sought.text))}
-    if value is None or isinstance(value, bool):
+    if time := UNMARKED.fullmatch(sought.text):
+        words.add(time[1].encode())  # The mark of a zone comes after its seconds.
+    elif value is None or isinstance(value, bool):
         words.add(repr(value).encode())
     elif not isinstance(value, str):
         is_whole = value == int(value)

@@ -204,6 +204,8 @@ def retry(store: Store, id: str) -> None:
     reply = _retry(store, id=id, nonce=new_id())
     if reply.is_done:
         return
+    if reply.status is None and store.call("EXISTS", store.keys.run + id):
+        raise NotFound(f"{id} is a run, not a task. To try its failed step again, reset it to last-failure")
     if reply.status is None:
         raise NotFound(f"there is no task with the id {id}; it may have passed its retention, or be a run's")
     status = {"delayed": "scheduled", "parked": "queued", "open": "running"}.get(reply.status, reply.status)

@@ -22,7 +22,7 @@ from clockout._core.errors import InvalidInput
 from clockout._core.limits import LARGE
 from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted
-from clockout._values import allowance, notes, zones
+from clockout._values import allowance, notes, zone_marks, zones
 from clockout._values.comparison import Difference, differences, dropped_key, misread, newly_set
 from clockout._values.encoding import as_json
 from clockout._values.lifting import SECRET_TEXTS, Lifted, form_with_secrets
@@ -179,12 +179,12 @@ class Codec:
     def _load_form(self, what: str, plain: Any, *, has_objects: bool = False, extra: Any = None) -> Any:
         """A form that `has_objects` has its attachments in it, and so is no JSON."""
         text = None if has_objects else as_json(plain)
-        has_zones = text is None or zones.MARK in text
+        has_zones = text is None or zone_marks.MARK in text
         try:
             if text is None:
-                value = self.adapter.validate_python(zones.unmarked(plain), strict=False, extra=extra)
+                value = self.adapter.validate_python(zone_marks.unmarked(plain), strict=False, extra=extra)
             else:
-                value = self.adapter.validate_json(zones.unmarked_json(text) if has_zones else text, extra=extra)
+                value = self.adapter.validate_json(zone_marks.unmarked_json(text) if has_zones else text, extra=extra)
         except PydanticValidationError as error:
             if any(it["type"] == "needs_python_object" for it in error.errors()):
                 raise InvalidInput(f"{what} needs a numpy array, which only Python code can send") from None

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from pydantic_core import SchemaError, SchemaValidator, TzInfo, to_jsonable_python
 
 from clockout._core.limits import MAX_DEPTH
-from clockout._values import notes, zones
+from clockout._values import notes, zone_marks, zones
 from clockout._values.allowance import Tally
 from clockout._values.notes import Note
 from clockout._values.noting import zone_in_note
@@ -408,7 +408,7 @@ class Shortcut:
         walk = _Walk("it")
         note, form = self._top.table[type(value)].note_of(value, walk, 0), self._to_json(value)
         packed = msgpack.encode(form)  # Which refuses a lone surrogate, and a very large integer.
-        if zones.MARK in packed:  # Some text may look like a datetime with its zone.
+        if zone_marks.MARK in packed:  # Some text may look like a datetime with its zone.
             raise Unusual
         if note and walk.has_marks:
             form, note = _with_marks(form, note)

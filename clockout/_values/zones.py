@@ -1,9 +1,4 @@
-"""Carrying a time's zone and fold in its JSON form, which stays RFC 3339.
-
-They follow the microseconds as further digits, below a nanosecond: `0009557`, the fold, and two digits for each letter
-of the zone's name. A reader that knows nothing of this drops them and has the right instant.
-It would refuse the bracketed name of RFC 9557.
-"""
+"""Carrying the zones of a value's times through its JSON form, in the marks of `zone_marks.py`."""
 
 import contextlib
 import dataclasses
@@ -17,15 +12,7 @@ from clockout._core.errors import InvalidInput
 from clockout._core.text import quoted
 from clockout._values.encoding import as_json
 from clockout._values.parts import KEY, SCALARS, Path, beside, root_of, with_parts
-
-_DIGITS = "0009557"
-MARK = _DIGITS.encode()
-
-_CLOCK = r"((?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d)"
-_OFFSET = r"(Z|[+-][\d:]+|)"
-_UNMARKED = re.compile(rf"{_CLOCK}(?:\.(\d{{1,6}}))?{_OFFSET}")
-_MARKED = re.compile(rf"{_CLOCK}(\.\d{{6}}){_DIGITS}([01])((?:\d\d)*){_OFFSET}")
-_MARKED_IN_JSON = re.compile(rf'(?<!\\)"{_MARKED.pattern}"'.encode())
+from clockout._values.zone_marks import DIGITS, MARK, MARKED, UNMARKED
 
 
 def zone_name(moment: datetime | time) -> str | None:
@@ -58,21 +45,6 @@ def marked(value: Any, plain: Any, is_wanted: Callable[[Path, Path], bool], path
             if isinstance(step, datetime | time):
                 keys[slot] = marked(step, slot, is_wanted, (*path, KEY), (*place, KEY))
     return {keys.get(key, key): part for key, part in made.items()} if keys and isinstance(made, dict) else made
-
-
-def unmarked(plain: Any) -> Any:
-    if isinstance(plain, str):
-        found = _MARKED.fullmatch(plain)
-        return found[1] + found[2].removesuffix(".000000") + found[5] if found else plain
-    if isinstance(plain, list):
-        return [part if type(part) is float else unmarked(part) for part in plain]
-    if isinstance(plain, dict):
-        return {unmarked(key): unmarked(part) for key, part in plain.items()}
-    return plain
-
-
-def unmarked_json(text: bytes) -> bytes:
-    return _MARKED_IN_JSON.sub(lambda it: b'"%b%b%b"' % (it[1], it[2].removesuffix(b".000000"), it[5]), text)
 
 
 def _may_have_marks(plain: Any) -> bool:
@@ -114,7 +86,7 @@ def _derived_again(value: Any, before: Any) -> Any:
 
 
 def _mark(moment: datetime | time, text: Any) -> Any:
-    if not isinstance(text, str) or not (found := _UNMARKED.fullmatch(text)):
+    if not isinstance(text, str) or not (found := UNMARKED.fullmatch(text)):
         return text
     name = zone_name(moment) or ""
     fold = moment.fold
@@ -124,11 +96,11 @@ def _mark(moment: datetime | time, text: Any) -> Any:
         except (KeyError, ValueError, OSError):
             return text
     letters = "".join(f"{ord(letter) - 32:02}" for letter in name)
-    return f"{found[1]}.{found[2] or '':0<6}{_DIGITS}{fold}{letters}{found[3]}"
+    return f"{found[1]}.{found[2] or '':0<6}{DIGITS}{fold}{letters}{found[3]}"
 
 
 def _restore(what: str, moment: datetime | time, text: Any) -> datetime | time:
-    found = _MARKED.fullmatch(text) if isinstance(text, str) else None
+    found = MARKED.fullmatch(text) if isinstance(text, str) else None
     if not found or not moment.isoformat().startswith(found[1].replace(" ", "T")):  # A validator has moved it.
         return moment
     name = "".join(chr(int(pair) + 32) for pair in re.findall("..", found[4]))

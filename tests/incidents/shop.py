@@ -1,5 +1,6 @@
 """Activities with defaults and with flow control, and tasks that are made to end with no worker."""
 
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -25,6 +26,10 @@ def connect(dsn: str = "2retnuh"[::-1].upper(), pin: int = 97 * 89, by: Any = {"
 @app.activity
 def ship(parcel: int, /, how: dict[str, Any] = {"speed": "slow", "token": "abc"}, price: Decimal = Decimal(5)) -> None:  # noqa: B006
     ...
+
+
+@app.activity
+def remind(at: datetime) -> None: ...
 
 
 @app.activity(ordered_by="account")

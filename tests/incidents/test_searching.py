@@ -3,8 +3,9 @@
 import asyncio
 import json
 import random
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 from rq import Queue
@@ -252,3 +253,34 @@ def test_a_groups_label_takes_exactly_that_group(client, hand):
 )
 def test_a_page_beyond_the_end_is_the_last_one(count, offset, page):
     assert page_of(range(count), offset, 2) == Page(*page)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "UTC"])
+@pytest.mark.parametrize("microsecond", [0, 120_000])
+def test_a_time_with_a_zone_is_shown_and_found_as_people_write_it(fleet, client, zone, microsecond):
+    at = datetime(2027, 10, 31, 2, 30, 0, microsecond, ZoneInfo(zone), fold=1)
+    client.enqueue(shop.remind.options(id="sought"), at)
+    client.enqueue(shop.remind.options(id="other"), at.replace(minute=31))
+    written = at.isoformat().replace("+00:00", "Z")
+    assert f'{{"at": "{written}"}}' in fleet.starter("show", "sought").stdout
+    for text in (written, client.task("sought").describe().input["at"]):
+        assert found(client, {"at": text}) == found(client, {"*": text}) == ["sought"]
+
+
+def test_show_cuts_a_long_value_and_its_json_has_all(fleet, client):
+    client.enqueue(shop.charge.options(id="long"), 7, extra="x" * 50_000)
+    shown = fleet.starter("show", "long").stdout
+    assert len(shown) < 5000
+    assert "--json has all of it" in shown
+    assert fleet.json("show", "long")["input"]["extra"] == "x" * 50_000
+
+
+def test_retrying_a_run_says_what_to_do_instead(fleet, client):
+    run = client.start(shop.on_one_worker)
+    done = fleet.starter("retry", run.id, status=1)
+    assert "is a run, not a task. To try its failed step again, reset it to last-failure" in done.stderr
+
+
+def test_a_datetime_for_a_delay_is_pointed_to_run_at():
+    with pytest.raises(InvalidInput, match="For a datetime, use run_at"):
+        shop.charge.options(delay=datetime(2040, 1, 1, tzinfo=ZoneInfo("UTC")))

@@ -19,6 +19,7 @@ from clockout._core.version import __version__
 from clockout._fleet.selection import in_words
 from clockout._runs import map_progress
 from clockout._runs.events import tally
+from clockout._values import zone_marks
 
 PAGE = 50
 
@@ -90,7 +91,7 @@ def _number(value: float | None) -> str:
 
 
 def _json(value: Any, indent: int | None = 2) -> str:
-    return shorten(json.dumps(masked(value), indent=indent, ensure_ascii=False), _MOST_JSON)
+    return shorten(zone_marks.for_people(json.dumps(masked(value), indent=indent, ensure_ascii=False)), _MOST_JSON)
 
 
 def _time(time: datetime | None) -> Markup:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 
 from clockout._cli.values import between, compact, local, plain
 from clockout._core.models import AttemptInfo, Description
+from clockout._core.text import shorten
 from clockout._runs import map_progress
 from clockout_starter.render.progress import error_lines
 from clockout_starter.session import Session, command, id_argument
+
+_MOST_SHOWN = 4000
 
 
 @command
@@ -40,7 +43,8 @@ def _field(about: Description, name: str) -> str | None:
     """None if it gets no line."""
     value = getattr(about, name)
     if name == "input" or (name == "result" and about.status == "completed"):
-        return compact(value)
+        text = compact(value)
+        return text if len(text) <= _MOST_SHOWN else f"{shorten(text, _MOST_SHOWN)} (--json has all of it)"
     if name in ("attempts", "error") or value in (None, [], {}, False):
         return None
     if name == "progress" and about.task_list is None:  # It is a run.
