@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo console test journeys newest lint docs api wheel chaos bench peers everyday notices recipes redis minio
+.PHONY: demo console test slow journeys newest lint docs api wheel chaos bench peers everyday notices recipes redis minio
 
 demo: $(VENV)/.demo
 	@$(BIN)/starter demo
@@ -12,10 +12,11 @@ demo: $(VENV)/.demo
 console: $(VENV)/.console redis
 	@$(BIN)/starter demo --console
 
-# The tests start many processes. Where Python may not write bytecode, each would compile the whole source again.
-test: $(VENV)/.dev redis minio
-	$(BIN)/python -m compileall -q clockout worker starter workflows
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
+test: $(VENV)/.dev redis
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet -m 'not slow'
+
+slow: $(VENV)/.dev redis minio
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --quiet -m slow
 
 # The console's browser tests again: in the `firefox` that is on PATH, on Sentinel, and on a cluster.
 journeys: $(VENV)/.dev .venv-firefox/.ready redis

@@ -33,6 +33,7 @@ SHELL_SYNTAX = re.compile(r"[|&;<>$`]")
 FAILURES_SHOWN = {"incidents.md": 1, "cookbook.md": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(fleet, page):
     more = {"PATH": f"{Path(sys.executable).parent}:{fleet.env['PATH']}", "RQ_REDIS_URL": fleet.url}

@@ -4,11 +4,14 @@ import shutil
 import signal
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.conftest import browser  # noqa: F401
 from tests.support.fleet import ROOT
 from tests.support.servers import free_port
+
+pytestmark = pytest.mark.slow
 
 
 def test_its_tokens_stream_into_a_page_and_go_on_after_a_deploy(fleet, client, browser):  # noqa: F811

@@ -2,8 +2,12 @@
 
 import shutil
 
+import pytest
+
 from tests.support.fleet import ROOT
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 PAGES = 3000
 

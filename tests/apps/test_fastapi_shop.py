@@ -10,6 +10,8 @@ import pytest
 from tests.support.fleet import ROOT
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(fleet):

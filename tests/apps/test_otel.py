@@ -14,6 +14,8 @@ from clockout import AsyncClient, otel
 from tests.apps.traced import plain
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.apps.traced"
 TRACED = {"TRACING": "by the app"}
 

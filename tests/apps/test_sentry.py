@@ -8,6 +8,8 @@ from tests.support import other_versions
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["2", "3"])
 def watched(request, fleet):

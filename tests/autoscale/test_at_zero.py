@@ -18,6 +18,8 @@ from tests.support import app, stored
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, Timers
 
+pytestmark = pytest.mark.slow
+
 TICKING = "from tests.support.app import app, mark\napp.schedule(mark, {}, args=['tick'])"
 
 

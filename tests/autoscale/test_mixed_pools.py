@@ -21,6 +21,8 @@ from tests.support.machines import set_field
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, Timers
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.autoscale.pipeline"
 AT_REST, WOKEN = [(0, -1)], [(0, -1), (1, 1)]
 

@@ -8,6 +8,8 @@ import pytest
 from clockout._fleet.schedules import plans
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 STEPS = 14
 
 

@@ -6,6 +6,8 @@ from clockout import Activity
 from tests.builds.test_runs import start
 from tests.support import app
 
+pytestmark = pytest.mark.slow
+
 
 def check(shop, status, *flags):
     return shop.launch("--check", *flags).exits(status).log

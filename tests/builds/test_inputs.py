@@ -7,6 +7,8 @@ from clockout._tasks import versions
 from tests.support.servers import wait_until
 from tests.support.stored import state_of
 
+pytestmark = pytest.mark.slow
+
 
 def parked(client):
     return sum(it.parked for it in client.lists())

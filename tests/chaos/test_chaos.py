@@ -6,7 +6,7 @@ from tests.chaos.chaos import DECK
 from tests.chaos.run import run
 from tests.chaos.stores import FORMS
 
-pytestmark = [pytest.mark.usefixtures("start_redis"), pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("start_redis"), pytest.mark.timeout(400)]
 
 
 def short_run(folder, form, fleet_faults, **size):

@@ -15,6 +15,8 @@ from tests.support import app
 from tests.support.servers import wait_until
 from tests.support.stored import state_of
 
+pytestmark = pytest.mark.slow
+
 FEW = 25
 
 

@@ -6,11 +6,14 @@ import signal
 import threading
 
 import httpx
+import pytest
 
 from clockout._console import readings
 from tests.support import app
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until
+
+pytestmark = pytest.mark.slow
 
 PAGES = ["/", "/?last=7d", "/fleet", "/lists", "/tasks", "/runs", "/schedules", "/log", "/enqueue", "/start"]
 

@@ -7,6 +7,8 @@ from clockout._fleet.statistics import TIERS, Statistics
 from clockout._redis.vocabulary import FLEET_STATS
 from tests.support import app
 
+pytestmark = pytest.mark.slow
+
 WINDOWS = {"10m": 600, "1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400}
 
 

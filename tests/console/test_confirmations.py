@@ -4,12 +4,15 @@ import os
 import pty
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console import till
 from tests.console.browsing import confirm, dialog, press, toast
 from tests.support import app
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 TILL = till.__name__
 

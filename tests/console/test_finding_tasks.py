@@ -10,6 +10,8 @@ from clockout._values.sealing import new_key
 from tests.console.browsing import confirm, press
 from tests.incidents import shop
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def by_hand(fleet):

@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from clockout._redis.fields import Schedule
 from tests.support import app
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 YEARLY = "0 0 1 1 *"
 

@@ -11,6 +11,8 @@ from tests.console.browsing import confirm, dialog, errors, fill, press, talk
 from tests.support import app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 TILL = till.__name__
 
 

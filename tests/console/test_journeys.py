@@ -3,6 +3,7 @@
 import re
 from types import SimpleNamespace
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.browsing import confirm, press, talk
@@ -10,6 +11,8 @@ from tests.entities import app as entities
 from tests.incidents import app as incidents
 from tests.support import app
 from tests.support.servers import free_port, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_bad_deploy_is_found_looked_at_and_retried(fleet, client, page):

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 # The controls that reach past the screen's edge, or past that of a table which would have to be scrolled.
 OUT_OF_VIEW = """() => [...document.querySelectorAll("main :is(button, .button, input, select)")]

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from tests.support import app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 NASTY = "<img src=x onerror=alert(1)>\"'{{7*7}}&amp;"
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
@@ -14,6 +15,8 @@ from tests.console.browsing import confirm, dialog, errors, fill, press, talk, t
 from tests.entities import app as entities
 from tests.support import app
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 TILL = till.__name__
 TOKEN = {"CLOCKOUT_CONSOLE_TOKEN": "t" * 20}

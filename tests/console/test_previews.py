@@ -5,6 +5,8 @@ import pytest
 from clockout._incidents import previews
 from tests.support import app
 
+pytestmark = pytest.mark.slow
+
 ACTIONS = {
     "lists/purge": {"name": "default"},
     "tasks/cancel": {"all": True},

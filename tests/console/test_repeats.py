@@ -14,6 +14,8 @@ from tests.support import app
 from tests.support.sentinel import frozen
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 TILL = till.__name__
 PAY = {"name": "pay", "input": {"amount": 5, "account": "ada"}}
 

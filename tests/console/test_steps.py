@@ -10,6 +10,8 @@ from clockout._values.sealing import new_key
 from tests.console import stepping
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def start_worker(fleet, *flags, **options):
     return fleet.worker("--concurrency", 4, *flags, app=stepping.__name__, **options)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(project):

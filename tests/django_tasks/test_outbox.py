@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 ROWS = "rows = lambda: len((it := connection.cursor()).execute('select id from clockout_outbox').fetchall())\n"
 
 

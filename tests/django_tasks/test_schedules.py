@@ -1,6 +1,10 @@
 """A Django task as the target of a schedule."""
 
+import pytest
+
 from tests.schedules.support import last_id
+
+pytestmark = pytest.mark.slow
 
 APP = """
     from clockout import App

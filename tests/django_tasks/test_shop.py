@@ -11,6 +11,8 @@ import pytest
 from tests.support.fleet import ROOT, get
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def manage(fleet):

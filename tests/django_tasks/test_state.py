@@ -6,6 +6,8 @@ from rq import Queue
 from clockout import Client
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=[1, 3], ids=["one slot", "three slots"])
 def client(request, project, fleet):

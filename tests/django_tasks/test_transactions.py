@@ -1,5 +1,9 @@
 """Nothing is sent before its transaction commits, and every client of a project finds the project's Redis."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_what_is_sent_in_a_transaction(project):
     project.append(

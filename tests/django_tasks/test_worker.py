@@ -6,6 +6,8 @@ from clockout import Client
 from tests.support import other_versions
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 APP = """
     from clockout import App, Client, activity
     from tests.support.ledger import note

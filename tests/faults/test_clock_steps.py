@@ -11,7 +11,7 @@ from tests.support import app
 from tests.support.servers import wait_until
 from tests.support.shifted_clock import RedisWithOwnClock
 
-pytestmark = pytest.mark.usefixtures("start_redis")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("start_redis")]
 
 HOUR = 3600
 TICKING = """

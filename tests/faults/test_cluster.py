@@ -14,6 +14,8 @@ from tests.support import app
 from tests.support.cluster import Node
 from tests.support.servers import free_port, make_certificate, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("prefix", ["rq", "{a}", "app:{a}:b", "{}a", "}a", "a{", "a}{"])
 def test_every_key_of_a_prefix_has_one_slot(prefix):

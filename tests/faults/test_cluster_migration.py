@@ -17,6 +17,8 @@ from tests.support.cluster import SLOT
 from tests.support.fleet import ROOT
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_migration_longer_than_the_lease_is_waited_out_and_kills_nobody(cluster, make_fleet):
     fleet = make_fleet(cluster.url)

@@ -33,6 +33,8 @@ from tests.rq_jobs.scenarios import ended, observed
 from tests.support import app, stored
 from tests.support.servers import free_port, make_certificate, wait_until
 
+pytestmark = pytest.mark.slow
+
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 

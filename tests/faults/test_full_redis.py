@@ -23,7 +23,7 @@ def test_a_backlog_that_fills_redis_drains_by_itself(fleet, client, server):
     fleet.launch("--burst").exits()
     assert client.lists()[0].queued == 0
     wait_until(lambda: not server.raw.keys("rq:clockout:task*"))
-    wait_until(lambda: server.raw.info("memory")["used_memory"] < 3 * 2**20, what="expired keys to be freed")
+    wait_until(lambda: server.raw.dbsize() == len(server.key_names()), what="expired keys to be freed")
     assert sum(server.raw.memory_usage(key) or 0 for key in server.key_names()) < 100_000
     assert client.enqueue(app.add, 1).status() == "queued"
 

@@ -13,6 +13,8 @@ from tests.support import app
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 
 def start_two_busy_workers(fleet):
     fleet.workers(2)

@@ -18,6 +18,8 @@ from tests.faults import shop
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, Timers
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.faults.shop"
 LEASE = 2
 HOST = ("--host", "box", "--host-hook", "touch off")

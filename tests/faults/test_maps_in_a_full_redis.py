@@ -11,6 +11,8 @@ from tests.support.stored import Timers
 from tests.workflows import mapped
 from tests.workflows.test_maps import finish, finish_chores, traces
 
+pytestmark = pytest.mark.slow
+
 # Three of the first fill a piece. The second is a large value.
 MEDIUM, LARGE = "m" * 50_000, "l" * 100_000
 

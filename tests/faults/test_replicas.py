@@ -19,6 +19,8 @@ from tests.support import app
 from tests.support.sentinel import add_replica, frozen
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def replica(server, start_redis):

@@ -14,6 +14,8 @@ from tests.support import app
 from tests.support.sentinel import Watched, catch_up, frozen
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def watched(start_redis, tmp_path):

@@ -8,6 +8,8 @@ from tests.support import app
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 
 def test_deleted_jobs_and_rubbish_are_logged_and_no_key_comes_back(fleet, client, server):
     worker = fleet.worker()

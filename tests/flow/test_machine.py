@@ -29,6 +29,8 @@ from tests.flow.conftest import flow_keys
 from tests.support.repeating import Repeating
 from tests.support.stored import KEYS, Timers
 
+pytestmark = pytest.mark.slow
+
 LIMITS = [Limit(2, name="all"), Limit(1, name="one"), Limit(1, by="tenant", name="each"), None]
 RATES = [None, None, Rate(3, per=600, name="all"), Rate(2, per=600, by="tenant", name="each")]
 KINDS = st.fixed_dictionaries(

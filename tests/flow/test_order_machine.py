@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -28,6 +29,8 @@ from tests.flow.conftest import flow_keys
 from tests.flow.test_machine import chosen
 from tests.support.repeating import Repeating
 from tests.support.stored import KEYS, Timers
+
+pytestmark = pytest.mark.slow
 
 SIZE = 3
 KINDS = st.fixed_dictionaries(

@@ -10,6 +10,8 @@ from clockout import Activity, ActivityFailed, AsyncClient, InvalidInput
 from clockout._tasks import by_list
 from tests.incidents import app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def broken(fleet, client):

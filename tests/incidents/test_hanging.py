@@ -7,6 +7,8 @@ from tests.support import app
 from tests.support.fleet import is_alive
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_stack_is_of_that_task_alone_whether_it_is_sync_or_async(fleet, client):
     fleet.worker("--concurrency", 3)

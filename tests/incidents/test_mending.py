@@ -10,6 +10,8 @@ from tests.incidents import app
 from tests.support import app as usual
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def fail_many(fleet, client, count):
     worker = fleet.worker("-q", "--concurrency", 8, app=app.__name__)

@@ -3,10 +3,14 @@
 import collections
 import getpass
 
+import pytest
+
 from clockout._fleet import log, statistics
 from clockout._fleet.statistics import Totals
 from tests.support import app
 from tests.support.stored import KEYS
+
+pytestmark = pytest.mark.slow
 
 
 def totals(client):

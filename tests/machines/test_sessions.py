@@ -8,6 +8,8 @@ from tests.machines import pipeline
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, Timers
 
+pytestmark = pytest.mark.slow
+
 
 def paused(fleet, client, name="it", **arguments):
     """A run that waits between two steps of its session, and the name of the worker that holds that."""

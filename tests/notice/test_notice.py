@@ -7,6 +7,8 @@ import pytest
 from tests.notice import app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 HOOKED = """
     from tests.notice.app import app
     from tests.support.ledger import note

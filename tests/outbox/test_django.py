@@ -4,6 +4,8 @@ import pytest
 
 from tests.django_tasks.conftest import Project
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(on_postgres, fleet):

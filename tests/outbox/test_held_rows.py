@@ -12,6 +12,8 @@ from clockout._values.settings import ValueSettings
 from tests.outbox import app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def store_with(fleet, keys):
     return Store(fleet.url, values=ValueSettings.of(keys))

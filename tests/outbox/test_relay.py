@@ -16,6 +16,8 @@ from tests.outbox import app
 from tests.outbox.conftest import Shop
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def delivered(fleet, endpoint):
     return [int(it.split()[-1]) for it in fleet.events(f"deliver {endpoint} ")]

@@ -14,6 +14,8 @@ from clockout import Activity, App, Cancelled, Client, ClockoutError, InvalidInp
 from clockout.outbox import Outbox
 from tests.outbox import app
 
+pytestmark = pytest.mark.slow
+
 PARCEL = app.Parcel(weight=Decimal("1.10"), day=date(2030, 1, 2))
 
 

@@ -18,6 +18,8 @@ from tests.programs.outcomes import outcome_of
 from tests.programs.simulated import simulate
 from tests.support.fleet import ROOT
 
+pytestmark = pytest.mark.slow
+
 WITH_HANDLERS = range(1000, 1100)
 SEEDS = [*range(200), *WITH_HANDLERS]
 SEEDS_ON_REDIS = [*range(80), *WITH_HANDLERS[:50]]

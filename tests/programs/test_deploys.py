@@ -18,6 +18,8 @@ from tests.programs import app, generator
 from tests.programs.generator import HOUR, generate
 from tests.programs.outcomes import outcome_of
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(150)
 STUCK = "stuck"
 

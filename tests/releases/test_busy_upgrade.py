@@ -17,6 +17,8 @@ from clockout import ActivityFailed
 from tests.releases import busy_app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 BULK = int(os.environ.get("UPGRADE_BULK", "5"))
 PATIENCE = 60 + BULK
 APP = busy_app.__name__

@@ -18,6 +18,8 @@ from tests.support import stored as by_hand
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 ONLY_0_2 = pytest.mark.parametrize("earlier", [install.SECOND], indirect=True)
 
 # An app, and a web process that uses Redis once and then sends work each time that the test opens a gate.

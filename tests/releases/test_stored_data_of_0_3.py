@@ -16,7 +16,7 @@ from tests.releases.fill_studio import WITH_OUTBOX
 from tests.releases.record import APP, read
 from tests.releases.test_stored_data import comparable, narrowed
 
-pytestmark = pytest.mark.usefixtures("start_redis")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("start_redis")]
 
 # The kinds of key, by their names in the release, that came with it and that the snapshot is meant to have.
 NEW_KEYS = """batches behind gathered hooks map map_items map_tasks maps order put_schedules receipts run_stream session

@@ -4,6 +4,8 @@ import pytest
 
 from tests.releases import install, surface
 
+pytestmark = pytest.mark.slow
+
 GONE_AS_THE_CHANGELOG_SAYS = ["0c9abd6 history of an update: [].needs"]
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 

@@ -12,6 +12,8 @@ from tests.restart.site import GAP, outcomes
 from tests.support.fleet import get
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 MESSY = """
 import signal
 os.environ["IMPORTS"] = os.environ.get("IMPORTS", "") + VERSION

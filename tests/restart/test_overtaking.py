@@ -6,6 +6,8 @@ from tests.restart.site import GAP, outcomes
 from tests.support.fleet import get, is_alive
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_term_ends_the_trial(fleet, client, site):
     worker = site.worker()

@@ -12,6 +12,8 @@ from tests.restart.site import GAP
 from tests.support.fleet import children_of
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_workers_take_turns_and_keep_their_pids_and_names_with_no_command_waiting(fleet, client, site):
     workers = fleet.workers(2, "--exit-hook", "touch hooked", "--host-hook", "touch hooked", "--host", "h", app="shop")

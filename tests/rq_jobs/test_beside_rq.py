@@ -12,6 +12,8 @@ from tests.rq_jobs.scenarios import CALLBACKS, ended, observed
 from tests.support import app
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def rq(fleet, *arguments, **options):
     return fleet.spawn("rq", sys.executable, "-m", "rq.cli", *arguments, "--url", fleet.url, **options)

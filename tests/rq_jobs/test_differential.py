@@ -15,6 +15,8 @@ from tests.rq_jobs import jobs
 from tests.rq_jobs.scenarios import SCENARIOS, ended, observed
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 REGISTRIES = ("started", "finished", "failed", "deferred", "scheduled", "canceled", "ready")
 NAMES = [scenario.__name__ for scenario in SCENARIOS]
 

@@ -8,6 +8,8 @@ from rq.serializers import JSONSerializer
 from tests.rq_jobs.scenarios import ended, observed
 from tests.support import other_versions
 
+pytestmark = pytest.mark.slow
+
 FLASK_APP = """
     import os
     from flask import Flask, current_app, g

@@ -18,6 +18,8 @@ from tests.schedules.support import fire_due
 from tests.support.shifted_clock import RedisWithOwnClock
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 # In seconds. The clock stays in the middle of a unit, so the time that the test takes does not count.
 UNIT = 10_000
 NAMES = st.sampled_from(["a", "b"])

@@ -9,6 +9,8 @@ from clockout import ActivityFailed, App, AsyncClient, NotFound, ResultTimeout, 
 from tests.support.ledger import is_open, note
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 app = App()
 
 

@@ -16,6 +16,8 @@ from clockout_starter.session import Session
 from tests.support import app, stored
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 NASTY = "\x1b[2J\x1b]0;x\x07[bold red]"
 
 

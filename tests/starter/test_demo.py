@@ -13,6 +13,8 @@ from tests.support import servers
 from tests.support.fleet import children_of, is_alive
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 # With first tasks that never end, the demo cannot finish, nor a worker retire, before the test has interrupted it.
 ENDLESS = """
 from clockout_starter import cli

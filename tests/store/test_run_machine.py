@@ -5,6 +5,7 @@ import contextlib
 from collections import Counter
 from unittest import mock
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -24,6 +25,8 @@ from clockout._runs.events import CLOSINGS, ENDINGS
 from tests.support.by_hand import ByHand
 from tests.support.repeating import Repeating
 from tests.support.stored import KEYS, Timers
+
+pytestmark = pytest.mark.slow
 
 app = App()
 NAMES = ("a", "b")

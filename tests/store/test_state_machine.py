@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -22,6 +23,8 @@ from clockout._values.failures import record
 from tests.support import stored
 from tests.support.repeating import Repeating
 from tests.support.stored import KEYS, Timers
+
+pytestmark = pytest.mark.slow
 
 NAMES = ("a", "b", "c")
 BUILD = builds.build_of({"activity x": "1"})

@@ -5,6 +5,7 @@ the same, but it hangs in a Redis that is built with jemalloc.
 """
 
 import subprocess
+import time
 
 from tests.support import servers
 
@@ -55,3 +56,5 @@ class RedisWithOwnClock(servers.Redis):
         self._offset += round(seconds * 1e6)
         with self._offset_file.open("r+b", 0) as file:
             file.write(self._offset.to_bytes(8, "little", signed=True))
+        # Valkey reads the clock only about once a millisecond.
+        servers.wait_until(lambda: abs(self.raw.time()[0] - int(time.time() + self._offset / 1e6)) <= 1)

@@ -14,6 +14,8 @@ from tests.values import app
 from tests.values.app import noise
 from tests.values.support import APP, MB, wait_until_no_values
 
+pytestmark = pytest.mark.slow
+
 
 class Folder:
     def __init__(self, path):

@@ -10,6 +10,8 @@ from tests.values import app
 from tests.values.app import text
 from tests.values.support import APP, MB
 
+pytestmark = pytest.mark.slow
+
 WORD = "Rumpelstiltskin"
 OF_RUNS = (
     ":run:",

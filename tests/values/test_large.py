@@ -15,6 +15,8 @@ from tests.values import app
 from tests.values.app import noise, text
 from tests.values.support import APP, MB, hasten, large_values, traces_of_values, wait_until_no_values
 
+pytestmark = pytest.mark.slow
+
 
 def sha(data):
     return hashlib.sha256(data).hexdigest()

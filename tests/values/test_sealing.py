@@ -27,6 +27,8 @@ from tests.values import app
 from tests.values.app import text
 from tests.values.support import APP, MB
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = new_key(), new_key()
 WORD = "Rumpelstiltskin"
 SCHEDULED = f"""

@@ -16,6 +16,8 @@ from tests.support.servers import wait_until
 from tests.values import app
 from tests.values.support import APP, MB
 
+pytestmark = pytest.mark.slow
+
 
 def values(chunks):
     return [chunk.value for chunk in chunks]

@@ -12,6 +12,8 @@ from tests.support.servers import wait_until
 from tests.support.stored import KEYS, completed_on, state_of
 from tests.worker import crowd_app
 
+pytestmark = pytest.mark.slow
+
 CROWD = crowd_app.__name__
 LISTS = [f"list{n}" for n in range(600)]
 

@@ -23,6 +23,8 @@ from tests.support.stored import state_of
 from tests.worker import unruly
 from tests.worker.test_http import serve
 
+pytestmark = pytest.mark.slow
+
 # A start is two imports, one after the other, and a restart is three.
 PATIENCE = 150
 APP = "tests.worker.devices_app"

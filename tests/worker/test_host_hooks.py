@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.slow
 
 OFF = ("--host", "box", "--host-hook", "echo $CLOCKOUT_WORKER >> off")
 

@@ -16,6 +16,8 @@ from clockout_worker.process.shared_status import SharedStatus
 from tests.support.fleet import get
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
 import os, queue, threading
 from clockout import App, activity, workflow

@@ -2,12 +2,16 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from clockout import App
 from clockout._app.app import registry_of
 from clockout._fleet.membership import Identity
 from clockout._fleet.schedules import plans
 from clockout_worker.supervisor.scheduler import Scheduler
 from tests.support.stored import KEYS
+
+pytestmark = pytest.mark.slow
 
 
 def scheduler(fleet, count, cron="0 3 1 1 *", only=None):

@@ -18,6 +18,8 @@ from tests.support.fleet import ROOT, get
 from tests.support.servers import wait_until
 from tests.worker.test_http import metrics, serve
 
+pytestmark = pytest.mark.slow
+
 RULES = ROOT / "deploy/prometheus"
 ATTEMPTS = "clockout_activity_attempts_total"
 

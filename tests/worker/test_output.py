@@ -16,6 +16,8 @@ from tests.support.servers import free_port, wait_until
 from tests.worker import unruly
 from tests.worker.test_http import metrics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def connect(fleet):

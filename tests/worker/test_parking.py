@@ -9,6 +9,8 @@ from tests.support import app
 from tests.support.servers import wait_until
 from tests.support.stored import KEYS, state_of
 
+pytestmark = pytest.mark.slow
+
 OLD = "from clockout import App\napp = App(name='tests.support.app')\napp.activity(lambda a: a, name='add')"
 
 

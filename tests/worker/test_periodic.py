@@ -6,6 +6,8 @@ from clockout._fleet import overview
 from clockout._fleet.schedules import plans
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
     import asyncio, time
     from clockout import activity

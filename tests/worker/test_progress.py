@@ -15,6 +15,8 @@ from tests.support.servers import free_port, wait_until
 from tests.worker import unruly
 from tests.worker.test_http import metrics, serve
 
+pytestmark = pytest.mark.slow
+
 UNRULY = "tests.worker.unruly"
 SLOTS = pytest.mark.parametrize("concurrency", [1, 4])
 

@@ -7,6 +7,8 @@ from tests.support import app
 from tests.support.fleet import get
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def timeouts_counted(port):
     return 'clockout_tasks_total{outcome="timed_out"} 1.0' in get(port, "/metrics")[1]

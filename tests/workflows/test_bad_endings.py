@@ -12,6 +12,8 @@ from tests.support.fleet import get
 from tests.support.servers import free_port, wait_until
 from tests.support.stored import KEYS
 
+pytestmark = pytest.mark.slow
+
 SHOP = """
     from clockout import workflow
     from tests.support.app import app, fail

@@ -14,6 +14,8 @@ from tests.support.servers import wait_until
 from tests.support.stored import KEYS
 from tests.workflows import busy
 
+pytestmark = pytest.mark.slow
+
 # A command takes Redis about 2 microseconds from a script, and a megabyte about 5 milliseconds.
 MOST_COMMANDS = 5000
 MOST_BYTES = 4 * 2**20

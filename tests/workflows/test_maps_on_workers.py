@@ -10,6 +10,8 @@ from tests.support.stored import KEYS
 from tests.values.test_sealing import WORD, leaks
 from tests.workflows import mapped
 
+pytestmark = pytest.mark.slow
+
 APP = mapped.__name__
 CALLER = """
     from clockout import App, workflow
