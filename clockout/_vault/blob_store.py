@@ -70,7 +70,8 @@ class BlobStore:
         try:
             return action(self._path(name))
         except FileNotFoundError:
-            self._files.info(self.url.path if self._is_folder else self.url.path.partition("/")[0])
+            if not self._files.exists(self.url.path if self._is_folder else self.url.path.partition("/")[0]):
+                raise
             return None
 
     def _call(self, action: Callable[[], T]) -> T:
