@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import redis
+
 from tests.support import servers
 from tests.support.fleet import Fleet, children_of
 
@@ -128,6 +130,13 @@ class System:
     def _signal(self, number: int) -> None:
         for pid in [self._worker.pid, *children_of(self._worker.pid)]:
             os.kill(pid, number)
+
+    def bytes_in_redis(self) -> int:
+        """What all of its keys take."""
+        with redis.Redis.from_url(self.url_at(self._server.port)) as raw, raw.pipeline(transaction=False) as sizes:
+            for key in raw.scan_iter(count=1000):
+                sizes.memory_usage(key, samples=0)
+            return sum(filter(None, sizes.execute()))
 
     def done(self) -> int:
         return self._stamps.stat().st_size // 8

@@ -50,9 +50,6 @@ Figures = dict[tuple[str, str], dict[str, list[float]]]
 
 
 def measures(server: servers.Redis, name: str, system: System, case: Case) -> Iterator[tuple[str, float]]:
-    def used() -> int:
-        return int(server.raw.info("memory")["used_memory_dataset"])
-
     for function in ("send_awaited", "send") if name == "Clockout" else ("send",):
         if case.load == "by name":  # A worker must have said what the activity takes.
             server.raw.flushall()
@@ -61,10 +58,19 @@ def measures(server: servers.Redis, name: str, system: System, case: Case) -> It
         system.time(function, case.load, 5)
         if case.load != "by name":
             server.raw.flushall()
-        before = used()
         yield function, case.count / system.time(function, case.load, case.count)[0]
     yield "drain", system.drain(case.count, SLOTS, **({"logs": True} if case.setting == "logs" else {}))
-    yield "memory", (used() - before) / case.count
+    yield "memory", system.bytes_in_redis() / case.count
+
+
+def worker_start(server: servers.Redis, systems: dict[str, System], rounds: int) -> str:
+    found = defaultdict(list)
+    for name, system in [*systems.items()] * rounds:
+        server.raw.flushall()
+        system.time("send", "noop", 1)
+        found[name].append(1000 * system.time_to_first_task())
+    ours, theirs = rig.number(median(found["Clockout"])), report.beside_the_best(found, is_rate=False)
+    return f"From a worker's start to its first task, in ms: {ours}. The best peer: {theirs}."
 
 
 def row(label: str, figures: Figures) -> list[str]:
@@ -114,9 +120,11 @@ def main() -> None:
                     found = (f"{name} {rig.number(median(it))}" for name, it in figures[label, measure].items())
                     print(f"{label}, {measure}: {', '.join(found)}", file=sys.stderr)
                 print(f"({time.monotonic() - began:.0f} s)", file=sys.stderr)
+            with systems_for(server, port, "usual", {"Clockout", *options.peers}) as systems:
+                start = worker_start(server, systems, options.rounds)
     headings = ("Each task has", "Enqueued a second; awaited", "The best peer", "Run a second", "The best peer")
     text = rig.table((*headings, "Bytes kept", "The best peer"), [row(label, figures) for label in cases])
-    print(text)
+    print(text := f"{text}\n\n{start}")
     if not options.only:
         rig.publish("everyday", f"{setting}\n\n{text}")
 

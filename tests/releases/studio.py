@@ -16,7 +16,7 @@ STUDIO = "tests.releases.studio"
 # The key of the sealed snapshot. It protects nothing.
 KEY = "A" * 43 + "="
 LARGE = "a long text " * 6000
-NOTED = (Decimal("1.50"), {1: b"\xff"}, frozenset("a"), Counter("aab"))
+NOTED = (Decimal("1.50"), {1: b"\xff"}, frozenset("a"), Counter("aab"), [Decimal(1), "1"] * 3)
 
 app = App(name="studio", defaults={"task_list": "studio", "decider_list": "studio", "keep_history": AGES, **KEPT})
 
@@ -52,7 +52,9 @@ def reveal(secret: SecretStr) -> str:
 @app.activity(retry=Retry(attempts=3, delay=0.01))
 def develop() -> int:
     if not is_open("develop"):
-        raise ValueError(f"attempt {activity.info().attempt} was too dark")
+        error = ValueError(f"attempt {activity.info().attempt} was too dark")
+        error.add_note("grain " * 80)  # A long traceback is stored compressed.
+        raise error
     return activity.info().attempt
 
 

@@ -57,6 +57,11 @@ def test_it_has_each_new_kind_of_key(pinned):
     assert [kind for kind in NEW_KEYS if not any(key.startswith(layout[kind]) for key in stored)] == []
 
 
+@pytest.mark.parametrize("form", ["$zlib:", "among"])
+def test_it_has_each_short_form_of_a_value(form):
+    assert form in str(install.pinned(install.THIRD, "redis"))
+
+
 def test_only_the_plain_snapshot_has_values_in_the_clear():
     texts = [str(install.pinned(install.THIRD, name)) for name in ("redis", "sealed-redis")]
     assert [[word in text for text in texts] for word in ("from a client", "warm up")] == [[True, False]] * 2
