@@ -126,7 +126,10 @@ def speak(key: str) -> str:
 
 @app.activity(batch=Batch(size=8, wait=0.2), keep_result=RETENTION, keep_failure=RETENTION)
 def gathered(keys: list[str]) -> list[str]:
-    return [_work(key, 0.005, id=key) for key in keys]
+    batch = os.urandom(8).hex()
+    marks = [_work(key, 0.005, id=key, batch=batch) for key in keys]
+    note("end", mark=batch)
+    return marks
 
 
 @app.workflow(keep_history=RETENTION)

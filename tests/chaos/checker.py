@@ -112,7 +112,8 @@ def _unexplained(attempts, evidence):
 
 
 def _was_struck(attempt, evidence):
-    since, until = attempt["time"] - SLACK, evidence.ends.get(attempt["mark"], math.inf) + SLACK
+    call = attempt.get("batch", attempt["mark"])  # An item has no result until its whole batch has returned.
+    since, until = attempt["time"] - SLACK, evidence.ends.get(call, math.inf) + SLACK
     for fault in evidence.faults.get(attempt["worker"], ()):
         if fault["kind"] == "orderly stop" and until == math.inf:  # It repeats only what it had to cancel.
             return True

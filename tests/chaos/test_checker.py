@@ -45,6 +45,14 @@ def test_a_task_that_is_lost_settled_twice_or_repeated_for_no_reason():
     assert repeats == 2
 
 
+@pytest.mark.parametrize("has_returned", [False, True])
+def test_a_stop_explains_the_finished_items_only_of_a_batch_that_it_cut_short(has_returned):
+    entries = [*attempt("item", "first", batch="b"), *attempt("item", "second", "w2", batch="c")]
+    entries += [{"event": "end", "mark": "b", "time": 12}] * has_returned
+    evidence = Evidence(entries, {"w1": [{"kind": "orderly stop"}]}, kept=Writes([result("item", "second")]))
+    assert bool(checker.check_work(["item"], [], evidence)[0]) == has_returned
+
+
 @pytest.mark.parametrize(
     ("forgotten", "facts", "is_allowed"),
     [
