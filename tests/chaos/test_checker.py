@@ -1,14 +1,15 @@
 """The checker, on made-up evidence: what it reports, and the little that it allows."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from clockout import NotFound, ShutdownReport
-from tests.chaos import checker
+from tests.chaos import checker, writes
 from tests.chaos.checker import Evidence
 from tests.chaos.load import Told
-from tests.chaos.writes import Write, Writes
+from tests.chaos.writes import Tail, Write, Writes
 
 with_replicas_and_with_snapshots = pytest.mark.parametrize("snapshots", [False, True], ids=["replicas", "snapshots"])
 
@@ -241,3 +242,15 @@ def test_only_a_snapshot_may_forget_a_chunk(snapshots):
     facts, forgotten = told(results={"v": "b"}, chunks={"v": [(1, "b 1")]}), Writes([Write("chunk", "v", None)])
     evidence = Evidence(told=facts, forgotten=forgotten, may_forget_acknowledged=snapshots)
     assert len(checker.check_streams(2, evidence)) == (0 if snapshots else 1)
+
+
+@pytest.mark.parametrize(("later_on_old", "on_heir", "stands"), [(0, 0, 0), (0, 1, 1), (1, 1, 1), (1, 2, 2)])
+def test_an_outcome_of_a_map_stands_as_often_as_the_heir_has_it(tmp_path, later_on_old, on_heir, stands):
+    words = [b"APPEND", b"rq:clockout:gathered:stage", b'{"item":0,"result":"m-0 mark"},']
+    command = b"*3\r\n" + b"".join(b"$%d\r\n%b\r\n" % (len(it), it) for it in words)
+    old, heir = nodes = [SimpleNamespace(folder=tmp_path / name) for name in ("old", "heir")]
+    for node, times in ((old, 1 + later_on_old), (heir, on_heir)):
+        (node.folder / "kept").mkdir(parents=True)
+        (node.folder / "kept/1").write_bytes(command * times)
+    store = SimpleNamespace(prefix="rq", nodes=nodes, tails=[Tail(old.folder / "kept/1", 0, len(command), heir)])
+    assert writes.read(store, None)[0].results["m-0"] == ["m-0 mark"] * stands

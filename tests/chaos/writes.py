@@ -212,6 +212,11 @@ def read(store, key):
             for write, times in parser.count(_commands(tail.file, tail.start, tail.end)).items():
                 if times - of_node[write] > forgotten[write]:
                     forgotten[write] = times - of_node[write]
+        # An outcome of a map has no stamp. If a primary's last one is sent again to its heir, which replicates it back,
+        # the old primary has it twice. So the heir's files alone say how often it stands.
+        for tail in (it for it in store.tails if it.heir and node and it.file.is_relative_to(node.folder)):
+            last = parser.count(_commands(tail.file, tail.start, tail.end))
+            of_node -= Counter({it: times for it, times in last.items() if (it.kind, it.stamp) == ("result", None)})
         written |= of_node
     written -= forgotten
     kept = list(written.elements())
