@@ -98,12 +98,15 @@ class Filler:
         self.rq_jobs()
         doomed += [*self.halted_runs(), self.suspects(), self.autoscaler()]
         self.unfinished_business()
+        self.kill_together(doomed)
+        self.unheard()
+
+    def kill_together(self, doomed):
         for number in (signal.SIGSTOP, signal.SIGKILL):  # So that none of them sees another die.
             for process in doomed:
                 process.signal(number, tree=True)
         for process in doomed:
             process.kill()
-        self.unheard()
 
     def dead_id(self):
         """An id stays on its list only if it is over 200 from both ends."""

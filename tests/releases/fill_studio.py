@@ -1,7 +1,6 @@
 """One of everything that release 0.3 can store, beyond what `record.fill` leaves."""
 
 import contextlib
-import signal
 import sqlite3
 
 from pydantic import SecretStr
@@ -33,23 +32,19 @@ class StudioFiller(Filler):
         shop_lists = ["shop", "strays", "--decider-list", "shop", "--decider-list", "strays"]
         doomed = [busy, fleet.worker(*shop_lists, *flags, name="main", app=SHOP)]
         doomed.append(fleet.worker("studio", *flags, name="studio", app=fleet.write("relaying", WITH_OUTBOX)))
-        for step in (
-            self.lanes,
-            self.gates,
-            self.unique_tasks,
-            self.tokens,
-            self.entities,
-            self.other_runs,
-            self.parked,
-        ):
-            step()
-        for step in (self.values, self.streams, self.maps_and_sessions, self.orders_and_batches, self.relayed_row):
-            step()
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # So that none of them sees another die.
-            for process in doomed:
-                process.signal(number, tree=True)
-        for process in doomed:
-            process.kill()
+        self.lanes()
+        self.gates()
+        self.unique_tasks()
+        self.tokens()
+        self.entities()
+        self.other_runs()
+        self.parked()
+        self.values()
+        self.streams()
+        self.maps_and_sessions()
+        self.orders_and_batches()
+        self.relayed_row()
+        self.kill_together(doomed)
         self.unheard()
 
     def values(self):
