@@ -70,6 +70,9 @@ class Integration:
     def ended_badly(self, ending: BadEnding) -> None:
         """One worker's supervisor is told of each, whichever process ended it."""
 
+    def forked(self) -> None:
+        """In a new fork of the supervisor, which has no other thread yet."""
+
     def flush(self, timeout: float) -> None:
         """The process is about to end, or may be killed."""
 

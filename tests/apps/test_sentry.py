@@ -23,8 +23,9 @@ def watched(request, fleet):
         def events():
             assert "Sentry" not in worker.term().exits().log
             assert {entry["version"][0] for entry in fleet.entries()} == {request.param}
-            *others, last = (entry["sent"] for entry in fleet.entries())
-            assert last["message"] == "leaving"
+            sent = [entry["sent"] for entry in fleet.entries()]
+            others = [event for event in sent if event.get("message") != "leaving"]
+            assert len(others) == len(sent) - 1
             return others
 
         return events
@@ -85,3 +86,11 @@ def test_a_run_that_ends_badly_and_a_task_that_expires_each_arrive_once(fleet, c
     ]
     assert (sent[0]["tags"]["clockout.task_id"], sent[1]["tags"]["clockout.run_id"]) == (task.id, run.id)
     assert "in payout" in sent[1]["extra"]["traceback"]
+
+
+def test_a_fork_does_not_send_what_the_supervisor_has_yet_to(fleet, client, watched):
+    fleet.env["GREETS"] = "1"
+    events = watched()
+    task = client.enqueue("awaited", user="a")
+    wait_until(lambda: task.status() == "failed")
+    assert sorted(it.get("message") or it["transaction"] for it in events()) == ["awaited", "imported"]

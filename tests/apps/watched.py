@@ -26,6 +26,8 @@ class HeldUntilFlushed(Transport):
 
 sentry_sdk.init("http://key@127.0.0.1:9/1", transport=HeldUntilFlushed)
 sentry_sdk.set_tag("service", "shop")
+if os.environ.get("GREETS"):
+    sentry_sdk.capture_message("imported")
 app = App()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sentry_sdk
 from sentry_sdk import isolation_scope
 from sentry_sdk.integrations import logging as sentry_logging
+from sentry_sdk.transport import make_transport
 from sentry_sdk.utils import event_from_exception
 
 from clockout._core.errors import NonDeterminism
@@ -24,6 +25,7 @@ _MOST_REMEMBERED = 10_000
 class Sentry(Integration):
     def __init__(self) -> None:
         self._stuck: set[tuple[str, str]] = set()
+        self._inherited: list[object] = []
         # Or version 2 would make a second event of each failure's line in the log.
         ignore = getattr(sentry_logging, "ignore_logger_for_events", None) or vars(sentry_logging)["ignore_logger"]
         for name in ("clockout.task", "clockout.periodic", "clockout.decider.stuck", "clockout.endings"):
@@ -85,6 +87,16 @@ class Sentry(Integration):
             scope.set_extra("traceback", ending.error.get("traceback", ""))
             raised = {"type": error_type, "value": str(ending), "mechanism": {"type": "clockout", "handled": False}}
             sentry_sdk.capture_event({"level": "error", "exception": {"values": [raised]}})
+
+    def forked(self) -> None:
+        """A transport of its own. The supervisor's has events that would be sent twice, a connection that two
+        processes cannot share, and a lock that a flush may have held."""
+        if (client := sentry_sdk.get_client()).transport is None:
+            return
+        self._inherited.append(client.transport)  # Version 2 takes that lock when a transport is collected.
+        client.transport = make_transport(client.options)
+        if client.monitor and client.transport:
+            client.monitor.transport = client.transport
 
     def flush(self, timeout: float) -> None:
         sentry_sdk.flush(timeout)

@@ -5,8 +5,11 @@ import contextlib
 import os
 import signal
 import warnings
+from functools import partial
+from operator import methodcaller
 
 from clockout._core.threads import TLS_HANDSHAKES
+from clockout._execute import integrations
 from clockout._execute.invoke import flush_streams
 from clockout_worker.logs import held_back
 from clockout_worker.process import django, idle_loops, open_files, randomness, thread_pools
@@ -19,6 +22,7 @@ _MENDS = (
     held_back.after_fork,
     thread_pools.after_fork,
     randomness.reseed,
+    partial(integrations.tell, methodcaller("forked")),
 )
 
 
