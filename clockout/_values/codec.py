@@ -25,13 +25,14 @@ from clockout._core.text import quoted
 from clockout._values import allowance, notes, zone_marks, zones
 from clockout._values.comparison import Difference, differences, dropped_key, misread, newly_set
 from clockout._values.encoding import as_json
+from clockout._values.kinds import Unusual
 from clockout._values.lifting import SECRET_TEXTS, Lifted, form_with_secrets
 from clockout._values.noting import Found, Noting, Restoring, text_of
 from clockout._values.parts import KEY, SCALARS, Path, changed, in_fixed_order, is_record, parts_of, with_readable_keys
 from clockout._values.schema_check import TAKES_MORE
 from clockout._values.schemas import Schemas
 from clockout._values.shape import Shape
-from clockout._values.shortcut import Shortcut, Unusual
+from clockout._values.shortcut import Shortcut
 from clockout._values.survey import SECRETS, Survey, named, scalar_fault
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")

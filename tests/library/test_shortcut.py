@@ -21,7 +21,8 @@ from clockout import InvalidInput
 from clockout._values.codec import Codec
 from clockout._values.comparison import differences, newly_set
 from clockout._values.encoding import dumps, loads
-from clockout._values.shortcut import Shortcut, Unusual
+from clockout._values.kinds import Unusual
+from clockout._values.shortcut import Shortcut
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -111,14 +112,28 @@ LINES = models(
 )
 TREES = st.recursive(models(Tree, id=st.uuids()), lambda it: models(Tree, left=it, rest=st.lists(it, max_size=3)))
 PETS = st.builds(Cat, st.dates()) | models(Dog, born=st.dates())
+ROWS = st.fixed_dictionaries({"price": NUMBERS}, optional={"pet": PETS, "other": TEXTS})
+
+
+def many(values):
+    """Enough to be walked a column at a time, with a few that differ."""
+    return st.lists(values, min_size=1, max_size=3).map(lambda it: it * 16)
+
+
 CASES = {
     "untyped": (Any, ANYTHING),
     "a model": (Line, LINES),
-    "many models": (list[Line], st.lists(LINES, max_size=3).map(lambda it: it * 6)),
+    "many models": (list[Line], many(LINES)),
+    "many untyped parts": (Any, many(ANYTHING)),
+    "many dicts": (Any, many(st.dictionaries(TEXTS | st.just(1), ANYTHING, max_size=2))),
+    "many rows": (Any, many(st.fixed_dictionaries({"a": SCALARS, "b": st.lists(SCALARS, max_size=2)}))),
+    "many trees": (list[Tree], many(TREES)),
+    "many TypedDicts": (list[Row], many(ROWS)),
+    "many with aliases": (list[Camel], many(models(Camel, first_line=LINES, other_name=TEXTS | NUMBERS))),
     "aliases": (Camel, models(Camel, first_line=LINES, other_name=TEXTS | NUMBERS)),
     "validators": (Checked, models(Checked, name=TEXTS, when=MOMENTS, anything=ANYTHING)),
     "a model that holds itself": (Tree | None, TREES),
-    "a TypedDict": (Row, st.fixed_dictionaries({"price": NUMBERS}, optional={"pet": PETS, "other": TEXTS})),
+    "a TypedDict": (Row, ROWS),
     "long lists": (dict[str, list[Decimal]], st.dictionaries(TEXTS, DECIMALS.map(lambda it: [it] * 20), max_size=2)),
     "datetimes": (list[datetime], st.lists(MOMENTS, max_size=5)),
 }
@@ -151,7 +166,9 @@ def test_both_ways_store_and_rebuild_the_same(case, is_result):
             arrived = codec.load("it", loads(dumps(stored)))
             with the_long_way():
                 expected = codec.load("it", loads(dumps(stored)))
-            assert [*differences(codec.shape, expected, arrived), *newly_set(expected, arrived)] == []
+            unequal = [(it.sent, it.arrived) for it in differences(codec.shape, expected, arrived)]
+            assert [it for it in unequal if repr(it) != repr((Decimal("NaN"),) * 2)] == []  # NaN never equals itself.
+            assert [*newly_set(expected, arrived)] == []
             assert [*newly_set(arrived, expected)] == []
 
     check()
@@ -166,6 +183,7 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=BERLIN)
     [
         (Any, {"rows": [{"price": Decimal("1.10"), "when": NOON}]}),
         (list[Line], [Line(when=NOON), Line(count=2, more={"id": UUID(int=1)})] * 10),
+        (Any, [{"id": 1, "price": Decimal(2), "tags": [NOON]}, {"id": 2, "price": None, "tags": []}] * 20),
         (Camel, Camel(first_line=Line(), other_name="x")),
         (Checked, Checked(name="ann", when=NOON)),
         (Tree | None, Tree(left=Tree(rest=[Tree()]))),
