@@ -6,7 +6,7 @@ Any attribute of an exception may be the user's code, and describing an error mu
 import contextlib
 import math
 import traceback
-from types import TracebackType
+from types import CodeType, TracebackType
 from typing import Any, ClassVar
 
 from clockout._core import errors
@@ -21,7 +21,7 @@ from clockout._values.notes import attached_to
 from clockout._values.noting import NotFinite
 from clockout._values.parts import changed, is_record, parts_of
 
-_MOST_FRAMES = 4096
+_MOST_STACKS = 256
 
 
 def dump(what: str, details: Any) -> Any:
@@ -64,36 +64,53 @@ def frames_of(error: BaseException) -> TracebackType | None:
     return frames
 
 
-class _RememberedFrames(traceback.StackSummary):
-    """Python parses a frame's source to underline it, which takes many times as long as a whole task."""
+class _Frames(traceback.StackSummary):
+    """A stack whose lines are written once. Python takes many times as long over that as over a whole task."""
 
-    texts: ClassVar[dict[tuple[Any, ...], str]] = {}
+    # By each frame's code and instruction. A stack holds its code, so no other code comes to have the same id.
+    _known: ClassVar[dict[tuple[int, ...], "_Frames"]] = {}
+    _codes: list[CodeType]
+    _lines: list[str]
 
-    def format_frame_summary(self, frame: traceback.FrameSummary, **options: Any) -> str:  # type: ignore[override]
-        place = frame.filename, frame.name, frame.lineno, frame.end_lineno, frame.colno, frame.end_colno, frame.line
-        if (text := self.texts.get(place)) is None:
-            if len(self.texts) >= _MOST_FRAMES:
-                self.texts.clear()
-            text = self.texts[place] = super().format_frame_summary(frame, **options)
-        return text
+    @classmethod
+    def of(cls, error: BaseException) -> "_Frames":
+        codes, places, at = list[CodeType](), list[int](), frames_of(error)
+        while at:
+            codes.append(at.tb_frame.f_code)
+            places += id(codes[-1]), at.tb_lasti, at.tb_lineno
+            at = at.tb_next
+        if (stack := cls._known.get(key := tuple(places))) is None:
+            if len(cls._known) >= _MOST_STACKS:
+                cls._known.clear()
+            whole = traceback.extract_tb(frames_of(error))
+            stack = cls(whole[:1])  # Which only says whether there are any.
+            stack._codes, stack._lines = codes, whole.format()
+            cls._known[key] = stack
+        return stack
+
+    def format(self, **_: Any) -> list[str]:
+        return self._lines
 
 
 def _described(error: BaseException) -> traceback.TracebackException:
-    return traceback.TracebackException(type(error), error, frames_of(error), compact=True, lookup_lines=False)
-
-
-def _with_remembered_frames(whole: traceback.TracebackException) -> traceback.TracebackException:
-    waiting = [whole]
+    whole = traceback.TracebackException(type(error), error, frames_of(error), compact=True, limit=0)
+    waiting: list[tuple[traceback.TracebackException, Any]] = [(whole, error)]
     while waiting:
-        (part := waiting.pop()).stack.__class__ = _RememberedFrames
-        waiting += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+        part, its = waiting.pop()
+        part.stack = _Frames.of(its)
+        if part.__cause__:
+            waiting.append((part.__cause__, its.__cause__))
+        if part.__context__:
+            waiting.append((part.__context__, its.__context__))
+        if part.exceptions:
+            waiting += zip(part.exceptions, its.exceptions, strict=True)
     return whole
 
 
 def traceback_of(error: BaseException) -> str:
     """As Python prints it; or, if the exception defeats that, its own frames without its causes and notes."""
     try:
-        return "".join(_with_remembered_frames(_described(error)).format())
+        return "".join(_described(error).format())
     except BaseException:
         frames = "".join(traceback.format_tb(frames_of(error)))
         return f"Traceback (most recent call last):\n{frames}{summary_of(error)}\n"
