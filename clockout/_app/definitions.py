@@ -134,7 +134,7 @@ class Definition:
 
     @cached_property
     def options(self) -> Options:
-        return OPTIONS[self.kind](self.given)
+        return OPTIONS[self.kind].load(self.given)
 
     @property
     def declared_options(self) -> Mapping[str, Any]:

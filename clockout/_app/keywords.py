@@ -184,7 +184,7 @@ class ActivityKeywords(OptionsOfAnyActivity, total=False):
     slots: Annotated[int, Option(1, _slots)]
 
 
-class TaskKeywords(ActivityKeywords, total=False):
+class TaskKeywords(OptionsOfAnyActivity, total=False):
     """For `activity.options`."""
 
     id: Annotated[str | None, Option(None, _id)]

@@ -117,7 +117,7 @@ class Options:
 
 
 class TaskOptions(Options):
-    declared = _declared_in(TaskKeywords)
+    declared = _declared_in(ActivityKeywords) | _declared_in(TaskKeywords)
 
 
 class RunOptions(Options):
