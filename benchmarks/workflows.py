@@ -1,7 +1,9 @@
 """What workflows cost with real arguments, on a worker and in `clockout.testing`: `python -m benchmarks.workflows`."""
 
+import gc
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
@@ -101,6 +103,16 @@ def median_ms(action: Callable[[], object], times: int) -> str:
     return f"{rig.number(statistics.median(took[1:]))} ms"
 
 
+def at_two_sizes(small: Callable[[], object], large: Callable[[], object]) -> str:
+    """Means over the same amount of work. A median would spare only the small one Python's rare full collections."""
+
+    def mean_ms(action: Callable[[], object], times: int) -> str:
+        action()
+        return f"{rig.number(1000 * timeit.timeit(action, gc.enable, number=times) / times)} ms"
+
+    return f"{mean_ms(small, 50)} and {mean_ms(large, 5)}"
+
+
 def on_a_worker(_: Redis, fleet: Fleet) -> Iterator[Row]:
     client = fleet.client
 
@@ -123,10 +135,9 @@ def long_histories(_: Redis, fleet: Fleet) -> Iterator[Row]:
         runs = [fleet.client.start(in_steps, SMALL, steps) for steps in (100, 1000)]
         for run in runs:
             run.result()
-    reads = (median_ms(run.history, 3) for run in runs)
-    replays = (median_ms(partial(testing.replay, app, run.history()), 3) for run in runs)
-    yield "`history()` of 100 steps of 1 KB, and of 1,000", " and ".join(reads)
-    yield "Replaying those histories", " and ".join(replays)
+    replays = (partial(testing.replay, app, run.history()) for run in runs)
+    yield "`history()` of 100 steps of 1 KB, and of 1,000", at_two_sizes(*(run.history for run in runs))
+    yield "Replaying those histories", at_two_sizes(*replays)
 
 
 def in_tests(_: Redis, __: Fleet) -> Iterator[Row]:
@@ -141,10 +152,14 @@ def in_tests(_: Redis, __: Fleet) -> Iterator[Row]:
             assert len(queue.drain()) == tasks
 
     for what, action in (("`Environment.run` with {} steps", simulate), ("`capture` and `drain` of {} tasks", drain)):
-        figures = (median_ms(partial(action, size), 3) for size in (30, 300))
-        yield f"{what.format(30)} of 1 KB, and 300", " and ".join(figures)
+        yield f"{what.format(30)} of 1 KB, and 300", at_two_sizes(partial(action, 30), partial(action, 300))
 
 
 if __name__ == "__main__":
     measures = {it.__name__: it for it in (on_a_worker, long_histories, in_tests)}
-    rig.take_measures(__doc__, measures, "workflows", "; medians, on one worker with one slot.")
+    rig.take_measures(
+        __doc__,
+        measures,
+        "workflows",
+        "; on one worker with one slot. Figures at two sizes are means, and the rest medians.",
+    )
