@@ -71,14 +71,14 @@ def _drains(server: servers.Redis, name: str, system: System) -> Measured:
     for slots in (1, *entry.slots) if entry.tasks else ():
         server.raw.flushall()
         count = entry.tasks * (entry.speed_up if slots > 1 else 1)
-        memory, cpu = _memory(server), rig.cpu_seconds([server.process.pid])
+        cpu = rig.cpu_seconds([server.process.pid])
         (took,) = system.time("enqueue_many", count, **entry.input)
         rates.append(system.drain(count, slots, **entry.worker))
         if slots == 32:
             yield "cpu", 1e6 * (rig.cpu_seconds([server.process.pid]) - cpu) / count
         if slots == 1 and name in BLOCKING + AWAITING:
             yield "bulk", count / took
-            yield "memory", (_memory(server) - memory) / count
+            yield "memory", system.bytes_in_redis() / count
     if rates:
         yield "one", rates[0]
     if entry.slots:
@@ -117,10 +117,6 @@ def _waits(server: servers.Redis, name: str, system: System) -> Measured:
             took = system.time("workflows", 1, times=40)
         yield "runs", ENGINES[name] / together
         yield "run", 1000 * percentile(took, 0.5)
-
-
-def _memory(server: servers.Redis) -> int:
-    return int(server.raw.info("memory")["used_memory_dataset"])
 
 
 def after_idling(systems: dict[str, System], figures: Figures, samples: int) -> None:

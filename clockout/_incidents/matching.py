@@ -117,15 +117,17 @@ class Matcher:
         """It raises for an input that is sealed with another key, since a search would otherwise find too few."""
         parameters, defaulted = self._known.get((shared.name, shared.schema)) or self._learn(shared)
         headers, input = shared.options.headers, None
-        is_decimal = functools.partial(self._is_decimal, shared, packed)
+        is_decimal: Callable[[Path], bool] = never
         for sought, names in zip(self.sought, defaulted, strict=True):
             if headers and sought.is_in(headers):
                 continue
             if input is None:
                 try:
-                    input = parameters.named(readable_input(*arguments_in(packing.unpacked(self._store, packed))))
+                    args, kwargs = arguments_in(packing.unpacked(self._store, packed))
+                    input = parameters.named(readable_input(args, kwargs))
                 except (ValueLost, *UNREADABLE):  # Or the task has just gone, with its large input.
                     return False
+                is_decimal = functools.partial(self._is_decimal, shared, args, kwargs)
             if not (sought.is_in(input, is_decimal) or (names and any(name not in input for name in names))):
                 return False
         return True
@@ -133,17 +135,16 @@ class Matcher:
     def takes_input(self, input: Mapping[str, Any]) -> bool:
         return all(sought.is_in(input) for sought in self.sought)
 
-    def _is_decimal(self, shared: Shared, packed: bytes, path: Path) -> bool:
+    def _is_decimal(self, shared: Shared, args: list[Any], kwargs: dict[str, Any], path: Path) -> bool:
         """By the annotation at that place; or, where that does not tell, by the type that the value was sent as."""
         choices = [it for it in self._published(shared.name, shared.schema).at(path) if it.get("type") != "null"]
         if choices and all(it.get("title") == DECIMAL_TITLE for it in choices):
             return True
         try:
-            args, kwargs = arguments_in(packing.unpacked(self._store, packed))
             given = {"*args": [*map(value_or_form, args)], **{name: value_or_form(it) for name, it in kwargs.items()}}
             named = self.activities.parameters(shared.name, shared.schema).named(given)
             return isinstance(functools.reduce(operator.getitem, path, named), Decimal)
-        except (ValueLost, KeyError, *UNREADABLE):
+        except (KeyError, *UNREADABLE):
             return False
 
     def _read_published(self, name: str, digest: str | None) -> Published:

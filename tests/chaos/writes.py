@@ -206,16 +206,16 @@ class Writes:
 def read(store, key):
     """Returns the writes that Redis kept and those that it forgot. A write that was replicated counts once."""
     parser, written, forgotten = _Parser(store.prefix, key), Counter(), Counter()
+    tails = [(it, parser.count(_commands(it.file, it.start, it.end))) for it in store.tails]
     for node in (*store.nodes, None):  # A tail with no heir was forgotten whole.
         of_node = parser.count(command for file in (keep_files(node) if node else ()) for command in _commands(file))
-        for tail in (it for it in store.tails if it.heir is node):
-            for write, times in parser.count(_commands(tail.file, tail.start, tail.end)).items():
+        for last in (last for tail, last in tails if tail.heir is node):
+            for write, times in last.items():
                 if times - of_node[write] > forgotten[write]:
                     forgotten[write] = times - of_node[write]
         # An outcome of a map has no stamp. If a primary's last one is sent again to its heir, which replicates it back,
         # the old primary has it twice. So the heir's files alone say how often it stands.
-        for tail in (it for it in store.tails if it.heir and node and it.file.is_relative_to(node.folder)):
-            last = parser.count(_commands(tail.file, tail.start, tail.end))
+        for last in (last for tail, last in tails if tail.heir and node and tail.file.is_relative_to(node.folder)):
             of_node -= Counter({it: times for it, times in last.items() if (it.kind, it.stamp) == ("result", None)})
         written |= of_node
     written -= forgotten
