@@ -72,18 +72,22 @@ class Chosen:
 
 
 @script("choose.lua", WhenFull.RUN)
-def _choose(*, action: Action, selection: bytes, key: str, run_id: str, in_place_of: str | None) -> bytes:
-    """`key` and `run_id` are those of the run that retires or restarts; for any other action, `key` is a nonce.
+def _choose(
+    *, action: Action, selection: bytes, key: str, run_id: str, in_place_of: str | None, proof: str | None
+) -> bytes:
+    """`key`, `run_id` and `proof` come from the run that retires or restarts. For other actions, `key` is a nonce.
 
     The reply is JSON, since a request stores it: its `outcome` (a `Choice`), how many were `wanted`, how many are
     `eligible`, the `names` of some of those, and the `chosen`.
     """
 
 
-def choose(store: Store, action: Action, selection: Selection, key: str = "", run_id: str = "") -> list[Chosen]:
-    plain = dumps(selection.plain())
+def choose(
+    store: Store, action: Action, selection: Selection, key: str = "", run_id: str = "", proof: str | None = None
+) -> list[Chosen]:
+    plain, key = dumps(selection.plain()), key or new_id()
     reply = json.loads(
-        _choose(store, action=action, selection=plain, key=key or new_id(), run_id=run_id, in_place_of=None)
+        _choose(store, action=action, selection=plain, key=key, run_id=run_id, in_place_of=None, proof=proof)
     )
     matches_none = selection.filters and action in _PLANS and not reply.get("eligible")
     if reply["outcome"] != Choice.OK or (matches_none and not _is_for_resting_pool(store, action, selection)):
@@ -98,12 +102,10 @@ def _is_for_resting_pool(store: Store, action: Action, selection: Selection) -> 
     return selection.plain_filters in map(json.loads, overview.autoscaled_pools(store))
 
 
-def replace(store: Store, selection: Selection, key: str, run_id: str, withdrawn: Chosen) -> list[Chosen]:
-    """Reserve another worker in place of one that was withdrawn, if there is one and the request allows it."""
-    if selection.workers or selection.all:
-        return []
+def replace(store: Store, selection: Selection, key: str, run_id: str, withdrawn: Chosen, proof: str) -> list[Chosen]:
+    """Reserve another worker in place of one that was withdrawn, if there is one."""
     plain, id = dumps(selection.plain()), withdrawn.incarnation
-    reply = _choose(store, action=Action.RETIRE, selection=plain, key=key, run_id=run_id, in_place_of=id)
+    reply = _choose(store, action=Action.RETIRE, selection=plain, key=key, run_id=run_id, in_place_of=id, proof=proof)
     return [Chosen(**it) for it in json.loads(reply).get("chosen", ())]
 
 

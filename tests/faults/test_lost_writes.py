@@ -9,6 +9,8 @@ import time
 import pytest
 
 from clockout import Activity, AsyncClient
+from clockout._fleet import choosing
+from clockout._fleet.restart import turns
 from clockout._redis.fields import Worker
 from clockout._runs.decider.decisions import Fate
 from clockout._tasks import enqueueing
@@ -315,6 +317,48 @@ def test_a_shutdown_whose_acceptance_was_lost_retires_no_other_worker(fleet, cli
     fleet.open("work")
     assert [(it.name, it.outcome) for it in client.shutdown(id="once").workers] == [(chosen.name, "drained")]
     assert len(client.workers()) == 1
+
+
+def forget_first_call(monkeypatch, server, module, name, then):
+    """Redis loses what the function's first call in a workflow wrote, and keeps the decision's older claim."""
+    function, calls = getattr(module, name), []
+
+    def forgotten_at_first(*given, **options):
+        if asyncio._get_running_loop() is None:
+            return function(*given, **options)
+        calls.append(before := None if calls else InPlace(server))
+        reply = function(*given, **options)
+        if before:
+            before.go_back()
+        else:
+            then()
+        return reply
+
+    monkeypatch.setattr(module, name, forgotten_at_first)
+    return calls
+
+
+def freeze(workers):
+    """So that this process makes a request's decisions. Returns what thaws them."""
+    for worker in workers:
+        worker.signal(signal.SIGSTOP)
+    return lambda: [worker.signal(signal.SIGCONT) for worker in workers]
+
+
+def test_a_shutdown_whose_choice_was_lost_chooses_again_and_reports_who_left(client, server, start, monkeypatch):
+    thaw = freeze([start("--lease", 10, name=name) for name in ("a", "b")])
+    forget_first_call(monkeypatch, server, choosing, "choose", thaw)
+    report = client.shutdown(count=1)
+    (stays,) = [it.name for it in client.workers()]
+    (left,) = {"a", "b"} - {stays}
+    assert (report.requested, [(it.name, it.outcome) for it in report.workers]) == (1, [(left, "drained")])
+
+
+@pytest.mark.parametrize(("module", "step"), [(choosing, "choose"), (turns, "reserve"), (turns, "review")])
+def test_a_step_of_a_restart_that_was_lost_is_taken_again(client, server, start, monkeypatch, module, step):
+    calls = forget_first_call(monkeypatch, server, module, step, freeze([start("--lease", 10, name="a")]))
+    report = client.restart(all=True)
+    assert ([(it.name, it.outcome) for it in report.workers], len(calls) > 1) == ([("a", "restarted")], True)
 
 
 def test_what_a_dead_child_held_is_given_back_although_redis_refused_that(fleet, client, server, start):

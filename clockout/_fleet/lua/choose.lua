@@ -1,3 +1,4 @@
+leave_proof(args.proof)
 local action, selection, key = args.action, cjson.decode(args.selection), args.key
 local round = args.in_place_of or Const.first_round
 local is_request = action == Action.RETIRE or action == Action.RESTART

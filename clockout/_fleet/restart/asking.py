@@ -66,7 +66,7 @@ class Roll:
                     if not under_way:
                         return
                     for incarnation in under_way:  # The run is no longer there to notice a death.
-                        turns.review(store, roll=key, incarnation=incarnation, must_end=False)
+                        turns.review(store, roll=key, incarnation=incarnation, must_end=False, proof=None)
 
     def still_busy(self) -> dict[str, WorkerInfo]:
         """The workers that are draining and have tasks to finish, by incarnation."""

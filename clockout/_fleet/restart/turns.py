@@ -41,12 +41,12 @@ class Progress(NamedTuple):
 
 
 @script("reserve.lua", WhenFull.RUN)
-def reserve(*, roll: str, run_id: str, incarnations: list[str]) -> str | None:
+def reserve(*, roll: str, run_id: str, incarnations: list[str], proof: str) -> str | None:
     """Make all these workers the roll's until it ends, or none. Returns the id of a roll that is in the way."""
 
 
 @script("review.lua", WhenFull.RUN)
-def review(*, roll: str, incarnation: str, must_end: bool) -> TurnState:
+def review(*, roll: str, incarnation: str, must_end: bool, proof: str | None) -> TurnState:
     """End the turn of a worker that is not there to take it. With `must_end`, no more will be heard from it."""
 
 

@@ -45,17 +45,19 @@ async def roll_through(*, selection: dict[str, Any], batch: int, by: str, origin
 
     def choose(store: Store) -> list[dict[str, Any]] | str:
         try:
-            choosing.choose(store, Action.RESTART, wanted, roll, id)
+            choosing.choose(store, Action.RESTART, wanted, roll, id, run.new_proof())
         except Refused as refusal:
             return str(refusal)
         return [dataclasses.asdict(turn.worker) for turn in read_turns(store) if turn.state is TurnState.WAITING]
 
     def reserve(store: Store) -> str | None:
-        return turns.reserve(store, roll=roll, run_id=id, incarnations=[worker.incarnation for worker in workers])
+        incarnations = [worker.incarnation for worker in workers]
+        return turns.reserve(store, roll=roll, run_id=id, incarnations=incarnations, proof=run.new_proof())
 
     def state_of(worker: Chosen, *, must_end: bool) -> TurnState:
         def review(store: Store) -> str:
-            return turns.review(store, roll=roll, incarnation=worker.incarnation, must_end=must_end).value
+            proof = run.new_proof()
+            return turns.review(store, roll=roll, incarnation=worker.incarnation, must_end=must_end, proof=proof).value
 
         return TurnState(run.record(f"state of {worker.name}", review))
 

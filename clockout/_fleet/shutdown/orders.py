@@ -32,7 +32,7 @@ class Order:
 
 
 @script("give_up.lua", WhenFull.RUN)
-def _give_up(*, key: str, incarnation: str) -> OrderState:
+def _give_up(*, key: str, incarnation: str, proof: str | None) -> OrderState:
     """Settle the fate of a chosen worker that has not accepted its order within a lease."""
 
 
@@ -41,8 +41,8 @@ def _report(*, incarnation: str, report: bytes | None, hooks: bytes | None) -> N
     """Record how a worker's stop is going."""
 
 
-def give_up(store: Store, key: str, worker: Chosen) -> OrderState:
-    return _give_up(store, key=key, incarnation=worker.incarnation)
+def give_up(store: Store, key: str, worker: Chosen, proof: str | None = None) -> OrderState:
+    return _give_up(store, key=key, incarnation=worker.incarnation, proof=proof)
 
 
 def store_report(store: Store, identity: Identity, report: Mapping[str, Any]) -> None:

@@ -51,13 +51,15 @@ async def shut_down(*, selection: dict[str, Any], by: str, origin: str) -> dict[
 
     def choose(store: Store) -> list[dict[str, Any]] | str:
         try:
-            return _plain(choosing.choose(store, Action.RETIRE, wanted, key, id))
+            return _plain(choosing.choose(store, Action.RETIRE, wanted, key, id, run.new_proof()))
         except Refused as refusal:
             return str(refusal)
 
     def replace(store: Store, worker: Chosen) -> list[dict[str, Any]]:
-        is_withdrawn = orders.give_up(store, key, worker) is OrderState.WITHDRAWN
-        return _plain(choosing.replace(store, wanted, key, id, worker)) if is_withdrawn else []
+        is_withdrawn = orders.give_up(store, key, worker, run.new_proof()) is OrderState.WITHDRAWN
+        if not is_withdrawn or wanted.workers or wanted.all:
+            return []
+        return _plain(choosing.replace(store, wanted, key, id, worker, run.new_proof()))
 
     def collect(store: Store) -> dict[str, Any]:
         return orders.report(id, *(orders.progress(store, key) or (0, []))).model_dump(mode="json")

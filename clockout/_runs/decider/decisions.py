@@ -136,6 +136,8 @@ class Answer(NamedTuple):
     chunks: list[bytes] = []  # noqa: RUF012
     # The ids of the large values that were written for it.
     new_values: list[str] = []  # noqa: RUF012
+    # What its effects left in Redis. See `Execution.new_proof`.
+    proofs: list[str] = []  # noqa: RUF012
     is_stuck: bool = False
     # Whether further parts follow, and whether the last of them ends the history.
     has_more: bool = False

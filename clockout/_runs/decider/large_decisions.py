@@ -57,6 +57,7 @@ class Parts:
         self._maps, self._store_for_items = run.maps, store
         self._new_values: list[str] = []
         self._store = store.noting_large_values(self._new_values.append) if self.has_large_values else store
+        self._proofs, run.proofs = run.proofs, []
         self._decided = decided
         self._note = note and store.keyring.seal_note(note)
         self._handlers = handlers
@@ -113,6 +114,7 @@ class Parts:
             commands=self._sent,
             chunks=self._sent_chunks,
             new_values=self._new_values,
+            proofs=self._proofs,
             is_stuck=decided.bug is not None,
             has_more=has_more,
             will_end=has_more and decided.closing is not None,
@@ -130,7 +132,7 @@ class Parts:
     def advance(self) -> None:
         """The last answer has been committed."""
         self._sent, self._yields_to_signals, self._handlers, self._refusals = [], False, None, []
-        self._sent_chunks = []
+        self._sent_chunks, self._proofs = [], []
         self._new_values.clear()
         if self._decided.closing:  # It is too late to take any more.
             self._wanted = ""

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from clockout._app.calls import Kind
 from clockout._app.definitions import Definition
 from clockout._core.errors import ClockoutError, InvalidInput, NonDeterminism
+from clockout._core.ids import new_id
 from clockout._core.limits import MAX_HISTORY, MAX_STREAM, SPLIT_IT, seconds
 from clockout._core.small_tools import cached_property, do_nothing, never
 from clockout._core.text import in_bytes
@@ -77,6 +78,8 @@ class Execution:
         self.fetched = self.largest_fetched = 0
         # What the code has emitted that is not stored yet.
         self.chunks: list[bytes] = []
+        # Those of the effects of the decision that is being made.
+        self.proofs: list[str] = []
         # What its new decisions have left out: signals that did not fit, and unknown fields.
         self.dropped: list[str] = []
         self.main = MainTask(definition, self.loop, self._on_ending, self._on_end)
@@ -482,10 +485,16 @@ class Execution:
     def record(self, name: str, effect: Callable[[Any], Any]) -> Any:
         """Call `effect(services)` inside the decision, and replay its result from then on.
 
-        The decision may be lost after the effect, so the effect must be safe to repeat.
+        The decision may be lost after the effect, so the effect must be safe to repeat. The effect may be lost before
+        the decision is stored, so each script that writes must be given a `new_proof()`.
         """
         value = None if self.is_replaying else effect(self.services)
         return copy_of(self.issue({"type": "MarkerRecorded", "name": name, "value": value})["value"])
+
+    def new_proof(self) -> str:
+        """An id for an effect's script to store with its writes. Without it in Redis, the decision is made again."""
+        self.proofs.append(proof := new_id())
+        return proof
 
     def report(self, context: dict[str, Any]) -> None:
         error = context.get("exception")

@@ -1,3 +1,4 @@
+leave_proof(args.proof)
 local chosen = {}
 for _, incarnation in ipairs(args.incarnations) do
   local worker = Worker.read(incarnation, 'roll', 'roll_run')

@@ -1,3 +1,4 @@
+leave_proof(args.proof)
 local roll, incarnation = args.roll, args.incarnation
 local state = turn_state(roll, incarnation)
 local worker = Worker.read(incarnation, 'order', 'is_draining')

@@ -57,8 +57,11 @@ function commit_refusals(answer, run)
   return Fate.COMMITTED
 end
 
--- Redis may have lost large values, or a map's items, since they were written for this decision.
+-- Redis may have lost what was written for this decision: a request's steps, large values, or a map's items.
 function has_all_that_was_written(answer)
+  for _, proof in ipairs(answer.proofs) do
+    if not earlier_reply(proof) then return false end
+  end
   for _, value in ipairs(answer.new_values) do
     if not is_whole_value(value) then return false end
   end
