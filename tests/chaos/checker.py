@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 
-from clockout import NotFound, ValueLost
+from clockout import NotFound, ResultTimeout, ValueLost
 from tests.chaos.load import DELAY, Told, headers_for
 from tests.chaos.writes import Writes
 
@@ -74,7 +74,8 @@ def check_acknowledged(evidence):
             wrong.append(f"a caller was given {result} for {id}, and Redis has {kept.results[id]}")
     for id, error in told.errors:
         is_gone = isinstance(error, NotFound) and id in excused.made
-        if not (is_gone or (isinstance(error, ValueLost) and evidence.may_have_lost_chunks(id))):
+        goes_on = isinstance(error, ResultTimeout) and id in excused.cancelled
+        if not (is_gone or goes_on or (isinstance(error, ValueLost) and evidence.may_have_lost_chunks(id))):
             wrong.append(f"a call about {id} raised {error!r}")
     return wrong
 

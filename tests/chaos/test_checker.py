@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clockout import NotFound, ShutdownReport
+from clockout import NotFound, ResultTimeout, ShutdownReport
 from tests.chaos import checker, writes
 from tests.chaos.checker import Evidence
 from tests.chaos.load import Told
@@ -84,6 +84,14 @@ def test_only_a_snapshot_may_forget_what_a_caller_was_told(snapshots):
     evidence = Evidence(told=facts, forgotten=forgotten, may_forget_acknowledged=snapshots)
     assert len(checker.check_acknowledged(evidence)) == (0 if snapshots else 4)
     assert len(checker.check_work(["t"], [], evidence)[0]) == (0 if snapshots else 1)
+
+
+@pytest.mark.parametrize(("forgotten_run", "violations"), [("f", 0), ("other", 1)])
+def test_a_run_may_go_on_if_a_snapshot_forgot_its_cancellation(forgotten_run, violations):
+    forgotten = Writes([Write("WorkflowExecutionCancelRequested", forgotten_run, None)])
+    facts = told(errors=[("f", ResultTimeout("f is still running"))])
+    evidence = Evidence(told=facts, forgotten=forgotten, may_forget_acknowledged=True)
+    assert len(checker.check_acknowledged(evidence)) == violations
 
 
 def test_a_snapshot_does_not_excuse_what_it_did_not_forget():
