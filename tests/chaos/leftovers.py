@@ -3,6 +3,7 @@
 import re
 
 from tests.chaos.app import RETENTION
+from tests.chaos.stores import STEP_BACK
 
 PERMANENT = {"rq:clockout:format", "rq:clockout:decider-lists", "rq:clockout:lists"}
 PERMANENT |= {"rq:clockout:clock", "rq:clockout:clock:ahead", "rq:clockout:sealed", "rq:clockout:naming"}
@@ -33,8 +34,12 @@ KEPT_LONGER = (
 
 
 def _was_about_to_expire(store, expiry):
-    """Redis expires keys by its own clock. So one that was about to go when that was set back stays longer."""
-    return any(-60 <= expiry - then <= RETENTION + 2 for then in store.clock_before_steps)
+    """Redis expires keys by its own clock, and may take minutes to find one that is due. So a key stays longer if it
+    was about to go, or came due at any time since the step before, when that clock was set back.
+    """
+    starts = [store.began, *(then - STEP_BACK for then in store.clock_before_steps)]
+    stretches = zip(starts, store.clock_before_steps, strict=False)
+    return any(start <= expiry <= end + RETENTION + 2 for start, end in stretches)
 
 
 def leftovers(store):

@@ -13,6 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import wait_until
 from tests.support.shifted_clock import RedisWithOwnClock
 
+STEP_BACK = 3600
 _OPTIONS = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", 0)
 _REPLICATED = (*_OPTIONS, "--appendfsync", "no", "--repl-diskless-sync-delay", 0, "--enable-debug-command", "local")
 _REWRITE_AT = 16 * 2**20
@@ -33,6 +34,7 @@ class Store:
         self.tails = []
         # Redis's clock just before each step back.
         self.clock_before_steps = []
+        self.began = time.time()
         # When Redis's clock was set forward, by this machine's clock, and by how many seconds.
         self.steps_forward = []
 
@@ -104,7 +106,7 @@ class OneServer(_Single):
 
     def clock_back(self):
         self.clock_before_steps.append(self._server.raw.time()[0])
-        self._server.step_clock(-3600)
+        self._server.step_clock(-STEP_BACK)
 
     def clock_forward(self):
         self.steps_forward.append((time.monotonic(), seconds := self.chance.uniform(0.2, 1)))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from clockout import NotFound, ResultTimeout, ShutdownReport
-from tests.chaos import checker, writes
+from tests.chaos import checker, leftovers, writes
 from tests.chaos.checker import Evidence
 from tests.chaos.load import Told
 from tests.chaos.writes import Tail, Write, Writes
@@ -135,6 +135,15 @@ def test_only_a_snapshot_may_forget_a_permit_that_is_in_use(snapshots):
     entries = [*attempt("l1", "a", "w1", tenant=7), *attempt("l2", "b", "w2", tenant=7)]
     evidence = Evidence(entries, forgotten=Writes([claim("l1")]), may_forget_acknowledged=snapshots)
     assert len(checker.check_limit(1, evidence)) == (0 if snapshots else 1)
+
+
+@pytest.mark.parametrize(
+    ("expiry", "is_excused"),
+    [(9900, True), (10_004, True), (10_060, False), (6410, True), (6390, False), (8000, False)],
+)
+def test_a_key_may_stay_if_it_was_due_when_the_clock_was_set_back(expiry, is_excused):
+    store = SimpleNamespace(began=9800, clock_before_steps=[10_000, 6500])
+    assert leftovers._was_about_to_expire(store, expiry) is is_excused
 
 
 def test_a_rate_that_is_exceeded():
