@@ -23,7 +23,7 @@ from clockout._core.limits import LARGE
 from clockout._core.small_tools import cached_property
 from clockout._core.text import quoted
 from clockout._values import allowance, notes, zone_marks, zones
-from clockout._values.comparison import Difference, differences, dropped_key, misread, newly_set
+from clockout._values.comparison import Difference, differences, dropped_key, misread, mixed_up_tuples, newly_set
 from clockout._values.encoding import as_json
 from clockout._values.kinds import Unusual
 from clockout._values.lifting import SECRET_TEXTS, Lifted, form_with_secrets
@@ -304,6 +304,8 @@ class Codec:
     def _check_kept(self, what: str, value: Any, valid: Any) -> None:
         if not writes_as_first_release.get() and (path := dropped_key(value, valid)):
             raise InvalidInput(f"{named(what, path)} would be left out. Add it to the annotation, or remove it.")
+        for path, sent, arrived in () if writes_no_notes.get() else mixed_up_tuples(self.shape, value, valid):
+            raise InvalidInput(f"{named(what, path)} {_what_becomes_of(sent, arrived)}")
 
     def _excuse(self, what: str, value: Any, difference: Difference) -> None:
         """Raises, unless the difference changes no value, or is one that this run's release let through."""

@@ -81,6 +81,14 @@ def dropped_key(given: Any, validated: Any, path: Path = ()) -> Path | None:
     return next(filter(None, (dropped_key(part, theirs, (*path, step)) for step, part, theirs in pairs)), None)
 
 
+def mixed_up_tuples(shape: Shape, given: Any, validated: Any) -> Iterator[Difference]:
+    """Where a union has a named tuple and another tuple, validation may turn either into the other."""
+    for found in differences(shape, given, validated) if shape.may_mix_up_tuples else ():
+        are_tuples = isinstance(found.sent, tuple) and isinstance(found.arrived, tuple)
+        if are_tuples and shape.takes_several_tuples(validated, found.path):
+            yield found
+
+
 def misread(shape: Shape, value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """Where validation would change another library's value without a word. A model's fields are not validated."""
     kind, is_at_risk = type(value), not shape.kinds.isdisjoint(_READ_AS_FLOATS)

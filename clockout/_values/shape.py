@@ -13,6 +13,7 @@ Schema = Mapping[str, Any]
 _ANYTHING: Schema = {"type": "any"}
 _EXTRA: Schema = {"type": "extra"}  # A field that is not declared, which is untyped unless another choice declares it.
 _PLAIN = ("any", "none", "bool", "int", "float", "str", "list", "dict", "nullable", "union")
+_NAMED_TUPLES = ("named-tuple", "arguments")  # Which it is depends on the version of pydantic.
 _STANDARD = {kind.__name__.lower(): kind for kind in (date, datetime, time, timedelta, Decimal, UUID)}
 # Under these keys, a schema holds others that are for the same place.
 _SAME_PLACE = ("schema", "json_schema", "lax_schema", "choices", "steps")
@@ -28,6 +29,7 @@ class Shape:
             "allow" in (it.get("extra_behavior"), it.get("config", {}).get("extra_fields_behavior")) for it in nodes
         )
         self.has_iterators = "generator" in self.kinds
+        self.may_mix_up_tuples = "union" in self.kinds and not self.kinds.isdisjoint(_NAMED_TUPLES)
         self.validators = [it["function"]["function"] for it in nodes if isinstance(it.get("function"), dict)]
         self.classes = {node["cls"] for node in nodes if isinstance(node.get("cls"), type)}
         self.classes |= {type(it) for node in nodes if node["type"] == "literal" for it in node["expected"]}
@@ -41,6 +43,9 @@ class Shape:
 
     def has_one_type(self, value: Any, path: Path) -> bool:
         return len({schema["type"] for schema in self._at(value, path)}) == 1
+
+    def takes_several_tuples(self, value: Any, path: Path) -> bool:
+        return sum(schema["type"] in ("tuple", *_NAMED_TUPLES) for schema in self._at(value, path)) > 1
 
     def _at(self, value: Any, path: Path) -> list[Schema]:
         here = list(self._choices(self._schema))

@@ -265,6 +265,8 @@ def test_another_librarys_zone_arrives_as_a_zoneinfo():
         (str | Decimal, Decimal("1.10"), "it is of type Decimal, and would arrive as str"),
         (str | Colour, Colour.RED, "it is of type Colour"),
         (list[int] | tuple[int, ...], (1,), "it is of type tuple"),
+        (tuple[datetime, Any] | Stamp, Stamp(EVE, 1), "it is of type Stamp, and would arrive as tuple"),
+        (list[Stamp | tuple[datetime, Any]], [(EVE, 1)], r"it\[0\] is of type tuple, and would arrive as Stamp"),
         (dict[int | str, int], {1: 1}, "it's key is of type int"),
         (dict[Literal[1] | bool, int], {1: 0}, "is of type int, and would arrive as bool"),
         (dict, {1: 1, "1": 2}, "it has keys that JSON would write alike"),
