@@ -32,6 +32,7 @@ MEASURES = {
     "Tasks for a second of the worker's CPU, 32 slots": Measure(32, lambda it: it.burst_by_cpu(1500, of_redis=False)),
     "Enqueue": Measure(0, lambda system: 300 / sum(system.time("enqueue", times=300))),
     "Enqueue in bulk": Measure(0, lambda system: 2000 / system.time("enqueue_many", 2000)[0]),
+    "Enqueue and wait for the result": Measure(1, lambda system: 200 / sum(system.time("round_trip", times=200))),
     "Workflows": Measure(1, lambda system: 40 / system.time("workflows", 40)[0]),
     "Workflows, 32 slots": Measure(32, lambda system: 100 / system.time("workflows", 100)[0]),
     "Workflows, 32 slots, 5 ms from Redis": Measure(32, lambda system: 100 / system.time("workflows", 100)[0], 0.005),

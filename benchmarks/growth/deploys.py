@@ -13,7 +13,7 @@ from tests.support.stored import KEYS
 OLD = """
 from clockout import App, workflow
 
-app = App()
+app = App(name="shop")
 
 @app.activity
 async def step(): ...
