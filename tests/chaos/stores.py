@@ -32,9 +32,9 @@ class Store:
         self.chance = chance
         # Where the writes that Redis forgot are.
         self.tails = []
+        self.began = time.time()
         # Redis's clock just before each step back.
         self.clock_before_steps = []
-        self.began = time.time()
         # When Redis's clock was set forward, by this machine's clock, and by how many seconds.
         self.steps_forward = []
 

@@ -297,17 +297,22 @@ def test_a_host_hook_always_waits_where_redis_does_not_say_who_it_is(fleet, clie
     assert ("the host hooks wait" in worker.exits().log, (fleet.folder / "off").exists()) == (True, True)
 
 
+def freeze(workers):
+    """So that this process makes a request's decisions. Returns what thaws them."""
+    for worker in workers:
+        worker.signal(signal.SIGSTOP)
+    return lambda: [worker.signal(signal.SIGCONT) for worker in workers]
+
+
 def test_a_shutdown_whose_acceptance_was_lost_retires_no_other_worker(fleet, client, server, start):
     workers = {name: start("--lease", 4, name=name) for name in ("a", "b")}
     client.enqueue_many(shop.gated, [{"key": "work"}] * 2)
     fleet.sees("begin work", 2)
-    for worker in workers.values():
-        worker.signal(signal.SIGSTOP)
+    thaw = freeze(workers.values())
     (chosen,) = client.shutdown(count=1, id="once", wait=False).workers
     wait_until(lambda: client.run("once").history()[-1]["type"] == "ActivityTaskScheduled")
     before = InPlace(server)
-    for worker in workers.values():
-        worker.signal(signal.SIGCONT)
+    thaw()
     workers[chosen.name].says("stopping (shutdown)")
     before.go_back()
     (timer,) = [it for it in Timers(server.raw).all() if it.startswith("start ")]
@@ -326,7 +331,8 @@ def forget_first_call(monkeypatch, server, module, name, then):
     def forgotten_at_first(*given, **options):
         if asyncio._get_running_loop() is None:
             return function(*given, **options)
-        calls.append(before := None if calls else InPlace(server))
+        before = None if calls else InPlace(server)
+        calls.append(given)
         reply = function(*given, **options)
         if before:
             before.go_back()
@@ -336,13 +342,6 @@ def forget_first_call(monkeypatch, server, module, name, then):
 
     monkeypatch.setattr(module, name, forgotten_at_first)
     return calls
-
-
-def freeze(workers):
-    """So that this process makes a request's decisions. Returns what thaws them."""
-    for worker in workers:
-        worker.signal(signal.SIGSTOP)
-    return lambda: [worker.signal(signal.SIGCONT) for worker in workers]
 
 
 def test_a_shutdown_whose_choice_was_lost_chooses_again_and_reports_who_left(client, server, start, monkeypatch):
